@@ -1,0 +1,1 @@
+"""Flags and output, and nothing else."""

@@ -1,0 +1,91 @@
+"""`algoperf data list`, `prepare` and `verify`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from algoperf.cli import flags
+from algoperf.cli.main import show_logs
+from algoperf.errors import InputError, require_choice
+from algoperf.harness.settings import RunSettings, setting
+from algoperf.rules import SCALES
+
+_USAGE = """
+    Usage: algoperf data list                  every data set, its source and its state
+           algoperf data prepare NAME [flags]  fetches a set and converts it; safe to repeat
+           algoperf data verify NAME [flags]   checks a prepared set against its checksums
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class _DataSettings:
+    scale: str = setting("Which set", str, "full", f"One of {', '.join(SCALES)}.")
+    data_dir: str = setting("Which set", str, RunSettings.data_dir, "Where prepared data lies.")
+    archives: str | None = setting(
+        "Preparing", str, None, "A folder that holds the raw files, so that nothing is fetched."
+    )
+    allow_other_data: bool = setting(
+        "Preparing",
+        bool,
+        False,
+        "Accepts archives with other checksums. Results on them are marked unofficial.",
+    )
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not arguments or flags.wants_help(arguments):
+        print(flags.describe(_DataSettings, _USAGE))
+        return 0
+    values, words = flags.parse(_DataSettings, arguments)
+    settings = _DataSettings(**values)
+    action, *names = words or [""]
+    require_choice("action", action, ("list", "prepare", "verify"))
+    require_choice("--scale", settings.scale, SCALES)
+    if len(names) != (action != "list"):
+        form = "list" if action == "list" else f"{action} NAME"
+        raise InputError(f"Write `algoperf data {form}`, and give all else as --flag=value.")
+    show_logs()
+    data_dir = Path(settings.data_dir).expanduser()
+    if action == "list":
+        _show_list(data_dir)
+    else:
+        _prepare_or_verify(action, names[0], settings, data_dir)
+    return 0
+
+
+def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir: Path) -> None:
+    from algoperf.data import store
+    from algoperf.workloads import all_datasets
+
+    datasets = {dataset.name: dataset for dataset in all_datasets([settings.scale])}
+    require_choice("data set", name, datasets)
+    if action == "verify":
+        prepared = store.verify(datasets[name], data_dir)
+    else:
+        archives = Path(settings.archives).expanduser() if settings.archives else None
+        prepared = store.prepare(datasets[name], data_dir, archives, settings.allow_other_data)
+    counts = ", ".join(f"{count:,} {split}" for split, count in prepared.examples.items())
+    print(f"{prepared.folder} is {'sound' if action == 'verify' else 'ready'}: {counts}.")
+    if not prepared.expected_sources:
+        print("It is not the published data, so results on it are unofficial.")
+
+
+def _show_list(data_dir: Path) -> None:
+    from rich import box
+    from rich.table import Table
+
+    from algoperf.cli.display import console
+    from algoperf.workloads import all_datasets
+
+    table = Table("Name", "Scale", "Prepared", "Disk", "Content", "Credit", box=box.SIMPLE_HEAD)
+    for dataset in all_datasets(SCALES):
+        table.add_row(
+            dataset.name,
+            dataset.scale,
+            "yes" if dataset.is_prepared(data_dir) else "no",
+            f"{dataset.disk_bytes / 1e6:,.1f} MB",
+            dataset.description,
+            dataset.credit,
+        )
+    print(f"Data folder: {data_dir}")
+    console().print(table)

@@ -1,0 +1,60 @@
+"""Makes absl flags and a grouped `--help` from a dataclass of settings."""
+
+import dataclasses
+import itertools
+import shutil
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from algoperf.errors import InputError, suggest
+
+_DEFINE: dict[type, Any] = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    bool: flags.DEFINE_boolean,
+    list: flags.DEFINE_multi_string,
+}
+_PLACEHOLDERS = {str: "=TEXT", int: "=N", bool: "", list: "=TEXT"}
+
+
+def wants_help(arguments: Sequence[str]) -> bool:
+    return not {"-h", "--help", "-help", "--helpfull", "--helpshort"}.isdisjoint(arguments)
+
+
+def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The value of each field, and the arguments that are no flags."""
+    # Not absl's global registry, which belongs to the submission and its libraries.
+    values = flags.FlagValues()
+    fields = dataclasses.fields(settings_class)
+    for field in fields:
+        default = list(field.default) if isinstance(field.default, tuple) else field.default
+        define = _DEFINE[field.metadata["kind"]]
+        define(field.name, default, "-", flag_values=values, module_name=__name__)
+    try:
+        rest = values(["algoperf", *arguments])[1:]
+    except flags.UnrecognizedFlagError as error:
+        raise InputError(
+            f"Unknown flag --{error.flagname}. {suggest(error.flagname, values)}"
+        ) from None
+    except (flags.Error, UnicodeError) as error:
+        raise InputError(f"{error}. See --help.") from None
+    return {field.name: values[field.name].value for field in fields}, rest
+
+
+def describe(settings_class: type, usage: str) -> str:
+    width = min(shutil.get_terminal_size().columns, 100)
+    lines = [textwrap.dedent(usage).strip()]
+    fields = dataclasses.fields(settings_class)
+    for topic, group in itertools.groupby(fields, lambda field: field.metadata["topic"]):
+        lines.append(f"\n{topic}:")
+        for field in group:
+            kind, text = field.metadata["kind"], field.metadata["help"]
+            if field.default:
+                text += f" Default: {'on' if kind is bool else field.default}."
+            negation = "[no]" if kind is bool and field.default is not False else ""
+            lines.append(f"  --{negation}{field.name}{_PLACEHOLDERS[kind]}")
+            lines += textwrap.wrap(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines)

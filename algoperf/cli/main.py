@@ -1,0 +1,72 @@
+"""The `algoperf` command: picks a subcommand, and turns errors into exit statuses."""
+
+import importlib
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+import algoperf
+from algoperf.cli.flags import wants_help
+from algoperf.errors import InputError, RankFailedError, StorageError, require_choice
+
+_USAGE = """\
+Usage: algoperf COMMAND [flags]
+
+  run     Trains with one submission on one workload, and reports the time to target.
+  data    Lists, prepares and verifies data sets.
+
+`algoperf COMMAND --help` describes a command's flags."""
+_COMMANDS = ("run", "data")
+_WAIT_FOR_LAUNCHER_SEC = 5
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """0 for a finished run, target reached or not; 1 for a failed one; 2 for bad input."""
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if wants_help([command]) or command == "--version":
+        print(algoperf.__version__ if command == "--version" else _USAGE)
+        return 0
+    try:
+        require_choice("command", command, _COMMANDS)
+        return importlib.import_module(f"algoperf.cli.{command}").main(rest)
+    except InputError as error:
+        if int(os.environ.get("RANK", 0)):
+            # If the main rank met the same error, the launcher ends us before we repeat it.
+            time.sleep(_WAIT_FOR_LAUNCHER_SEC)
+        return _fail(str(error), 2)
+    except StorageError as error:
+        cure = "Nothing saved earlier is lost. Make room; a run goes on with --resume_last_run."
+        return _fail(f"{error} {cure}", 1)
+    except RankFailedError as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return 130
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
+        # An orderly exit would wait for ranks that are themselves waiting for this one.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+class _StandardError(logging.Handler):
+    """Looks `sys.stderr` up for each message, because the live line replaces it for a while."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.title()}: " if record.levelno >= logging.WARNING else ""
+        print(prefix + self.format(record), file=sys.stderr)
+
+
+def show_logs() -> None:
+    """Ours and the submission's from info up; other libraries' from warnings up."""
+    from absl import logging as absl_logging
+
+    if not logging.root.handlers:
+        logging.root.addHandler(_StandardError())
+    is_main = not int(os.environ.get("RANK", 0))
+    absl_logging.get_absl_logger().setLevel(logging.INFO if is_main else logging.WARNING)

@@ -1,0 +1,58 @@
+"""`algoperf run`, which is also `python submission_runner.py`."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+from algoperf.cli import flags
+from algoperf.cli.main import show_logs
+from algoperf.errors import InputError
+from algoperf.harness.settings import RunSettings
+
+_USAGE = """
+    Trains with one submission on one workload, and reports the time to the validation target.
+
+    Usage: algoperf run --framework=pytorch --workload=mnist --scale=mini [flags]
+           python submission_runner.py [the same flags]
+           torchrun --nproc_per_node=2 submission_runner.py [the same flags]
+
+    Write --flag=value or --flag value; for a switch, --flag, --noflag or --flag=false.
+    --flagfile=FILE reads flags from a file, one a line.
+"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if flags.wants_help(arguments):
+        print(flags.describe(RunSettings, _USAGE))
+        return 0
+    values, rest = flags.parse(RunSettings, arguments)
+    if rest:
+        raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
+    return _run(RunSettings(**values))
+
+
+def _run(settings: RunSettings) -> int:
+    # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf.cli import display
+    from algoperf.engines.base import launched_rank
+    from algoperf.harness.interrupts import Interrupted
+    from algoperf.harness.records import Outcome
+    from algoperf.harness.runner import run_trials
+
+    show_logs()
+    is_main = launched_rank() == 0
+    try:
+        results = run_trials(settings, display.watcher())
+    except Interrupted as stop:
+        if is_main:
+            saved = "Saved" if settings.save_checkpoints else "Stopped, with no checkpoint"
+            print(f"{saved}. To go on, run again with --resume_last_run.", file=sys.stderr)
+        return stop.status
+    if is_main:
+        display.show_results(results)
+    # A point that diverges is part of tuning; a run with nothing else to show has failed.
+    only_diverged = all(
+        result.outcome == Outcome.DIVERGED and math.isinf(result.time_to_target)
+        for result in results
+    )
+    return int(only_diverged or any(result.outcome == Outcome.FAILED for result in results))

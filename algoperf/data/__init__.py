@@ -1,0 +1,1 @@
+"""The batch stream, the store of prepared data, and downloads. NumPy only."""

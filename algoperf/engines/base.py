@@ -1,0 +1,133 @@
+"""What the harness needs from a framework."""
+
+import abc
+import contextlib
+import os
+import random
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from absl import logging
+
+from algoperf import spec
+from algoperf.engines.codecs import Codec
+from algoperf.errors import InputError
+
+_T = TypeVar("_T")
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Applies `function` throughout nested dicts, lists and (named) tuples. None stays None."""
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        items = [map_leaves(function, value) for value in tree]
+        return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+    return None if tree is None else function(tree)
+
+
+def launched_rank() -> int:
+    """This process's rank among all hosts, as the launcher gave it."""
+    return int(os.environ.get("RANK", 0))
+
+
+def launched_world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
+
+
+def silence_info_logs() -> None:
+    logging.get_absl_logger().setLevel("WARNING")
+
+
+class Engine(abc.ABC):
+    """Methods that are marked as collective must be called by every rank, in the same order."""
+
+    rank: int
+    world_size: int
+    device_count: int
+    """Over all processes: the number of equal parts that a global batch is cut into."""
+    gpu_names: list[str]
+    """Of the GPUs that this process trains on."""
+    precision: str
+    version: str
+    codecs: tuple[Codec, ...]
+    stateless_types: tuple[type, ...]
+    """Framework objects that a checkpoint need not hold, because they never change."""
+
+    @property
+    def is_main(self) -> bool:
+        return self.rank == 0
+
+    @abc.abstractmethod
+    def place(self, batch: Any) -> Any:
+        """This process's NumPy share of a batch, as a submission receives it."""
+
+    @abc.abstractmethod
+    def to_host(self, outputs: Any) -> Any:
+        """This process's rows of per-example outputs, in NumPy."""
+
+    @abc.abstractmethod
+    def keys(self, bits: np.ndarray) -> list[spec.RandomState]:
+        """A random key from each row of an (n, 2) uint32 array."""
+
+    @abc.abstractmethod
+    def wait(self) -> None:
+        """Returns when the devices have done all the work that this process has queued."""
+
+    @abc.abstractmethod
+    def is_finite(self, params: spec.ParameterContainer) -> bool: ...
+
+    @abc.abstractmethod
+    def maximum(self, values: Sequence[float]) -> list[float]:
+        """Collective. The largest of each value over the ranks, in float64."""
+
+    @abc.abstractmethod
+    def gather(self, value: _T) -> list[_T]:
+        """Collective. Every rank's picklable value, in rank order."""
+
+    @abc.abstractmethod
+    def all_ranks_failed(self) -> bool:
+        """After an exception: whether the others raised too, so that all can go on together."""
+
+    @abc.abstractmethod
+    def release(self) -> None:
+        """Drops compiled code and cached memory, so that no trial inherits them."""
+
+    def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
+        """Compiles the model in place, if that is the harness's job in this framework."""
+
+    def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
+        logging.warning("--capture_jax_trace does nothing in this framework.")
+        return contextlib.nullcontext()
+
+    def seed(self, seed: int) -> None:
+        """Seeds the global generators, alike on all ranks."""
+        random.seed(seed)
+        np.random.seed([seed >> 32, seed & 0xFFFFFFFF])
+
+    def seed_dropout(self, seed: int) -> None:  # noqa: B027
+        """Seeds the global generator that models draw from, if there is one."""
+
+    def random_state(self) -> dict[str, Any]:
+        version, words, gauss = random.getstate()
+        return {"python": (version, np.array(words), gauss), "numpy": np.random.get_state()}
+
+    def set_random_state(self, state: dict[str, Any]) -> None:
+        version, words, gauss = state["python"]
+        random.setstate((version, tuple(words.tolist()), gauss))
+        np.random.set_state(state["numpy"])
+
+    def on_main(self, action: Callable[[], _T]) -> _T:
+        """Collective. Runs `action` on the main rank; all ranks get its result, or its refusal."""
+        outcome: Any = None
+        if self.is_main:
+            try:
+                outcome = action()
+            except InputError as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome

@@ -1,0 +1,72 @@
+"""How JAX's arrays come apart for a checkpoint, and go together again."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from algoperf.engines.codecs import Codec, Parts, instance_of
+
+
+def _is_typed_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _describe(sharding: jax.sharding.Sharding) -> Parts | None:
+    if not isinstance(sharding, NamedSharding) or not isinstance(mesh := sharding.mesh, Mesh):
+        return None
+    return {
+        "devices": mesh.device_ids,
+        "axes": mesh.axis_names,
+        "axis_types": mesh.axis_types,
+        "spec": tuple(sharding.spec),
+    }
+
+
+def _sharding(description: Parts) -> NamedSharding:
+    by_id = {device.id: device for device in jax.devices()}
+    devices = np.vectorize(by_id.__getitem__, otypes=[object])(description["devices"])
+    mesh = Mesh(devices, description["axes"], description["axis_types"])
+    return NamedSharding(mesh, PartitionSpec(*description["spec"]))
+
+
+def _split_array(array: jax.Array) -> Parts:
+    # A weak type changes later promotions, and a sharding the order of sums.
+    parts: Parts = {"weak_type": array.weak_type, "sharding": _describe(array.sharding)}
+    if array.is_fully_addressable or array.is_fully_replicated:
+        return parts | {"data": np.asarray(array)}
+    shards = {shard.device.id: np.asarray(shard.data) for shard in array.addressable_shards}
+    return parts | {"shape": array.shape, "shards": shards}
+
+
+def _join_array(parts: Parts, _: Any, __: type) -> jax.Array:
+    def on_device(data: np.ndarray) -> jax.Array:
+        if parts["weak_type"]:
+            return jnp.full(data.shape, data.dtype.type(0).item()).at[...].set(data)
+        return jnp.array(data)
+
+    if parts["sharding"] is None:
+        return on_device(parts["data"])
+    sharding = _sharding(parts["sharding"])
+    shape = parts["data"].shape if "data" in parts else parts["shape"]
+    pieces = []
+    device: Any
+    for device, index in sharding.addressable_devices_indices_map(shape).items():
+        data = np.asarray(parts["data"][index]) if "data" in parts else parts["shards"][device.id]
+        pieces.append(jax.device_put(on_device(data), device))
+    return jax.make_array_from_single_device_arrays(shape, sharding, pieces)
+
+
+CODECS = (
+    Codec(
+        "jax key",
+        _is_typed_key,
+        lambda key: {"data": jax.random.key_data(key), "impl": str(jax.random.key_impl(key))},
+        lambda parts, _, __: jax.random.wrap_key_data(parts["data"], impl=parts["impl"]),
+        bulk=True,
+        mutable=False,
+    ),
+    Codec("jax array", instance_of(jax.Array), _split_array, _join_array, bulk=True, mutable=False),
+)

@@ -1,0 +1,136 @@
+"""JAX on a one-axis mesh of all devices, in one process or several."""
+
+import contextlib
+import functools
+import os
+import pickle
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from algoperf import spec
+from algoperf.engines import base, jax_codecs
+
+BATCH_AXIS = "batch"
+_T = TypeVar("_T")
+
+
+@functools.cache
+def sharding(*axes: str) -> NamedSharding:
+    # Not jax.make_mesh: its axes are explicit, which submissions do not expect.
+    return NamedSharding(Mesh(jax.devices(), (BATCH_AXIS,)), PartitionSpec(*axes))
+
+
+class JaxEngine(base.Engine):
+    version = jax.__version__
+    codecs = jax_codecs.CODECS
+    stateless_types = (jax.sharding.Sharding, Mesh, PartitionSpec, jax.tree_util.PyTreeDef)
+
+    def __init__(self, allow_tf32: bool) -> None:
+        if base.launched_world_size() > 1 and not jax.distributed.is_initialized():
+            _join_processes()
+        self.rank = jax.process_index()
+        self.world_size = jax.process_count()
+        self.device_count = jax.device_count()
+        if not self.is_main:
+            base.silence_info_logs()
+        gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
+        self.gpu_names = [gpu.device_kind for gpu in gpus]
+        use_tf32 = allow_tf32 and bool(gpus) and all(_has_tf32(gpu) for gpu in gpus)
+        self.precision = "tf32" if use_tf32 else "fp32"
+        if jax.default_backend() != "cpu":
+            precision = "tensorfloat32" if use_tf32 else "float32"
+            jax.config.update("jax_default_matmul_precision", precision)
+        # A jitted call places arrays about four times faster than jax.device_put.
+        self._rows = sharding(BATCH_AXIS)
+        self._place = jax.jit(
+            lambda batch: batch, in_shardings=self._rows, out_shardings=self._rows
+        )
+        self._unstack = jax.jit(jnp.unstack, out_shardings=sharding())
+
+    def place(self, batch: Any) -> Any:
+        if self.world_size == 1:
+            return self._place(batch)
+        join = functools.partial(jax.make_array_from_process_local_data, self._rows)
+        return jax.tree.map(join, batch)
+
+    def to_host(self, outputs: Any) -> Any:
+        def local_rows(array: jax.Array) -> np.ndarray:
+            shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start or 0)
+            return np.concatenate([shard.data for shard in shards])
+
+        return jax.tree.map(local_rows, jax.device_put(outputs, self._rows))
+
+    def keys(self, bits: np.ndarray) -> list[spec.RandomState]:
+        return list(self._unstack(bits))
+
+    def wait(self) -> None:
+        # Every live array, since pending results can hide in any object of the submission.
+        jax.block_until_ready(jax.live_arrays())
+        jax.effects_barrier()
+
+    def is_finite(self, params: spec.ParameterContainer) -> bool:
+        return bool(_is_finite(params))
+
+    def maximum(self, values: Sequence[float]) -> list[float]:
+        if self.world_size == 1:
+            return list(values)
+        # As raw words, because JAX would round float64 to float32.
+        words = _all_gather(np.array(values, np.float64).view(np.uint32))
+        return words.view(np.float64).max(axis=0).tolist()
+
+    def gather(self, value: _T) -> list[_T]:
+        if self.world_size == 1:
+            return [value]
+        payload = pickle.dumps(value)
+        (longest,) = self.maximum([len(payload)])
+        # Each new size compiles, so round up. Unpickling ignores what follows the end.
+        padded = payload.ljust(1 << int(longest).bit_length(), b"\0")
+        return [pickle.loads(row.tobytes()) for row in _all_gather(np.frombuffer(padded, np.uint8))]
+
+    def all_ranks_failed(self) -> bool:
+        # JAX has no collective with a time-out, so there is no safe way to ask the others.
+        return self.world_size == 1
+
+    def release(self) -> None:
+        jax.clear_caches()
+
+    def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
+        return jax.profiler.trace(folder)
+
+
+@jax.jit
+def _is_finite(params: spec.ParameterContainer) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+
+
+def _has_tf32(gpu: Any) -> bool:
+    return "cuda" in gpu.client.platform_version.lower() and float(gpu.compute_capability) >= 8
+
+
+def _all_gather(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(multihost_utils.process_allgather(array))
+
+
+def _join_processes() -> None:
+    """Starts `jax.distributed` from torchrun's variables."""
+    host = os.environ["MASTER_ADDR"]
+    # The launcher itself listens on MASTER_PORT.
+    address = os.environ.get(
+        "JAX_COORDINATOR_ADDRESS", f"{host}:{int(os.environ['MASTER_PORT']) + 1}"
+    )
+    on_host = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    jax.distributed.initialize(
+        address,
+        num_processes=base.launched_world_size(),
+        process_id=base.launched_rank(),
+        local_device_ids=int(os.environ["LOCAL_RANK"]) if on_host > 1 else None,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=address if on_host == base.launched_world_size() else None,
+    )

@@ -1,0 +1,127 @@
+"""How PyTorch's objects come apart for a checkpoint, and go together again."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from algoperf.engines.codecs import Codec, Parts, instance_of, object_codec, value_codec
+
+_WRAPPER = "(wrapper)"
+_WRAPPER_STATE = ("training", "require_forward_param_sync")
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    return model.module if isinstance(model, DistributedDataParallel) else model
+
+
+def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _split_storage(storage: torch.UntypedStorage) -> Parts:
+    return {"bytes": _bytes_of(storage).numpy(force=True), "device": storage.device.type}
+
+
+def _join_storage(parts: Parts, target: Any, _: type) -> torch.UntypedStorage:
+    content = torch.from_numpy(parts["bytes"])
+    if target is None or target.nbytes() != len(content):
+        target = torch.UntypedStorage(len(content), device=parts["device"])
+    _bytes_of(target).copy_(content)
+    return target
+
+
+def _is_dense_tensor(value: Any) -> bool:
+    return (
+        type(value) in (torch.Tensor, nn.Parameter)
+        and value.layout == torch.strided
+        and not (value.is_meta or value.is_quantized or value.is_nested)
+    )
+
+
+def _split_tensor(tensor: torch.Tensor) -> Parts:
+    # The storage is a part of its own, so that views still share memory after a resume.
+    return {
+        "storage": tensor.untyped_storage(),
+        "dtype": tensor.dtype,
+        "offset": tensor.storage_offset(),
+        "shape": tuple(tensor.shape),
+        "stride": tensor.stride(),
+        "is_parameter": isinstance(tensor, nn.Parameter),
+        "requires_grad": tensor.is_leaf and tensor.requires_grad,
+        "grad": tensor.grad if tensor.is_leaf else None,
+        "attributes": dict(vars(tensor)) or None,
+    }
+
+
+def _join_tensor(parts: Parts, target: Any, _: type) -> torch.Tensor:
+    view = torch.empty(0, dtype=parts["dtype"], device=parts["storage"].device)
+    view.set_(parts["storage"], parts["offset"], parts["shape"], parts["stride"])
+    if target is None:
+        target = nn.Parameter(view, requires_grad=False) if parts["is_parameter"] else view
+    else:
+        target.data = view
+    if target.is_leaf:
+        target.requires_grad_(parts["requires_grad"])
+        target.grad = parts["grad"]
+    vars(target).update(parts["attributes"] or {})
+    return target
+
+
+def _split_module(wrapped: nn.Module) -> Parts:
+    model = unwrap(wrapped)
+    parts: Parts = dict(model.named_parameters()) | dict(model.named_buffers())
+    for prefix, module in model.named_modules():
+        # Such as `training`, and a frozen layer's `momentum_backup`.
+        for name, value in vars(module).items():
+            if not name.startswith("_"):
+                parts[f"{prefix}.{name}".lstrip(".")] = value
+    if model is not wrapped:
+        parts[_WRAPPER] = {name: getattr(wrapped, name) for name in _WRAPPER_STATE}
+    return parts
+
+
+def _join_module(parts: Parts, target: nn.Module, _: type) -> nn.Module:
+    model = unwrap(target)
+    wrapper_state = parts.pop(_WRAPPER, {})
+    if model is not target:
+        vars(target).update(wrapper_state)
+    for path, value in parts.items():
+        prefix, _dot, name = path.rpartition(".")
+        setattr(model.get_submodule(prefix), name, value)
+    return target
+
+
+def _join_generator(parts: Parts, target: Any, _: type) -> torch.Generator:
+    target = torch.Generator(parts["device"]) if target is None else target
+    return target.set_state(torch.from_numpy(parts["state"]))
+
+
+@functools.cache
+def _dtype(name: str) -> torch.dtype:
+    return {str(value): value for value in vars(torch).values() if type(value) is torch.dtype}[name]
+
+
+CODECS = (
+    Codec(
+        "torch storage", instance_of(torch.UntypedStorage), _split_storage, _join_storage, bulk=True
+    ),
+    Codec("torch tensor", _is_dense_tensor, _split_tensor, _join_tensor),
+    Codec("torch module", instance_of(nn.Module), _split_module, _join_module, "never", keyed=True),
+    # Not through state_dict: it leaves out an optimizer's own attributes, and loading it casts
+    # the state to the parameters' dtype.
+    object_codec(
+        "torch optimizer", instance_of(torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
+    ),
+    Codec(
+        "torch generator",
+        instance_of(torch.Generator),
+        lambda generator: {"state": generator.get_state().numpy(), "device": generator.device.type},
+        _join_generator,
+    ),
+    value_codec("torch dtype", torch.dtype, str, _dtype),
+    value_codec("torch device", torch.device, str, torch.device),
+    value_codec("torch size", torch.Size, tuple, torch.Size),
+)

@@ -1,0 +1,96 @@
+"""Reads files as people save them, and writes files that are whole or absent."""
+
+import codecs
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
+
+from algoperf.errors import DamagedFileError, InputError, StorageError
+
+PARTIAL_SUFFIX = ".partial"
+_MAX_TEXT_BYTES = 16 * 2**20
+
+
+def bundled(folder: Literal["workloads", "submissions"]) -> Path:
+    """A top-level data folder, in an installed wheel or in a checkout."""
+    package = Path(__file__).resolve().parent
+    installed = package / {"workloads": "_definitions", "submissions": "_submissions"}[folder]
+    return installed if installed.is_dir() else package.parent / folder
+
+
+def read_text(path: Path) -> str:
+    """Text in UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(_MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(raw) > _MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than {_MAX_TEXT_BYTES // 2**20} MiB. Wrong file?")
+    encoding = _encoding(raw)
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not {encoding} text. Save it as UTF-8.") from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(raw: bytes) -> str:
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "UTF-16"
+    if b"\0" in raw[:2]:
+        return "UTF-16-BE" if raw[0] == 0 else "UTF-16-LE"
+    return "UTF-8"
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object that we wrote."""
+    try:
+        content = json.loads(read_text(path))
+    except (InputError, json.JSONDecodeError) as error:
+        raise DamagedFileError(f"{path} is not readable as JSON ({error})") from None
+    if not isinstance(content, dict):
+        raise DamagedFileError(f"{path} does not hold a JSON object")
+    return content
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(content, indent=2).encode() + b"\n")
+
+
+@contextlib.contextmanager
+def storing(path: Path) -> Iterator[None]:
+    """Turns the operating system's refusal to write into a message that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """After a crash at any moment, `path` has either its old content or all of the new."""
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with storing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

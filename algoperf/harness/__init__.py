@@ -1,0 +1,1 @@
+"""A trial: clock, loop, tuning, seeds, checkpoints and logs; and loading a submission."""

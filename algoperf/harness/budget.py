@@ -1,0 +1,66 @@
+"""When an eval is due and when training must stop: by seconds, or by examples."""
+
+import dataclasses
+from typing import NamedTuple
+
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+from algoperf.rules import RULES
+
+_LONGEST_EXCHANGE_PERIOD_SEC = 0.05
+
+
+class Moment(NamedTuple):
+    step: int
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class TimeBudget:
+    seconds: float
+    eval_period: float
+
+    @property
+    def exchange_period(self) -> float:
+        # An eval may be late by 1% of its period. Half of that allows for steps that slow down.
+        return min(0.005 * self.eval_period, _LONGEST_EXCHANGE_PERIOD_SEC)
+
+    def share_used(self, step: int, seconds: float) -> float:
+        return seconds / self.seconds
+
+    def period_has_passed(self, step: int, seconds: float, last_eval: Moment) -> bool:
+        return seconds - last_eval.seconds >= self.eval_period
+
+
+@dataclasses.dataclass(frozen=True)
+class ExampleBudget:
+    """Blind to the clock, so that a slow machine reaches the same targets at the same steps."""
+
+    examples: int
+    eval_period: int
+    batch_size: int
+    exchange_period = _LONGEST_EXCHANGE_PERIOD_SEC
+
+    def share_used(self, step: int, seconds: float) -> float:
+        return step / (self.examples // self.batch_size)
+
+    def period_has_passed(self, step: int, seconds: float, last_eval: Moment) -> bool:
+        size, period = self.batch_size, self.eval_period
+        return step * size // period > last_eval.step * size // period
+
+
+Budget = TimeBudget | ExampleBudget
+
+
+def budget_for(definition: Definition, tuning_ruleset: str, batch_size: int) -> Budget:
+    multiplier = RULES[definition.rules].self_tuning_multiplier if tuning_ruleset == "self" else 1
+    if definition.scale == "full":
+        seconds = multiplier * definition.max_allowed_runtime_sec
+        return TimeBudget(seconds, definition.eval_period_time_sec)
+    examples = int(multiplier * definition.step_hint * definition.batch_size)
+    if batch_size > examples:
+        raise InputError(
+            f"One batch of {batch_size:,} exceeds the whole budget of {examples:,} examples at "
+            f"{definition.scale} scale. Lower get_batch_size."
+        )
+    return ExampleBudget(examples, definition.eval_period_steps * definition.batch_size, batch_size)

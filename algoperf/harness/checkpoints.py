@@ -1,0 +1,104 @@
+"""Checkpoint files: one zip archive a step, written by the main rank for all ranks."""
+
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import logging
+
+from algoperf import files
+from algoperf.engines.base import Engine
+from algoperf.errors import InputError, require_format
+from algoperf.harness.snapshot import MismatchError, Snapshotter
+
+FORMAT_VERSION = 1
+_HEADER = "checkpoint.json"
+
+
+class Checkpoints:
+    """The checkpoints of one trial. `save` and `restore` are collective."""
+
+    def __init__(self, folder: Path, engine: Engine, snapshotter: Snapshotter) -> None:
+        self._folder = folder
+        self._engine = engine
+        self._snapshotter = snapshotter
+
+    def save(self, step: int, progress: dict[str, Any], state: Any, keep: int | None) -> None:
+        """Older checkpoints, beyond the newest `keep`, go only once this one is on disk."""
+        skeleton, arrays = self._snapshotter.save(state)
+        skeletons, names = zip(*self._engine.gather((skeleton, set(arrays))), strict=True)
+        # What the ranks have in common has one name, and is neither sent nor stored twice.
+        for own in self._engine.gather({name: arrays[name] for name in arrays.keys() - names[0]}):
+            arrays |= own
+        if not self._engine.is_main:
+            return
+        header = {
+            "format_version": FORMAT_VERSION,
+            "progress": progress,
+            "ranks": skeletons,
+            "arrays": list(arrays),
+        }
+        _write(self._folder / f"checkpoint_{step}", header, arrays)
+        for path in _newest_first(self._folder)[keep:] if keep else ():
+            path.unlink()
+
+    def restore(self) -> tuple[dict[str, Any], Any] | None:
+        """The progress and state of the newest sound checkpoint, if there is one."""
+        path = self._engine.on_main(self._newest_sound)
+        if path is None:
+            return None
+        with zipfile.ZipFile(path) as archive:
+
+            def read_array(name: str) -> np.ndarray:
+                with archive.open(f"{name}.npy") as file:
+                    return np.lib.format.read_array(file, allow_pickle=False)
+
+            header = json.loads(archive.read(_HEADER))
+            try:
+                state = self._snapshotter.restore(header["ranks"][self._engine.rank], read_array)
+            except MismatchError as error:
+                raise InputError(
+                    f"{path} does not fit this submission: {error}. Resume with the submission "
+                    "that wrote it, or start again with --overwrite."
+                ) from None
+        logging.info("Resuming from %s.", path)
+        return header["progress"], state
+
+    def _newest_sound(self) -> Path | None:
+        for path in _newest_first(self._folder):
+            try:
+                _verify(path)
+                return path
+            except (InputError, PermissionError, MemoryError):
+                raise
+            except Exception as error:  # zipfile has no one error for damage.
+                aside = path.rename(path.with_name(f"damaged_{path.name}"))
+                logging.warning("%s is damaged (%s); it is now %s.", path, error, aside.name)
+        return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    matches = (re.fullmatch(r"checkpoint_(\d+)", path.name) for path in folder.iterdir())
+    newest = sorted(filter(None, matches), key=lambda match: -int(match[1]))
+    return [folder / match[0] for match in newest]
+
+
+def _write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_HEADER, json.dumps(header), zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, array, allow_pickle=False)
+
+
+def _verify(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        header = json.loads(archive.read(_HEADER))
+        require_format(header.get("format_version"), FORMAT_VERSION, path)
+        for name in header["arrays"]:
+            with archive.open(f"{name}.npy") as entry:
+                while entry.read(2**24):  # Reading to the end checks the CRC.
+                    pass

@@ -1,0 +1,63 @@
+"""The submission's clock: a stopwatch whose reading all ranks agree on."""
+
+from collections.abc import Callable
+
+from algoperf.engines.base import Engine
+from algoperf.harness.interrupts import Interrupts
+
+
+class Clock:
+    """Reads as the slowest rank's stopwatch did at the last exchange.
+
+    A collective on every step would cost as much as a small step. So the ranks work out, from
+    figures that they share, how many steps fit into `exchange_period`, and meet again after those.
+    Only durations cross ranks, because the clocks of hosts differ.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        interrupts: Interrupts,
+        now: Callable[[], float],
+        exchange_period: float,
+        elapsed: float = 0.0,
+    ) -> None:
+        self.elapsed = elapsed
+        self.stop_signal = 0
+        """The signal that any rank had received by the last exchange."""
+        self._engine = engine
+        self._interrupts = interrupts
+        self._now = now
+        self._exchange_period = exchange_period
+        self._stride = 1
+        self._steps_left = 1
+        self._origin = 0.0
+
+    def start(self) -> None:
+        # Neither earlier device work nor a rank that is still writing files may be charged.
+        self._engine.wait()
+        self._exchange(self.elapsed)
+        self._steps_left = self._stride
+        self._origin = self._now() - self.elapsed
+
+    def tick(self) -> None:
+        """Call after each step. It never waits for the device."""
+        self._steps_left -= 1
+        if self._steps_left:
+            return
+        before = self.elapsed
+        self._exchange(self._now() - self._origin)
+        if self._engine.world_size > 1:
+            step_time = max(self.elapsed - before, 1e-9) / self._stride
+            # Growing slowly keeps a few quick steps from postponing the next exchange.
+            self._stride = max(1, min(2 * self._stride, int(self._exchange_period / step_time)))
+        self._steps_left = self._stride
+
+    def stop(self) -> None:
+        """Charges the work that is still pending on the device."""
+        self._engine.wait()
+        self._exchange(self._now() - self._origin)
+
+    def _exchange(self, seconds: float) -> None:
+        self.elapsed, signal = self._engine.maximum((seconds, self._interrupts.received))
+        self.stop_signal = int(signal)

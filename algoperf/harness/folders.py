@@ -1,0 +1,105 @@
+"""Where a run writes, and its right to write there."""
+
+import contextlib
+import errno
+import fcntl
+import glob
+import shutil
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import logging
+
+from algoperf import files
+from algoperf.errors import InputError
+from algoperf.harness import records
+from algoperf.harness.settings import RunSettings
+
+_LOCK = ".lock"
+_TIMESTAMP = "-%Y-%m-%d-%H-%M-%S"
+_ANY_TIMESTAMP = "-" + "[0-9]" * 4 + "-[0-9][0-9]" * 5
+
+
+def trial_folder(run_folder: Path, number: int) -> Path:
+    return run_folder / f"trial_{number}"
+
+
+def locate(settings: RunSettings, submission_name: str, world_size: int) -> Path:
+    """`<experiment_dir>/<experiment_name>/<workload>_<framework>`."""
+    root = Path(settings.experiment_dir).expanduser().absolute()
+    name = str(Path(settings.experiment_name or submission_name))
+    leaf = f"{settings.workload}_{settings.framework}"
+    if settings.append_timestamp:
+        earlier = sorted(root.glob(f"{glob.escape(name)}{_ANY_TIMESTAMP}/{leaf}"))
+        if settings.resume_last_run and earlier:
+            return earlier[-1]
+        return root / (name + time.strftime(_TIMESTAMP)) / leaf
+    folder = root / name / leaf
+    if settings.experiment_name:
+        return folder
+    # The same command under another launcher is another experiment, not a collision.
+    sibling = root / f"{name}_world_size_{world_size}" / leaf
+    if sibling.exists():
+        return sibling
+    if settings.overwrite or settings.resume_last_run:
+        return folder
+    earlier_start = records.last_start(trial_folder(folder, 1), strict=False)
+    return sibling if earlier_start and earlier_start["world_size"] != world_size else folder
+
+
+def claim(
+    folder: Path, trials: Sequence[int], settings: RunSettings, until: contextlib.ExitStack
+) -> None:
+    """Locks the folder, and clears it if asked. A split job claims its own trials only."""
+
+    def present() -> list[Path]:
+        if settings.is_split_job:
+            return [path for n in trials if (path := trial_folder(folder, n)).exists()]
+        return [path for path in folder.glob("*") if path.name != _LOCK]
+
+    def refuse_if_taken() -> None:
+        if present() and not (settings.overwrite or settings.resume_last_run):
+            raise InputError(
+                f"{folder} already holds results. Continue them with --resume_last_run, delete "
+                "them with --overwrite, or choose another --experiment_name."
+            )
+
+    root = Path(settings.experiment_dir).expanduser().resolve()
+    if settings.overwrite and not folder.resolve().is_relative_to(root):
+        raise InputError(f"--overwrite refuses {folder}: a link takes it outside {root}.")
+    if not (folder / _LOCK).exists():
+        refuse_if_taken()
+    _lock(folder, trials if settings.is_split_job else None, until)
+    refuse_if_taken()
+    if settings.overwrite:
+        for path in present():
+            if path.name.startswith("trial_"):
+                _remove(path)
+
+
+def _lock(folder: Path, trials: Sequence[int] | None, until: contextlib.ExitStack) -> None:
+    """Byte n of the lock file stands for trial n. The system frees it however the process ends."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = until.enter_context((folder / _LOCK).open("a"))
+    except OSError as error:
+        raise InputError(f"--experiment_dir: cannot use {folder}: {error.strerror}.") from None
+    length, start = (len(trials), trials[0]) if trials else (0, 0)
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, length, start)
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            raise InputError(
+                f"{folder} is in use by another run. Wait for it, or choose another "
+                "--experiment_name."
+            ) from None
+        logging.warning("%s cannot be locked (%s). Start no second run in it.", folder, error)
+
+
+def _remove(path: Path) -> None:
+    with files.storing(path):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink()
+        else:
+            shutil.rmtree(path)

@@ -1,0 +1,124 @@
+"""A trial's measurements: two CSV files, and mirrors of them for dashboards."""
+
+import contextlib
+import csv
+import io
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from algoperf import files
+
+Row: TypeAlias = dict[str, Any]
+
+
+class Mirror(Protocol):
+    def write(self, rows: Iterable[Row]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Table:
+    """A CSV file that grows by appending. It is rewritten only when a new column appears."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._columns: list[str] = []
+
+    def rows(self) -> Iterator[Row]:
+        """As text, without the empty cells."""
+        with self._reader() as reader:
+            for row in reader:
+                yield {column: cell for column, cell in row.items() if cell and column is not None}
+
+    def replace(self, rows: Sequence[Row]) -> None:
+        self._columns = list(dict.fromkeys(itertools.chain(*rows)))
+        self._rewrite(rows)
+
+    def truncate(self, count: int) -> None:
+        """Keeps the first rows only; a last line that a crash tore is among those that go."""
+        with self._reader() as reader:
+            self._columns = list(reader.fieldnames or ()) if count else []
+        self._rewrite(itertools.islice(self.rows(), count))
+
+    def append(self, rows: Sequence[Row]) -> None:
+        columns = list(dict.fromkeys(itertools.chain(self._columns, *rows)))
+        if columns != self._columns:
+            self._columns = columns
+            self._rewrite(itertools.chain(self.rows(), rows))
+            return
+        with files.storing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
+            csv.DictWriter(file, columns, lineterminator="\n").writerows(rows)
+            file.flush()
+            os.fsync(file.fileno())
+
+    @contextlib.contextmanager
+    def _reader(self) -> Iterator[csv.DictReader]:
+        if not self.path.exists():
+            yield csv.DictReader([])
+            return
+        with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+            yield csv.DictReader(file)
+
+    def _rewrite(self, rows: Iterable[Row]) -> None:
+        if not self._columns:
+            self.path.unlink(missing_ok=True)
+            return
+        with files.atomic_write(self.path) as binary:
+            text = io.TextIOWrapper(binary, "utf-8", newline="")
+            writer = csv.DictWriter(text, self._columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+            text.detach()
+
+
+class TrialLog:
+    """A submission's `metrics_logger`. Rows wait in memory until the clock has stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self.rows_written = 0
+        self._evals = Table(folder / "eval_measurements.csv")
+        self._measurements = Table(folder / "measurements.csv")
+        self._mirrors: list[Mirror] = []
+        self._pending: list[Row] = []
+
+    def append_scalar_metrics(self, metrics: Mapping[str, Any], global_step: int) -> None:
+        row = {str(name): _scalar(value) for name, value in metrics.items()}
+        self._pending.append(row | {"global_step": int(global_step)})
+
+    def rewind(self, eval_rows: Sequence[Row], rows_written: int) -> None:
+        """Drops what was logged after the checkpoint, since those steps will run again."""
+        self._evals.replace(eval_rows)
+        self._measurements.truncate(rows_written)
+        self.rows_written = sum(1 for _ in self._measurements.rows())
+        if rows_written:
+            self._pending.clear()  # From initialising; the first start logged them.
+
+    def add_mirror(self, mirror: Mirror) -> None:
+        self._mirrors.append(mirror)
+        mirror.write(self._measurements.rows())
+
+    def add_eval(self, row: Row) -> None:
+        self._evals.append([row])
+        self._pending.append(row)
+
+    def flush(self) -> None:
+        rows, self._pending = self._pending, []
+        if rows:
+            self._measurements.append(rows)
+            self.rows_written += len(rows)
+            for mirror in self._mirrors:
+                mirror.write(rows)
+
+    def close(self) -> None:
+        for mirror in self._mirrors:
+            mirror.close()
+
+
+def _scalar(value: Any) -> Any:
+    # Read at once: by the next flush, a tensor may have been changed or donated.
+    if hasattr(value, "item"):
+        return value.item()
+    return value if value is None or isinstance(value, str | int) else float(value)

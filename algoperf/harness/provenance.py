@@ -1,0 +1,91 @@
+"""What a reader needs in order to judge a result: what ran, on which data and machine."""
+
+import contextlib
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import algoperf
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+from algoperf.engines.base import Engine
+from algoperf.harness.submission import SubmissionFile
+
+
+def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
+    reasons = []
+    if definition.scale != "full":
+        reasons.append(f"{definition.scale} scale")
+    if prepared.generated:
+        reasons.append("generated data")
+    if not prepared.expected_sources:
+        reasons.append("not the published data")
+    if any(n < definition[f"num_{split}_examples"] for split, n in prepared.examples.items()):
+        reasons.append("fewer examples than the definition states")
+    if definition.overrides:
+        reasons.append("overrides of " + ", ".join(field for field, _ in definition.overrides))
+    return {
+        "workload": definition.name,
+        "scale": definition.scale,
+        "rules": definition.rules,
+        "overrides": dict(definition.overrides),
+        "data": "generated" if prepared.generated else "real",
+        "data_fingerprint": prepared.fingerprint,
+        "official": not reasons,
+        "unofficial_because": reasons,
+        "target_metric_name": definition.target_metric_name,
+        "validation_target_value": definition.validation_target_value,
+    }
+
+
+def describe_machine(engine: Engine) -> dict[str, Any]:
+    return {
+        "framework_version": engine.version,
+        "precision": engine.precision,
+        "world_size": engine.world_size,
+        "device_count": engine.device_count,
+        "gpu_model_name": engine.gpu_names[0] if engine.gpu_names else None,
+        "gpu_count": engine.device_count if engine.gpu_names else 0,
+        "cpu_model_name": _cpu_model_name(),
+        "cpu_count": os.cpu_count(),
+        "os_platform": platform.platform(),
+        "python_version": platform.python_version(),
+        "algoperf_version": algoperf.__version__,
+    }
+
+
+def describe_submission(file: SubmissionFile) -> dict[str, Any]:
+    commit = _output_of("git", "-C", str(file.path.parent), "rev-parse", "HEAD")
+    return {"submission": file.name, "submission_sha256": file.sha256, "git_commit_hash": commit}
+
+
+def workload_facts(definition: Definition) -> dict[str, Any]:
+    """Every field of the definition, as `workload.<dotted name>`."""
+
+    def flatten(prefix: str, section: dict[str, Any]) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for key, value in section.items():
+            name = f"{prefix}.{key}"
+            flat |= flatten(name, value) if isinstance(value, dict) else {name: value}
+        return flat
+
+    return flatten("workload", definition.to_dict())
+
+
+def _cpu_model_name() -> str:
+    if platform.system() == "Darwin":
+        return _output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+def _output_of(*command: str) -> str | None:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

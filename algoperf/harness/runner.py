@@ -1,0 +1,217 @@
+"""A run: checks all input, claims a folder, then runs each trial that is not finished."""
+
+import contextlib
+import dataclasses
+import gc
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from algoperf import engines, workloads
+from algoperf.data import store
+from algoperf.definitions import Definition, load_definition
+from algoperf.engines.base import Engine
+from algoperf.errors import InputError, RankFailedError, StorageError
+from algoperf.harness import folders, mirrors, planning, provenance, records
+from algoperf.harness.budget import budget_for
+from algoperf.harness.interrupts import Interrupts
+from algoperf.harness.planning import TrialPlan
+from algoperf.harness.progress import Progress, Watcher
+from algoperf.harness.records import Outcome, TrialResult
+from algoperf.harness.settings import RunSettings
+from algoperf.harness.submission import SubmissionFile, bundled_folder
+from algoperf.harness.trial import Setup, Trial
+from algoperf.rules import RULES
+from algoperf.scoring import trials as scoring
+
+
+def run(**flags: Any) -> list[TrialResult]:
+    """Runs one submission on one workload. The keywords are the flags of `algoperf run`."""
+    return run_trials(RunSettings(**flags))
+
+
+def run_trials(
+    settings: RunSettings,
+    watcher: Watcher | None = None,
+    now: Callable[[], float] = time.perf_counter,
+) -> list[TrialResult]:
+    # First whatever can be refused without waiting for a framework to load.
+    definition = load_definition(
+        settings.workload, settings.scale, settings.rules, settings.overrides
+    )
+    bundled = bundled_folder() / f"submission_{settings.framework}.py"
+    file = SubmissionFile(Path(settings.submission_path or bundled))
+    space = planning.search_space_of(settings)
+    numbers = planning.trial_numbers(settings, space)
+    engines.select_framework(settings.framework)
+    if settings.use_wandb:
+        mirrors.require_wandb()
+    data_dir = Path(settings.data_dir).expanduser()
+    prepared = store.open_prepared(workloads.dataset_of(definition), data_dir)
+
+    setup = _set_up(settings, definition, prepared, file, watcher, now)
+    engine = setup.engine
+    about = _describe(setup, prepared)
+    with contextlib.ExitStack() as run_scope:
+
+        def claim_and_plan() -> list[TrialPlan]:
+            # Last, so that --overwrite deletes nothing for a run that cannot start.
+            folder = folders.locate(settings, file.name, engine.world_size)
+            folders.claim(folder, numbers, settings, until=run_scope)
+            return planning.plan_trials(settings, space, numbers, folder, about)
+
+        plans = engine.on_main(claim_and_plan)
+        run_scope.enter_context(setup.interrupts.installed())
+        results = []
+        for plan in plans:
+            if plan.result:
+                logging.info("Trial %d is already finished.", plan.number)
+            results.append(plan.result or _run_trial(setup, plan, about))
+            if not plan.result:
+                file.unload()
+                engine.release()
+                gc.collect()
+        return results
+
+
+def _set_up(
+    settings: RunSettings,
+    definition: Definition,
+    prepared: store.Prepared,
+    file: SubmissionFile,
+    watcher: Watcher | None,
+    now: Callable[[], float],
+) -> Setup:
+    if settings.set_pytorch_max_split_size:
+        _add_allocator_option("max_split_size_mb:256")
+    engine = engines.start_engine(settings.framework, RULES[settings.rules].allows_tf32)
+    submission = file.load()
+    batch_size = submission.batch_size(definition)
+    if batch_size % engine.device_count:
+        raise InputError(
+            f"The batch size of {batch_size} (at {definition.scale} scale) does not divide among "
+            f"{engine.device_count} devices. Change get_batch_size, or the number of devices."
+        )
+    return Setup(
+        settings=settings,
+        definition=definition,
+        engine=engine,
+        data=workloads.open_data(definition, prepared),
+        submission_file=file,
+        budget=budget_for(definition, settings.tuning_ruleset, batch_size),
+        batch_size=batch_size,
+        eval_batch_size=submission.eval_batch_size(definition),
+        compiles=_compiles(settings, definition, engine),
+        interrupts=Interrupts(),
+        watcher=watcher if watcher and engine.is_main else Watcher(),
+        now=now,
+    )
+
+
+def _add_allocator_option(option: str) -> None:
+    # PyTorch reads the older name first, so extend whichever is in force.
+    names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+    name = next((name for name in names if name in os.environ), names[0])
+    present = os.environ.get(name, "")
+    if option.partition(":")[0] not in present:
+        os.environ[name] = f"{present},{option}".lstrip(",")
+
+
+def _compiles(settings: RunSettings, definition: Definition, engine: Engine) -> bool:
+    wanted = settings.torch_compile
+    if wanted is None:
+        wanted = bool(engine.gpu_names) and definition.scale == "full"
+    return wanted and definition.torch_compile and settings.framework == "pytorch"
+
+
+def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
+    about = {
+        **provenance.describe_workload(setup.definition, prepared),
+        **provenance.describe_submission(setup.submission_file),
+        "tuning_ruleset": setup.settings.tuning_ruleset,
+        "batch_size": setup.batch_size,
+        "framework": setup.settings.framework,
+        "torch_compile": setup.compiles,
+        **provenance.describe_machine(setup.engine),
+    }
+    if not about["official"]:
+        logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
+    return about
+
+
+def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialResult:
+    engine = setup.engine
+    meta_data = {"rng_seed": plan.seed, "run_seed": plan.run_seed, **about}
+    meta_data |= provenance.workload_facts(setup.definition)
+    flags = dataclasses.asdict(setup.settings)
+    engine.on_main(
+        lambda: records.write_start(plan.folder, plan.start, flags, meta_data, plan.hyperparameters)
+    )
+    logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
+    trial = Trial(setup, plan)
+    error, all_go_on = None, True
+    try:
+        _train(trial, setup, plan, meta_data)
+    except (InputError, StorageError):
+        raise
+    except Exception:
+        error = traceback.format_exc()
+        print(f"Trial {plan.number} failed on rank {engine.rank}:\n{error}", file=sys.stderr)
+        trial.progress.outcome = Outcome.FAILED
+        all_go_on = engine.all_ranks_failed()
+    result = _result(trial.progress, setup.definition, plan, about, error)
+    if engine.is_main:
+        records.write_result(result)
+    if not all_go_on:
+        raise RankFailedError(f"Rank {engine.rank} failed, and the others cannot go on without it.")
+    return result
+
+
+def _train(trial: Trial, setup: Setup, plan: TrialPlan, meta_data: dict[str, Any]) -> None:
+    settings = setup.settings
+    trial.initialise()
+    with contextlib.ExitStack() as scope:
+        if log := trial.log:
+            scope.callback(log.close)
+            scope.callback(log.flush)  # What a submission logged before it raised.
+            log.add_mirror(mirrors.TensorBoard(plan.folder))
+            if settings.use_wandb:
+                name = "/".join(plan.folder.parts[-3:])
+                config = meta_data | {"hyperparameters": plan.hyperparameters}
+                log.add_mirror(mirrors.Wandb(plan.folder, name, config))
+            if settings.capture_jax_trace:
+                scope.enter_context(setup.engine.trace(plan.folder))
+        trial.train()
+    if settings.profile:
+        logging.info("Where trial %d's time went:\n%s", plan.number, trial.profiler.summary())
+
+
+def _result(
+    progress: Progress,
+    definition: Definition,
+    plan: TrialPlan,
+    about: dict[str, Any],
+    error: str | None,
+) -> TrialResult:
+    row = scoring.first_row_at_target(progress.eval_rows, definition)
+    return TrialResult(
+        trial=plan.number,
+        outcome=str(progress.outcome),
+        time_to_target=row["score"] if row else math.inf,
+        steps_to_target=int(row["global_step"]) if row else None,
+        best_value=scoring.best_value(progress.eval_rows, definition),
+        global_step=progress.global_step,
+        submission_time=progress.submission_time,
+        hyperparameters=plan.hyperparameters,
+        rng_seed=plan.seed,
+        error=error,
+        provenance=about,
+        folder=plan.folder,
+    )

@@ -1,0 +1,176 @@
+"""Reads a search space as people write it, and draws its points."""
+
+import json
+import keyword
+import math
+import re
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from absl import logging
+
+from algoperf import files
+from algoperf.errors import InputError, suggest
+
+Point: TypeAlias = dict[str, Any]
+
+_RANGE_KEYS = ("min", "max", "scaling")
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d,\d+[eE][+-]?\d+)")
+
+
+class _Invalid(Exception):
+    """Says where in the file; `read_search_space` adds which file."""
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    log: bool
+
+    def at(self, share: float) -> float:
+        if self.log:
+            value = math.exp((1 - share) * math.log(self.low) + share * math.log(self.high))
+        else:
+            value = (1 - share) * self.low + share * self.high
+        return min(max(value, self.low), self.high)
+
+
+class Choice(NamedTuple):
+    values: list[Any]
+
+    def at(self, share: float) -> Any:
+        return self.values[int(share * len(self.values))]
+
+
+SearchSpace: TypeAlias = dict[str, Range | Choice] | list[Point]
+
+
+def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
+    """Up to `count` points. Asking for more never changes the earlier ones."""
+    if isinstance(space, list):
+        return space[:count]
+    from scipy.stats import qmc  # Slow to import, and a list does not need it.
+
+    # Sorted, so that the order of the names in the file does not matter. Constants come last,
+    # because the sequence is most even along its first axes.
+    names = sorted(space, key=lambda name: (_is_constant(space[name]), name))
+    shares = qmc.Halton(len(names), scramble=True, rng=seed).random(count).tolist()
+    return [
+        {name: dimension.at(row[names.index(name)]) for name, dimension in space.items()}
+        for row in shares
+    ]
+
+
+def _is_constant(dimension: Range | Choice) -> bool:
+    if isinstance(dimension, Choice):
+        return len(dimension.values) == 1
+    return dimension.low == dimension.high
+
+
+def read_search_space(path: Path) -> SearchSpace:
+    try:
+        content = json.loads(files.read_text(path), object_pairs_hook=_without_repeats)
+        if not isinstance(content, dict | list) or not content:
+            raise _Invalid(
+                "expected an object of ranges, or a list of points, and not an empty one"
+            )
+        if isinstance(content, list):
+            return _points(content)
+        return {_name(name): _dimension(name, entry) for name, entry in content.items()}
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: {error.msg}. JSON needs straight "
+            "double quotes, and allows no comments and no comma after the last item."
+        ) from None
+    except (RecursionError, ValueError, OverflowError):
+        raise InputError(f"{path} is nested too deeply, or has too long a number.") from None
+    except _Invalid as error:
+        raise InputError(f"{path}: {error}.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key.strip() in content:
+            raise _Invalid(f"{key!r} appears twice in one object; remove one")
+        content[key.strip()] = value
+    return content
+
+
+def _name(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+        raise _Invalid(
+            f"{name!r} cannot be an attribute of `hyperparameters`; use a Python name that starts "
+            "with a letter and is no keyword"
+        )
+    return name
+
+
+def _value(where: str, value: Any) -> Any:
+    if isinstance(value, dict | list):
+        raise _Invalid(f"{where} must be a number, a boolean or a string, not {json.dumps(value)}")
+    if isinstance(value, str):
+        text = value.strip().replace("\N{MINUS SIGN}", "-")
+        if _NUMBER.fullmatch(text):
+            value = int(text) if text.lstrip("+-").isdigit() else float(text)
+        elif _DECIMAL_COMMA.fullmatch(text):
+            raise _Invalid(f"{where} is {value!r}; write a decimal point, not a comma")
+        elif text.lower() == "false":
+            logging.warning("%s is text, which Python counts as true. Write false, bare.", where)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise _Invalid(f"{where} must be finite")
+    return value
+
+
+def _points(content: list[Any]) -> list[Point]:
+    points: list[Point] = []
+    for number, entry in enumerate(content, 1):
+        if not isinstance(entry, dict):
+            raise _Invalid(f"point {number} must be an object of names and values")
+        if differing := sorted(entry.keys() ^ content[0].keys()):
+            raise _Invalid(f"{differing[0]!r} is in only one of points 1 and {number}")
+        points.append(
+            {_name(name): _value(f"{name} of point {number}", entry[name]) for name in content[0]}
+        )
+    return points
+
+
+def _dimension(name: str, entry: Any) -> Range | Choice:
+    if not isinstance(entry, dict):
+        raise _Invalid(
+            f'{name} must be {{"min", "max", "scaling"}} or {{"feasible_points": [...]}}; for one '
+            "fixed point, put the whole object in a list"
+        )
+    fields = _without_repeats([(key.lower(), value) for key, value in entry.items()])
+    known = (*_RANGE_KEYS, "feasible_points")
+    if unknown := [key for key in fields if key not in known]:
+        raise _Invalid(f"{name} has the unknown key {unknown[0]!r} ({suggest(unknown[0], known)})")
+    if "feasible_points" not in fields:
+        return _range(name, fields)
+    values = fields.pop("feasible_points")
+    if fields:
+        raise _Invalid(f"{name} has both feasible_points and {next(iter(fields))}; keep one")
+    if not isinstance(values, list) or not values:
+        raise _Invalid(f"{name}.feasible_points must be a list of at least one value")
+    return Choice([_value(f"{name}.feasible_points", value) for value in values])
+
+
+def _range(name: str, fields: dict[str, Any]) -> Range:
+    if missing := [key for key in _RANGE_KEYS if key not in fields]:
+        raise _Invalid(f'{name} lacks {missing[0]}; a range needs "min", "max" and "scaling"')
+    scaling = str(fields["scaling"]).strip().lower()
+    if scaling not in ("linear", "log"):
+        raise _Invalid(f'{name}.scaling must be "linear" or "log", not {fields["scaling"]!r}')
+    low, high = (_bound(f"{name}.{key}", fields[key]) for key in ("min", "max"))
+    if low > high:
+        raise _Invalid(f"{name}.min ({low:g}) is above its max ({high:g})")
+    if scaling == "log" and low <= 0:
+        raise _Invalid(f"{name}.min must be above 0 on a log scale, not {low:g}")
+    return Range(low, high, scaling == "log")
+
+
+def _bound(where: str, raw: Any) -> float:
+    if type(value := _value(where, raw)) not in (int, float):
+        raise _Invalid(f"{where} must be a number, not {json.dumps(raw)}")
+    return float(value)

@@ -1,0 +1,187 @@
+"""Every setting of a run, once: the flags and `--help` are made from these fields."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from algoperf.errors import InputError, require_choice
+from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
+
+SPLITS = ("train", "validation", "test")
+
+
+def setting(topic: str, kind: type, default: Any, help: str) -> Any:
+    """A field that is also a flag. A `list` flag is repeatable."""
+    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
+
+
+_WHAT, _TUNING, _STOP, _DATA = "What to run", "Tuning", "Evals and stopping", "Data"
+_OUTPUT, _SAVE, _SPEED = "Output", "Checkpoints", "Speed and diagnosis"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    framework: str = setting(_WHAT, str, "", "pytorch or jax. Required.")
+    workload: str = setting(_WHAT, str, "", "A workload's name, such as mnist. Required.")
+    submission_path: str | None = setting(
+        _WHAT, str, None, "A submission's Python file. Without it, the bundled NAdamW runs."
+    )
+    scale: str = setting(
+        _WHAT, str, "full", "full (official), mini (small real data) or smoke (a few steps)."
+    )
+    rules: str = setting(_WHAT, str, DEFAULT_RULES, f"The rules version: {', '.join(RULES)}.")
+    config: Sequence[str] = setting(
+        _WHAT,
+        list,
+        (),
+        "Overrides a field of the workload, as in model.width=256. Repeatable. The run becomes "
+        "unofficial.",
+    )
+
+    tuning_ruleset: str = setting(
+        _TUNING, str, "external", "external (a search space) or self (none, and a longer budget)."
+    )
+    tuning_search_space: str | None = setting(
+        _TUNING, str, None, "A JSON file of ranges or points. The bundled NAdamW has its own."
+    )
+    num_tuning_trials: int = setting(_TUNING, int, 1, "How many points to try.")
+    hparam_start_index: int | None = setting(
+        _TUNING, int, None, "The first point that this job runs, counted from 0."
+    )
+    hparam_end_index: int | None = setting(_TUNING, int, None, "The point that it stops before.")
+    rng_seed: int | None = setting(
+        _TUNING, int, None, "Any integer. Decides points, weights and data. Drawn if not given."
+    )
+
+    max_global_steps: int | None = setting(_STOP, int, None, "Stops a trial after so many steps.")
+    stop_at_validation_target: bool = setting(
+        _STOP, bool, False, "Does not wait for the test target. The score is the same."
+    )
+    eval_splits: str = setting(
+        _STOP,
+        str,
+        ",".join(SPLITS),
+        "Which splits an eval covers. Leaving out test implies --stop_at_validation_target.",
+    )
+    skip_evals: bool = setting(_STOP, bool, False, "Trains with no evals, so with no score.")
+
+    data_dir: str = setting(_DATA, str, "~/data", "Where prepared data lies.")
+    imagenet_v2_data_dir: str | None = setting(_DATA, str, None, "For the ImageNet workloads only.")
+    librispeech_tokenizer_vocab_path: str = setting(
+        _DATA, str, "", "For the LibriSpeech workloads only."
+    )
+    pytorch_eval_num_workers: int = setting(
+        _DATA, int, 0, "Threads that load eval batches, in either framework."
+    )
+
+    experiment_dir: str = setting(_OUTPUT, str, "experiments", "The folder of all experiments.")
+    experiment_name: str | None = setting(
+        _OUTPUT, str, None, "A folder within it; may hold '/'. Without it, the submission's name."
+    )
+    append_timestamp: bool = setting(_OUTPUT, bool, False, "Adds the date and time to the name.")
+    overwrite: bool = setting(_OUTPUT, bool, False, "Deletes the trials that are already there.")
+    use_wandb: bool = setting(_OUTPUT, bool, False, "Also logs to Weights & Biases.")
+
+    resume_last_run: bool = setting(
+        _SAVE, bool, False, "Skips finished trials, and continues the others where they stopped."
+    )
+    save_checkpoints: bool = setting(_SAVE, bool, True, "Saves after each eval, and at the end.")
+    save_intermediate_checkpoints: bool = setting(
+        _SAVE, bool, True, "Keeps them all. Otherwise two while training, and then the last."
+    )
+
+    torch_compile: bool | None = setting(
+        _SPEED,
+        bool,
+        None,
+        "Compiles the model, where the workload allows. If not given: on a GPU at full scale.",
+    )
+    set_pytorch_max_split_size: bool = setting(
+        _SPEED, bool, False, "Keeps CUDA's allocator from splitting blocks above 256 MB."
+    )
+    profile: bool = setting(_SPEED, bool, False, "Reports where each trial's time went.")
+    capture_jax_trace: bool = setting(
+        _SPEED, bool, False, "Writes a JAX profiler trace into each trial's folder."
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, os.PathLike):
+                object.__setattr__(self, name, os.fspath(value))
+        if isinstance(self.config, str):
+            object.__setattr__(self, "config", (self.config,))
+        self._check_choices()
+        self._check_numbers()
+        self._check_combinations()
+
+    @property
+    def splits(self) -> tuple[str, ...]:
+        chosen = [name.strip() for name in self.eval_splits.split(",")]
+        for name in chosen:
+            require_choice("--eval_splits entry", name, SPLITS)
+        return tuple(split for split in SPLITS if split in chosen)
+
+    @property
+    def waits_for_test_target(self) -> bool:
+        return "test" in self.splits and not self.stop_at_validation_target
+
+    @property
+    def is_split_job(self) -> bool:
+        return self.hparam_start_index is not None or self.hparam_end_index is not None
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        for entry in self.config:
+            if "=" not in entry:
+                raise InputError(
+                    f"--config takes field=value, as in model.width=256, not {entry!r}."
+                )
+        return {key.strip(): value for key, _, value in (e.partition("=") for e in self.config)}
+
+    def _check_choices(self) -> None:
+        if not self.framework or not self.workload:
+            raise InputError(
+                "--framework and --workload are required, as in "
+                "--framework=pytorch --workload=mnist --scale=mini. See --help."
+            )
+        require_choice("--framework", self.framework, FRAMEWORKS)
+        require_choice("--scale", self.scale, SCALES)
+        require_choice("--rules", self.rules, RULES)
+        require_choice("--tuning_ruleset", self.tuning_ruleset, TUNING_RULESETS)
+        if "validation" not in self.splits:
+            raise InputError("--eval_splits must include validation. For none, use --skip_evals.")
+
+    def _check_numbers(self) -> None:
+        least = {
+            "num_tuning_trials": 1,
+            "max_global_steps": 1,
+            "hparam_start_index": 0,
+            "hparam_end_index": 1,
+            "pytorch_eval_num_workers": 0,
+        }
+        for name, limit in least.items():
+            if (value := getattr(self, name)) is not None and value < limit:
+                raise InputError(f"--{name} must be at least {limit}, not {value}.")
+
+    def _check_combinations(self) -> None:
+        if self.overwrite and self.resume_last_run:
+            raise InputError("Choose either --overwrite or --resume_last_run.")
+        if self.tuning_ruleset == "self" and self.tuning_search_space:
+            raise InputError("--tuning_ruleset=self takes no --tuning_search_space. Drop either.")
+        if (
+            self.tuning_ruleset == "external"
+            and self.submission_path
+            and not self.tuning_search_space
+        ):
+            raise InputError(
+                "External tuning needs --tuning_search_space=FILE. For a submission with no "
+                "hyperparameters, use --tuning_ruleset=self."
+            )
+        name = PurePath(self.experiment_name or "default")
+        if name.is_absolute() or ".." in name.parts or not name.parts:
+            raise InputError(
+                f"--experiment_name={self.experiment_name} must name a folder inside "
+                "--experiment_dir: no leading '/', and no '..'."
+            )

@@ -1,0 +1,246 @@
+"""Turns a trial's state into arrays plus a JSON skeleton, and back, with no pickled code.
+
+Functions, models and the like cannot be stored as data, but a resumed trial makes them again when
+it initialises. So each object that was already in the initial state is saved with its place there,
+its *origin*, and is restored into the object at that place in the new process. All else is made
+anew. Objects that were shared stay shared.
+"""
+
+import collections
+import hashlib
+import logging as python_logging
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from absl import logging
+
+from algoperf.engines import codecs
+from algoperf.engines.codecs import Codec, Parts
+
+_PRIMITIVES = (type(None), bool, int, float, str)
+_STANDARD_CLASSES = (
+    *(dict, list, set, frozenset, tuple, int, float, str),
+    *(collections.OrderedDict, collections.defaultdict, collections.Counter, collections.deque),
+    types.SimpleNamespace,
+)
+_LOST = object()
+
+
+class MismatchError(Exception):
+    """The saved state needs something that the freshly initialised one lacks."""
+
+
+def _name(value: Any) -> str:
+    return f"{getattr(value, '__module__', None)}:{getattr(value, '__qualname__', None)}"
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) is np.ndarray and not value.dtype.hasobject
+
+
+def _join_array(parts: Parts, target: Any, _: type) -> np.ndarray:
+    data = parts["data"]
+    if target is None or (target.shape, target.dtype) != (data.shape, data.dtype):
+        return data
+    if target.flags.writeable:
+        target[...] = data
+    return target
+
+
+class _Blob:
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+
+_ARRAY = Codec("array", _is_array, lambda array: {"data": _Blob(array)}, _join_array, bulk=True)
+
+
+class Snapshotter:
+    """Made from the initial state. Objects of the `stateless` types are kept, not saved."""
+
+    def __init__(
+        self, initial: Any, framework_codecs: Iterable[Codec], stateless: Iterable[type] = ()
+    ) -> None:
+        self._codecs = {codec.name: codec for codec in (*framework_codecs, _ARRAY, *codecs.CODECS)}
+        self._stateless = (types.ModuleType, type, python_logging.Logger, *stateless)
+        self._definitions: dict[str, Any] = {_name(cls): cls for cls in _STANDARD_CLASSES}
+        self._origins: dict[int, tuple[str, Any]] = {}
+        self._warned: set[str] = set()
+        self._survey(initial, "")
+
+    def save(self, state: Any) -> tuple[Any, dict[str, np.ndarray]]:
+        """The skeleton, and the arrays that it names by their content's hash."""
+        arrays: dict[str, np.ndarray] = {}
+        seen: dict[int, tuple[int, Any]] = {}
+        skeleton = self._encode(state, "", seen, arrays)
+        self._forget_all_but(seen)
+        return skeleton, arrays
+
+    def restore(self, skeleton: Any, read_array: Callable[[str], np.ndarray]) -> Any:
+        """Fills the initial state's objects in place, and returns the saved state."""
+        restored: dict[int, Any] = {}
+        state = self._decode(skeleton, "", dict(self._origins.values()), restored, read_array)
+        self._forget_all_but({id(value) for value in restored.values()})
+        return state
+
+    def _forget_all_but(self, identities: Iterable[int]) -> None:
+        # Or we would keep alive whatever the submission has replaced.
+        self._origins = {key: self._origins[key] for key in identities if key in self._origins}
+
+    def _codec(self, value: Any, has_origin: bool) -> Codec | None:
+        if isinstance(value, self._stateless):
+            return None
+        for codec in self._codecs.values():
+            if codec.matches(value) and (has_origin or codec.creation != "never"):
+                return codec
+        return None
+
+    def _survey(self, value: Any, path: str) -> None:
+        if type(value) in _PRIMITIVES or id(value) in self._origins:
+            return
+        codec = self._codec(value, has_origin=True)
+        if codec is None or codec.mutable:
+            self._origins[id(value)] = path, value
+        if codec and not codec.bulk:
+            self._definitions[_name(type(value))] = type(value)
+            for label, part in codec.split(value).items():
+                self._survey(part, f"{path}[{label!r}]")
+
+    def _find(self, name: str) -> Any:
+        """A class or function that is already loaded. This imports nothing."""
+        if name in self._definitions:
+            return self._definitions[name]
+        module, _, qualified_name = name.partition(":")
+        found = None if codecs.is_standard(module) else sys.modules.get(module)
+        for attribute in qualified_name.split("."):
+            found = getattr(found, "__dict__", {}).get(attribute)
+        # A finaliser would run, on attributes that the file chose.
+        return found if callable(found) and not hasattr(found, "__del__") else None
+
+    def _encode(
+        self, value: Any, path: str, seen: dict[int, tuple[int, Any]], arrays: dict[str, np.ndarray]
+    ) -> Any:
+        if type(value) in _PRIMITIVES:
+            return value
+        if isinstance(value, _Blob):
+            return _store(value.array, arrays)
+        if id(value) in seen:
+            return {"kind": "reference", "id": seen[id(value)][0]}
+        node: dict[str, Any] = {"class": _name(type(value))}
+        if has_origin := id(value) in self._origins:
+            node["origin"] = self._origins[id(value)][0]
+        codec = self._codec(value, has_origin)
+        if codec is None or codec.mutable:
+            node["id"] = len(seen)
+            # Holding the value keeps a temporary part's identity from being reused.
+            seen[id(value)] = node["id"], value
+        if codec and (has_origin or self._class(codec, node["class"], ()) is not _LOST):
+            parts = codec.split(value).items()
+            return node | {
+                "kind": codec.name,
+                "parts": {k: self._encode(v, f"{path}[{k!r}]", seen, arrays) for k, v in parts},
+            }
+        return node | self._encode_opaque(value, path, has_origin)
+
+    def _encode_opaque(self, value: Any, path: str, has_origin: bool) -> dict[str, Any]:
+        if not has_origin and self._find(_name(value)) is value:
+            return {"kind": "named", "name": _name(value)}
+        if not (has_origin and (callable(value) or isinstance(value, self._stateless))):
+            self._warn_once(
+                type(value).__name__,
+                f"A checkpoint cannot hold the {type(value).__name__} at state{path}, so a resumed "
+                "trial may differ. Keep such state in arrays and plain values, and make functions "
+                "in init_optimizer_state.",
+            )
+        return {"kind": "opaque"}
+
+    def _class(self, codec: Codec, name: str, fields: Iterable[str]) -> Any:
+        if not codec.needs_class:
+            return None
+        if isinstance(cls := self._find(name), type):
+            return cls
+        if codec.name == "named tuple":
+            # Made by a call at run time, as `hyperparameters` is.
+            label = name.replace(":", ".").rpartition(".")[2]
+            return collections.namedtuple(label, list(fields), rename=True)
+        return _LOST
+
+    def _decode(
+        self,
+        node: Any,
+        path: str,
+        initial: dict[str, Any],
+        restored: dict[int, Any],
+        read_array: Callable[[str], np.ndarray],
+    ) -> Any:
+        if not isinstance(node, dict):
+            return node
+        if node["kind"] == "blob":
+            return _load(node, read_array)
+        if node["kind"] == "reference":
+            return restored[node["id"]]
+        target = initial.get(node.get("origin", "none"))
+        if _name(type(target)) != node["class"]:
+            target = None
+        if node["kind"] in ("opaque", "named"):
+            value = self._find(node["name"]) if node["kind"] == "named" else target
+            if value is None:
+                self._warn_once(path, f"The checkpoint does not hold state{path}.")
+            restored[node["id"]] = _LOST if value is None else value
+            return restored[node["id"]]
+
+        codec = self._codecs[node["kind"]]
+        cls: Any = type(target)
+        if target is None:
+            cls = self._class(codec, node["class"], node["parts"])
+        if target is None and (cls is _LOST or codec.creation == "never"):
+            raise MismatchError(f"state{path} was a {node['class']}, which is no longer there")
+        is_initial = target is not None
+        if target is None and codec.creation == "empty":
+            target = cls.__new__(cls)
+        if target is not None:
+            restored[node["id"]] = target  # Before its parts, which may refer back to it.
+        parts = {
+            label: self._decode(part, f"{path}[{label!r}]", initial, restored, read_array)
+            for label, part in node["parts"].items()
+        }
+        value = codec.join(_without_lost(parts, codec, target if is_initial else None), target, cls)
+        if codec.mutable:
+            restored[node["id"]] = value
+        return value
+
+    def _warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            logging.warning("%s", message)
+
+
+def _without_lost(parts: Parts, codec: Codec, initial: Any) -> Parts:
+    """What could not be saved goes back to how it began: its initial value, or absent."""
+    for label in [label for label, part in parts.items() if part is _LOST]:
+        before = codec.split(initial) if codec.keyed and initial is not None else {}
+        if codec.keyed and label not in before:
+            del parts[label]
+        else:
+            parts[label] = before.get(label)
+    return parts
+
+
+def _store(array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    array = np.asarray(array, order="C")
+    digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode())
+    digest.update(array.reshape(-1).view(np.uint8).data)
+    node = {"kind": "blob", "name": digest.hexdigest()[:32]}
+    if array.dtype.isbuiltin == 2:
+        # The .npy format does not know added types, such as bfloat16.
+        node["dtype"], array = array.dtype.name, array.view(f"u{array.itemsize}")
+    arrays[node["name"]] = array
+    return node
+
+
+def _load(node: dict[str, Any], read_array: Callable[[str], np.ndarray]) -> np.ndarray:
+    array = read_array(node["name"])
+    return array.view(node["dtype"]) if "dtype" in node else array

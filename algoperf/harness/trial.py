@@ -1,0 +1,373 @@
+"""The trial loop. It serves every framework, workload, scale and tuning ruleset."""
+
+import collections
+import contextlib
+import dataclasses
+import gc
+import time
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from algoperf import spec
+from algoperf.data import stream
+from algoperf.definitions import Definition
+from algoperf.engines.base import Engine
+from algoperf.harness import seeds
+from algoperf.harness.budget import Budget, Moment
+from algoperf.harness.checkpoints import Checkpoints
+from algoperf.harness.clock import Clock
+from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.interrupts import Interrupted, Interrupts
+from algoperf.harness.logs import TrialLog
+from algoperf.harness.planning import TrialPlan
+from algoperf.harness.progress import Progress, Status, Watcher
+from algoperf.harness.records import Outcome
+from algoperf.harness.settings import RunSettings
+from algoperf.harness.snapshot import Snapshotter
+from algoperf.harness.submission import SubmissionFile
+from algoperf.profiler import PassThroughProfiler, Profiler
+from algoperf.scoring.trials import validation_value
+from algoperf.workloads import build_workload
+from algoperf.workloads.base import WorkloadData
+
+# Between distant evals, the clock still stops this often, to write logs and notice divergence.
+_LONGEST_STRETCH_SEC = 60.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What the trials of a run share."""
+
+    settings: RunSettings
+    definition: Definition
+    engine: Engine
+    data: WorkloadData
+    submission_file: SubmissionFile
+    budget: Budget
+    batch_size: int
+    eval_batch_size: int
+    compiles: bool
+    interrupts: Interrupts
+    watcher: Watcher
+    now: Callable[[], float]
+
+
+class Trial:
+    """`initialise`, then `train`. Only what lies between `start` and `stop` of the clock counts."""
+
+    def __init__(self, setup: Setup, plan: TrialPlan) -> None:
+        self.progress = Progress()
+        self.profiler = Profiler() if setup.settings.profile else PassThroughProfiler()
+        self.log = TrialLog(plan.folder) if setup.engine.is_main else None
+        self._setup = setup
+        self._plan = plan
+        self._engine = setup.engine
+        self._budget = setup.budget
+        self._timeout = setup.definition.get("timeout_sec", 0)
+        self._began = setup.now()
+        self._keys = seeds.Keys(setup.engine, plan.seed)
+
+    def initialise(self) -> None:
+        """Builds input, model and optimizer state, and continues from a checkpoint if any."""
+        setup, plan, engine = self._setup, self._plan, self._engine
+        engine.seed(seeds.derive(plan.seed, "global"))
+        self._submission = setup.submission_file.load()
+        if setup.settings.profile:
+            self._submission.profile_with(self.profiler)
+        self._workload = workload = build_workload(setup.definition, setup.settings.framework)
+        workload.metrics_logger = self.log
+        self._hyperparameters = _as_named_tuple(plan.hyperparameters)
+        self._queue = self._input_queue()
+        self._evaluator = Evaluator(
+            engine,
+            workload,
+            setup.data,
+            setup.settings.splits,
+            setup.eval_batch_size,
+            setup.settings.pytorch_eval_num_workers,
+            seeds.derive(plan.seed, "eval_train"),
+        )
+        self._params, self._model_state = workload.init_model_fn(self._keys.single("model"))
+        if setup.compiles:
+            engine.compile(self._params)
+        self._optimizer_state = self._submission.init_optimizer_state(
+            workload,
+            self._params,
+            self._model_state,
+            self._hyperparameters,
+            self._keys.single("optimizer"),
+        )
+        engine.seed_dropout(seeds.derive(plan.seed, f"dropout {engine.rank}"))
+        self._checkpoints = self._resume()
+        self._eval_results = [(row["global_step"], dict(row)) for row in self.progress.eval_rows]
+        self._constants = {
+            "workload": workload,
+            "current_params_types": workload.model_params_types,
+            "hyperparameters": self._hyperparameters,
+            "loss_type": workload.loss_type,
+            "eval_results": self._eval_results,
+        }
+        self._keys.for_step(self.progress.global_step)  # The first block compiles, in JAX.
+
+    def _input_queue(self) -> stream.InputQueue[Any]:
+        setup, workload = self._setup, self._workload
+        shard = stream.Shard(self._engine.rank, self._engine.world_size)
+        seed = seeds.derive(self._plan.seed, "data")
+        batches = setup.data.train_batches(setup.batch_size, seed, shard)
+
+        def load(position: int) -> stream.Batch:
+            return workload.lay_out(batches(position))
+
+        self._engine.place(load(0))  # If placing compiles, that is not the submission's doing.
+        return stream.InputQueue(load, self._engine.place, setup.definition.data.workers)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "params": self._params,
+            "model_state": self._model_state,
+            "optimizer_state": self._optimizer_state,
+            "random_state": self._engine.random_state(),
+            "position": self._queue.position,
+        }
+
+    def _resume(self) -> Checkpoints | None:
+        """Returns where to save checkpoints, unless there are to be none."""
+        saves = self._setup.settings.save_checkpoints
+        checkpoints = None
+        if saves or self._plan.start:
+            ours = (spec.Workload, stream.InputQueue, TrialLog)
+            stateless = (*ours, *self._engine.stateless_types)
+            snapshotter = Snapshotter(self._state(), self._engine.codecs, stateless)
+            checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
+            if self._plan.start and (saved := checkpoints.restore()):
+                self._continue_from(*saved)
+        if self.log:
+            self.log.rewind(self.progress.eval_rows, self.progress.measurement_rows)
+        return checkpoints if saves else None
+
+    def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
+        self.progress = Progress(**progress)
+        if self.progress.outcome == Outcome.MAX_STEPS:
+            self.progress.outcome = None  # The limit may have been raised.
+        self._began -= self.progress.total_duration
+        self._adopt((state["optimizer_state"], state["params"], state["model_state"]))
+        self._engine.set_random_state(state["random_state"])
+        self._queue.seek(state["position"])
+
+    def train(self) -> None:
+        """Runs until `progress.outcome` is set. Raises `Interrupted` after a stop signal."""
+        setup, progress = self._setup, self.progress
+        self._clock = clock = Clock(
+            self._engine,
+            setup.interrupts,
+            setup.now,
+            self._budget.exchange_period,
+            progress.submission_time,
+        )
+        # A full collection walks all that the framework has loaded, and takes a tenth of a second.
+        gc.freeze()
+        try:
+            with setup.watcher.watching(self._status):
+                while progress.outcome is None:
+                    with self._on_the_clock():
+                        while not self._must_pause():
+                            self._step()
+                            clock.tick()
+                    self._pause()
+        finally:
+            gc.unfreeze()
+            setup.interrupts.set_alarm(0)
+            self._queue.close()
+
+    @contextlib.contextmanager
+    def _on_the_clock(self) -> Iterator[None]:
+        clock = self._clock
+        self._setup.interrupts.set_alarm(self._timeout)
+        self._stretch_end = clock.elapsed + min(
+            _LONGEST_STRETCH_SEC, self._timeout / 2 or _LONGEST_STRETCH_SEC
+        )
+        self._last_eval = Moment(self.progress.last_eval_step, self.progress.last_eval_seconds)
+        clock.start()
+        self._wall_origin = time.time() - clock.elapsed
+        yield
+        clock.stop()
+        self.progress.submission_time = clock.elapsed
+
+    def _step(self) -> None:
+        submission, step = self._submission, self.progress.global_step
+        data_key, update_key = self._keys.for_step(step)
+        try:
+            batch = submission.data_selection(
+                self._workload,
+                self._queue,
+                self._optimizer_state,
+                self._params,
+                self._model_state,
+                self._hyperparameters,
+                step,
+                data_key,
+            )
+            extra = {"train_state": self._train_state()} if submission.wants_train_state else {}
+            self._call(submission.update_params, update_key, batch=batch, **extra)
+        except spec.TrainingCompleteError:
+            self.progress.training_complete = True
+        self.progress.global_step = step + 1
+
+    def _call(self, function: Callable[..., Any], rng: spec.RandomState, **extra: Any) -> None:
+        returned = function(
+            current_param_container=self._params,
+            model_state=self._model_state,
+            optimizer_state=self._optimizer_state,
+            global_step=self.progress.global_step,
+            rng=rng,
+            **self._constants,
+            **extra,
+        )
+        self._adopt(returned)
+
+    def _adopt(self, returned: Any) -> None:
+        if not isinstance(returned, tuple | list) or len(returned) != 3:
+            raise TypeError(
+                "update_params and prepare_for_eval must return (optimizer_state, params, "
+                f"model_state), not this {type(returned).__name__}"
+            )
+        self._optimizer_state, self._params, self._model_state = returned
+
+    def _train_state(self) -> Mapping[str, Any]:
+        progress, seconds = self.progress, self._clock.elapsed
+        # The two timestamps are Unix times, spaced as on the submission's clock.
+        last_eval_time = self._wall_origin + progress.last_eval_seconds
+        return types.MappingProxyType(
+            {
+                "validation_goal_reached": progress.validation_goal_reached,
+                "test_goal_reached": progress.test_goal_reached,
+                "is_time_remaining": self._budget_used() < 1,
+                "training_complete": progress.training_complete,
+                "last_eval_time": last_eval_time if progress.last_eval_step else 0.0,
+                "last_step_end_time": self._wall_origin + seconds,
+                "accumulated_submission_time": seconds,
+                "accumulated_eval_time": progress.eval_time,
+                "accumulated_logging_time": progress.logging_time,
+            }
+        )
+
+    def _budget_used(self) -> float:
+        return self._budget.share_used(self.progress.global_step, self._clock.elapsed)
+
+    def _ending(self) -> Outcome | None:
+        if self._budget_used() >= 1:
+            return Outcome.BUDGET
+        if self.progress.training_complete:
+            return Outcome.COMPLETE
+        limit = self._setup.settings.max_global_steps
+        return Outcome.MAX_STEPS if limit and self.progress.global_step >= limit else None
+
+    def _eval_is_due(self) -> bool:
+        step, last = self.progress.global_step, self._last_eval
+        return step > last.step and (
+            step == 1 or self._budget.period_has_passed(step, self._clock.elapsed, last)
+        )
+
+    def _must_pause(self) -> bool:
+        clock = self._clock
+        return bool(
+            self._eval_is_due()
+            or self._ending()
+            or clock.stop_signal
+            or clock.elapsed >= self._stretch_end
+        )
+
+    def _pause(self) -> None:
+        """All that happens between two stretches of training."""
+        progress, signal = self.progress, self._clock.stop_signal
+        is_last_step = self._ending() and progress.global_step > progress.last_eval_step
+        due = self._eval_is_due() or is_last_step
+        row = None
+        # After a signal there may be no time for an eval. It will still be due on resume.
+        if not signal:
+            if self._engine.maximum([not self._engine.is_finite(self._params)])[0]:
+                progress.outcome = Outcome.DIVERGED
+            else:
+                row = self._evaluate() if due else None
+                progress.outcome = Outcome.TARGET if self._has_reached_targets() else self._ending()
+        self._record(row, checkpoint=bool(due or signal or progress.outcome))
+        self._setup.watcher.paused(self._status())
+        if signal:
+            raise Interrupted(signal)
+
+    def _has_reached_targets(self) -> bool:
+        return self.progress.validation_goal_reached and (
+            self.progress.test_goal_reached or not self._setup.settings.waits_for_test_target
+        )
+
+    def _evaluate(self) -> dict[str, float] | None:
+        progress, settings = self.progress, self._setup.settings
+        prepare = self._submission.prepare_for_eval
+        if prepare and not settings.skip_evals and self._budget_used() <= 1:
+            key = self._keys.single(f"eval {progress.global_step}")
+            with self._on_the_clock():
+                self._call(prepare, key)
+        progress.last_eval_step = progress.global_step
+        progress.last_eval_seconds = progress.submission_time
+        if settings.skip_evals or self._budget_used() > 1:
+            return None
+        began = self._setup.now()
+        with self.profiler.profile("eval"):
+            metrics = self._evaluator.evaluate(self._params, self._model_state)
+        progress.eval_time += self._agreed_time_since(began)
+        progress.validation_goal_reached |= self._workload.has_reached_validation_target(metrics)
+        if "test" in settings.splits:
+            progress.test_goal_reached |= self._workload.has_reached_test_target(metrics)
+        row = {
+            "global_step": progress.global_step,
+            "examples": self._queue.position * self._setup.batch_size,
+            "score": progress.submission_time,
+            "accumulated_submission_time": progress.submission_time,
+            "accumulated_eval_time": progress.eval_time,
+            "accumulated_logging_time": progress.logging_time,
+            "total_duration": self._agreed_time_since(self._began),
+            "preemption_count": self._plan.start,
+            **metrics,
+        }
+        progress.eval_rows.append(row)
+        self._eval_results.append((progress.global_step, dict(row)))
+        return row
+
+    def _record(self, eval_row: dict[str, float] | None, checkpoint: bool) -> None:
+        progress, began = self.progress, self._setup.now()
+        with self.profiler.profile("logs and checkpoints"):
+            # Logs first: a checkpoint counts on the rows before it being on disk.
+            if self.log:
+                if eval_row:
+                    self.log.add_eval(eval_row)
+                self.log.flush()
+                progress.measurement_rows = self.log.rows_written
+            if checkpoint and self._checkpoints:
+                progress.total_duration = began - self._began
+                # Two while training, so that a damaged one has another before it.
+                fewest = 1 if progress.outcome else 2
+                keep = None if self._setup.settings.save_intermediate_checkpoints else fewest
+                self._checkpoints.save(progress.global_step, vars(progress), self._state(), keep)
+        progress.logging_time += self._agreed_time_since(began)
+
+    def _agreed_time_since(self, began: float) -> float:
+        return self._engine.maximum([self._setup.now() - began])[0]
+
+    def _status(self) -> Status:
+        definition, rows = self._setup.definition, self.progress.eval_rows
+        return Status(
+            self._plan.number,
+            self.progress.global_step,
+            self._clock.elapsed,
+            self._budget_used(),
+            definition.target_metric_name,
+            validation_value(rows[-1], definition) if rows else None,
+            definition.validation_target_value,
+        )
+
+
+def _as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
+    if point is None:
+        return None
+    return collections.namedtuple("Hyperparameters", list(point))(**point)

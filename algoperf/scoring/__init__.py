@@ -1,0 +1,1 @@
+"""Logs in, times out. It reads only definitions and logs, and needs no ML framework."""

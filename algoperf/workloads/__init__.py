@@ -1,0 +1,45 @@
+"""The code behind the definitions.
+
+A definition's `code` names a package with `DATASETS` (by scale) and `Data`, and with the modules
+`pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
+"""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from algoperf import engines, spec
+from algoperf.data.store import Dataset, Prepared
+from algoperf.definitions import Definition, load_definition, workload_names
+from algoperf.rules import DEFAULT_RULES
+from algoperf.workloads.base import DefinedWorkload, WorkloadData
+
+
+def load_workload(
+    name: str,
+    framework: str,
+    scale: str = "full",
+    rules: str = DEFAULT_RULES,
+    overrides: Mapping[str, Any] | None = None,
+) -> spec.Workload:
+    """A workload, without touching its data. `overrides` maps dotted field names to values."""
+    return build_workload(load_definition(name, scale, rules, overrides), framework)
+
+
+def build_workload(definition: Definition, framework: str) -> DefinedWorkload:
+    engines.select_framework(framework)
+    return importlib.import_module(f"{definition.code}.{framework}_workload").Workload(definition)
+
+
+def dataset_of(definition: Definition) -> Dataset:
+    return importlib.import_module(definition.code).DATASETS[definition.scale]
+
+
+def all_datasets(scales: Sequence[str]) -> list[Dataset]:
+    """Each once, though several workloads may share one."""
+    definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
+    return list(dict.fromkeys(map(dataset_of, definitions)))
+
+
+def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
+    return importlib.import_module(definition.code).Data(definition, prepared)

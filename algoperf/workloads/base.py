@@ -1,0 +1,138 @@
+"""What every workload has, whatever its framework. Of this, only `spec.Workload` is public."""
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algoperf import spec
+from algoperf.data import stream
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+
+
+class EvalBatch(NamedTuple):
+    batch: stream.Batch
+    real: int
+    """How many examples count. In a batch of rows they come first."""
+
+
+class WorkloadData(abc.ABC):
+    """Batches in NumPy, the same for both frameworks.
+
+    The defaults suit one example a row. Packed or graph data replaces `train_batches` and
+    `eval_batches` with plans of its own.
+    """
+
+    def __init__(self, definition: Definition, prepared: Prepared) -> None:
+        self.definition = definition
+        self.examples = {
+            split: min(available, definition[f"num_{split}_examples"])
+            for split, available in prepared.examples.items()
+        }
+
+    @abc.abstractmethod
+    def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
+        """Those examples, in new arrays. `seed` is for augmentation, and None in an eval.
+
+        It is the same on all ranks: join it with an example's index to draw for that example.
+        """
+
+    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
+        return stream.TrainOrder(self.examples["train"], batch_size, seed)
+
+    def train_batches(
+        self, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Callable[[int], stream.Batch]:
+        """A function from a position in the stream to this shard of the batch there."""
+        order = self.train_order(batch_size, seed)
+        return lambda position: self.load("train", shard.of(order[position]), (seed, position))
+
+    def eval_batches(
+        self, split: str, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Iterable[Callable[[], EvalBatch]]:
+        """Jobs that between them, over all shards, load each example of the split once."""
+        indices = np.arange(self.examples[split])
+        if split == "train":
+            count = min(len(indices), self.definition.num_eval_train_examples)
+            indices = np.sort(np.random.default_rng(seed).choice(indices, count, replace=False))
+
+        def job(rows: stream.EvalRows) -> Callable[[], EvalBatch]:
+            return lambda: EvalBatch(self.load(split, rows.indices, None), rows.real)
+
+        return map(job, stream.eval_rows(indices, batch_size, shard))
+
+
+class DefinedWorkload(spec.Workload):
+    """A workload whose facts come from a definition.
+
+    An eval is `predict` on the device, `tally` on each batch's outputs, and `summarize` once on
+    the tallies of all batches and ranks, so a metric may need the whole split.
+    """
+
+    framework: str
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+
+    def _fact(self, name: str) -> Any:
+        if name == "loss_type":
+            return spec.LossType[self.definition.loss_type]
+        if name not in self.definition:
+            raise NotImplementedError(f"{self.definition.name} has no {name}")
+        return self.definition[name]
+
+    def has_reached_validation_target(self, eval_result: Mapping[str, float]) -> bool:
+        return self._beats(eval_result, "validation", self.validation_target_value)
+
+    def has_reached_test_target(self, eval_result: Mapping[str, float]) -> bool:
+        target = self.test_target_value
+        return target is None or self._beats(eval_result, "test", target)
+
+    def _beats(self, eval_result: Mapping[str, float], split: str, target: float) -> bool:
+        value = eval_result[f"{split}/{self.target_metric_name}"]
+        return bool(value > target if self.definition.higher_is_better else value < target)
+
+    def output_activation_fn(self, logits: spec.Tensor, framework: str) -> spec.Tensor:
+        if framework != self.framework:
+            raise ValueError(f"This workload is in {self.framework}, not {framework}")
+        if self.loss_type in (spec.LossType.MEAN_SQUARED_ERROR, spec.LossType.MEAN_ABSOLUTE_ERROR):
+            return logits
+        return self.probabilities(logits, self.loss_type is spec.LossType.SIGMOID_CROSS_ENTROPY)
+
+    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
+        return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.WEIGHT
+
+    def eval_outputs(
+        self,
+        params: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        batch: Mapping[str, spec.Tensor],
+        rng: spec.RandomState,
+    ) -> dict[str, spec.Tensor]:
+        """The arrays that `tally` needs, with the batch on axis 0. JAX traces this."""
+        logits, _ = self.model_fn(params, batch, model_state, spec.ForwardPassMode.EVAL, rng, False)
+        losses = self.loss_fn(batch["targets"], logits, batch.get("weights"))
+        return {"logits": logits, "loss": losses["per_example"]}
+
+    @abc.abstractmethod
+    def probabilities(self, logits: spec.Tensor, independent: bool) -> spec.Tensor:
+        """The sigmoid if the classes are independent, else the softmax."""
+
+    @abc.abstractmethod
+    def lay_out(self, batch: stream.Batch) -> stream.Batch:
+        """A batch with this framework's axis order, dtypes and keys; still in NumPy."""
+
+    @abc.abstractmethod
+    def predict(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Any
+    ) -> Any:
+        """Runs `eval_outputs` as the framework runs an eval."""
+
+    @abc.abstractmethod
+    def tally(self, outputs: Any, batch: EvalBatch) -> Any:
+        """Whatever the metrics need from one batch, padding left out. Picklable."""
+
+    @abc.abstractmethod
+    def summarize(self, tallies: Sequence[Any]) -> dict[str, float]: ...

@@ -1,0 +1,60 @@
+"""What all JAX workloads share."""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algoperf import jax_sharding_utils, spec
+from algoperf.workloads.base import DefinedWorkload
+
+
+class JaxWorkload(DefinedWorkload):
+    framework = "jax"
+
+    @abc.abstractmethod
+    def init_variables(self, rng: jax.Array) -> spec.ModelInitState:
+        """The parameters and model state. This is traced."""
+
+    def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
+        return jax_sharding_utils.replicate(jax.jit(self.init_variables)(rng))
+
+    @functools.cached_property
+    def param_shapes(self) -> spec.ParameterShapeTree:
+        params, _ = jax.eval_shape(self.init_variables, jax.ShapeDtypeStruct((2,), jnp.uint32))
+        return jax.tree.map(lambda leaf: spec.ShapeTuple(leaf.shape), params)
+
+    @functools.cached_property
+    def model_params_types(self) -> spec.ParameterTypeTree:
+        return jax.tree.map_with_path(
+            lambda path, _: self.parameter_type([entry.key for entry in path]), self.param_shapes
+        )
+
+    def probabilities(self, logits: jax.Array, independent: bool) -> jax.Array:
+        return jax.nn.sigmoid(logits) if independent else jax.nn.softmax(logits)
+
+    def predict(
+        self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState, batch: Any
+    ) -> Any:
+        return self._compiled_eval(params, model_state, batch)
+
+    @functools.cached_property
+    def _compiled_eval(self) -> Callable[..., Any]:
+        return jax.jit(functools.partial(self.eval_outputs, rng=np.zeros(2, np.uint32)))
+
+
+def softmax_cross_entropy(
+    labels: jax.Array, logits: jax.Array, mask: jax.Array | None, smoothing: float | jax.Array
+) -> dict[str, jax.Array]:
+    classes = logits.shape[-1]
+    targets = (1 - smoothing) * jax.nn.one_hot(labels, classes) + smoothing / classes
+    losses = -(targets * jax.nn.log_softmax(logits)).sum(axis=-1)
+    if mask is None:
+        count = jnp.asarray(len(losses), losses.dtype)
+    else:
+        losses, count = losses * mask, mask.sum()
+    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}

@@ -1,0 +1,6 @@
+"""Handwritten digits and a two-layer perceptron. A development workload: it is not scored."""
+
+from algoperf.workloads.mnist.data import Data
+from algoperf.workloads.mnist.preparation import DATASETS
+
+__all__ = ["DATASETS", "Data"]

@@ -1,0 +1,28 @@
+"""Batches of normalised digits."""
+
+import numpy as np
+
+from algoperf.data import stream
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+from algoperf.workloads.base import WorkloadData
+from algoperf.workloads.mnist.preparation import read_split
+
+
+class Data(WorkloadData):
+    def __init__(self, definition: Definition, prepared: Prepared) -> None:
+        super().__init__(definition, prepared)
+        levels = np.arange(256, dtype=np.float32) / definition.data.pixel_divisor
+        levels = (levels - definition.train_mean) / definition.train_stddev
+        self._splits = {}
+        for split in self.examples:
+            images, labels = read_split(prepared.folder, split)
+            self._splits[split] = levels[images], labels
+
+    def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
+        images, labels = self._splits[split]
+        return {"inputs": images.take(rows, axis=0), "targets": labels.take(rows)}
+
+    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
+        buffer = self.definition.data.shuffle_buffer_batches * batch_size
+        return stream.TrainOrder(self.examples["train"], batch_size, seed, buffer)

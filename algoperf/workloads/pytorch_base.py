@@ -1,0 +1,99 @@
+"""What all PyTorch workloads share."""
+
+import abc
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
+
+from algoperf import spec
+from algoperf.engines.pytorch_codecs import unwrap
+from algoperf.engines.pytorch_process import layout
+from algoperf.workloads.base import DefinedWorkload
+
+# The standard deviation of a unit normal that is cut off at ±2.
+_TRUNCATED_STDDEV = 0.87962566103423978
+
+
+class PytorchWorkload(DefinedWorkload):
+    framework = "pytorch"
+
+    @abc.abstractmethod
+    def build_model(self) -> nn.Module:
+        """On the CPU, initialised from the global generator."""
+
+    def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
+        words = np.asarray(rng).astype(np.uint32).reshape(-1)
+        seed = np.random.SeedSequence(words).generate_state(1, np.uint64).item()
+        _, _, device, _ = layout()
+        model = self._seeded_model(seed).to(device)
+        if dist.is_initialized():
+            model = DistributedDataParallel(model, [device] if device.type == "cuda" else None)
+        return model, None
+
+    def _seeded_model(self, seed: int) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            model = self.build_model()
+        self._shapes = {name: tuple(value.shape) for name, value in model.named_parameters()}
+        return model
+
+    @functools.cached_property
+    def param_shapes(self) -> spec.ParameterShapeTree:
+        if not hasattr(self, "_shapes"):
+            self._seeded_model(0)
+        return {name: spec.ShapeTuple(shape) for name, shape in self._shapes.items()}
+
+    @functools.cached_property
+    def model_params_types(self) -> spec.ParameterTypeTree:
+        return {name: self.parameter_type(name.split(".")) for name in self.param_shapes}
+
+    def probabilities(self, logits: torch.Tensor, independent: bool) -> torch.Tensor:
+        return logits.sigmoid() if independent else logits.softmax(dim=-1)
+
+    def predict(self, params: nn.Module, model_state: spec.ModelAuxiliaryState, batch: Any) -> Any:
+        # Without the wrapper, an eval makes no collective call. The mode is put back, so that
+        # training does not depend on when evals fall.
+        model = unwrap(params)
+        modes = [(module, module.training) for module in model.modules()]
+        try:
+            with torch.no_grad():
+                return self.eval_outputs(model, model_state, batch, np.zeros(2, np.int32))
+        finally:
+            for module, training in modes:
+                module.training = training
+
+
+def forward(model: nn.Module, mode: spec.ForwardPassMode, *inputs: Any) -> Any:
+    """Calls the model in train mode, or in eval mode and without gradients."""
+    training = mode == spec.ForwardPassMode.TRAIN
+    if model.training != training:
+        model.train(training)
+    if training:
+        return model(*inputs)
+    with torch.no_grad():
+        return model(*inputs)
+
+
+def lecun_normal_(layer: nn.Linear) -> nn.Linear:
+    stddev = math.sqrt(1 / layer.in_features) / _TRUNCATED_STDDEV
+    nn.init.trunc_normal_(layer.weight, std=stddev, a=-2 * stddev, b=2 * stddev)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def softmax_cross_entropy(
+    labels: torch.Tensor, logits: torch.Tensor, mask: torch.Tensor | None, smoothing: float
+) -> dict[str, torch.Tensor]:
+    losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+    if mask is None:
+        count = torch.full((), len(losses), device=losses.device)
+    else:
+        losses, count = losses * mask, mask.sum()
+    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}
