@@ -32,14 +32,14 @@ model:
 
 scales:
   mini:
-    validation_target_value: 0.9
+    validation_target_value: 0.875  # measured: see docs/workloads.md
     test_target_value: null
-    batch_size: 32
-    step_hint: 1500
-    eval_period_steps: 50
+    batch_size: 16
+    step_hint: 600
+    eval_period_steps: 20
     timeout_sec: 600
-    max_allowed_runtime_sec: 2  # nominal
-    eval_period_time_sec: 0.07  # nominal
+    max_allowed_runtime_sec: 1.2  # nominal
+    eval_period_time_sec: 0.04  # nominal
     eval_batch_size: 1500
     num_train_examples: 3000
     num_eval_train_examples: 500
