@@ -2,6 +2,7 @@
 
 import copy
 import math
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,26 +10,17 @@ from typing import Any, TypeAlias
 import yaml
 from ml_collections import ConfigDict
 
-from algoperf import files, spec
+from algoperf import files
 from algoperf.errors import InputError, require_choice
 from algoperf.rules import DEFAULT_RULES, RULES, SCALES
 
 Definition: TypeAlias = ConfigDict
 
 _OVERLAYS = ("variants", "rules", "scales")
-_POSITIVE = (
-    "step_hint",
-    "max_allowed_runtime_sec",
-    "eval_period_time_sec",
-    "eval_batch_size",
-    "baseline_batch_size",
-    "batch_size",
-    "eval_period_steps",
-    "timeout_sec",
-    "num_train_examples",
-    "num_eval_train_examples",
-    "num_validation_examples",
-    "num_test_examples",
+# The code gives these their meaning, so changing one would only mislabel results.
+_FIXED = ("code", "loss_type", "target_metric_name", "higher_is_better")
+_MUST_BE_POSITIVE = re.compile(
+    r"step_hint|num_\w+_examples|(.*[._])?(sec|steps|batch_size|stddev|divisor|width)"
 )
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
@@ -61,7 +53,6 @@ def load_definition(
     ):
         _merge(fields, {key: value for key, value in overlay.items() if key not in _OVERLAYS})
     changed = [(field, _override(fields, field, raw)) for field, raw in (overrides or {}).items()]
-    _check(fields)
     fields.update(
         name=name, base_name=path.stem, scale=scale, rules=rules, overrides=tuple(changed)
     )
@@ -99,8 +90,9 @@ def _leaves(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dic
 
 def _override(fields: dict[str, Any], field: str, raw: Any) -> Any:
     sections = dict(_leaves(fields))
-    del sections["code"]
     require_choice("--config field", field, sections)
+    if field in _FIXED:
+        raise InputError(f"--config field {field} cannot be overridden.")
     section, key = sections[field], field.rpartition(".")[2]
     old = section[key]
     value = _parse(raw) if isinstance(raw, str) and not isinstance(old, str) else raw
@@ -112,6 +104,8 @@ def _override(fields: dict[str, Any], field: str, raw: Any) -> Any:
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         expected = _KINDS.get(kind, f"a {kind.__name__}")
         raise InputError(f"--config field {field} takes {expected}, not {raw!r}.")
+    if kind in (int, float):
+        _check_range(field, value)
     section[key] = value
     return value
 
@@ -126,11 +120,8 @@ def _parse(text: str) -> Any:
     return text
 
 
-def _check(fields: dict[str, Any]) -> None:
-    require_choice("loss_type", fields["loss_type"], spec.LossType.__members__)
-    for field, section in _leaves(fields):
-        value = section[field.rpartition(".")[2]]
-        if field in _POSITIVE and value <= 0:
-            raise InputError(f"--config field {field} must be above 0, not {value}.")
-        if field.startswith(("model.", "data.")) and isinstance(value, int | float) and value < 0:
-            raise InputError(f"--config field {field} must not be negative, but is {value}.")
+def _check_range(field: str, value: float) -> None:
+    if value <= 0 and _MUST_BE_POSITIVE.fullmatch(field):
+        raise InputError(f"--config field {field} must be above 0, not {value}.")
+    if value < 0 and field.startswith(("model.", "data.")):
+        raise InputError(f"--config field {field} must not be negative, but is {value}.")

@@ -1,8 +1,13 @@
+import builtins
+import json
 import os
 
 import pytest
 from hypothesis import settings
-from support import DATA_DIR
+from support import DATA_DIR, write_submission
+
+from algoperf.data import store
+from algoperf.workloads.mnist import DATASETS
 
 # Two test processes share the cores, and small models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -25,3 +30,45 @@ def flags(tmp_path):
         "experiment_name": "test",
         "rng_seed": 0,
     }
+
+
+@pytest.fixture
+def own(flags, tmp_path):
+    """Writes a self-tuning submission from statements, and returns the flags that run it."""
+
+    def make(**statements):
+        path = write_submission(tmp_path / "mine.py", **statements)
+        return flags | {"submission_path": path, "tuning_ruleset": "self"}
+
+    return make
+
+
+@pytest.fixture
+def space(tmp_path):
+    """Writes a search space, and returns the flags that tune over it."""
+
+    def make(content, trials=None):
+        (tmp_path / "space.json").write_text(json.dumps(content))
+        return {
+            "tuning_ruleset": "external",
+            "tuning_search_space": tmp_path / "space.json",
+            "num_tuning_trials": trials or len(content),
+        }
+
+    return make
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """What a submission in this process appends to `seen`, which it gets as a builtin."""
+    monkeypatch.setattr(builtins, "seen", [], raising=False)
+    return builtins.seen
+
+
+@pytest.fixture(scope="session")
+def full_data_dir(tmp_path_factory):
+    """Generated images, prepared as the full scale's data: that scale alone runs by seconds."""
+    raw, data_dir = tmp_path_factory.mktemp("raw"), tmp_path_factory.mktemp("data")
+    DATASETS["smoke"].generate(raw)
+    store.prepare(DATASETS["full"], data_dir, raw, allow_other_data=True)
+    return data_dir

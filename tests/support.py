@@ -19,6 +19,7 @@ FRAMEWORKS = ("pytorch", "jax")
 TIME_COLUMNS = {
     "score",
     "accumulated_submission_time",
+    "accumulated_data_selection_time",
     "accumulated_eval_time",
     "accumulated_logging_time",
     "total_duration",

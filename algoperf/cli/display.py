@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich import box
@@ -38,14 +38,17 @@ class _LiveLine(Watcher):
     def __init__(self, terminal: Console) -> None:
         self._terminal = terminal
 
-    def watching(self, status: Callable[[], Status]) -> contextlib.AbstractContextManager[object]:
+    @contextlib.contextmanager
+    def watching(self, status: Callable[[], Status]) -> Iterator[None]:
         # Drawn by a thread of its own, so that a slow terminal never holds up a step.
-        return Live(
+        with Live(
             get_renderable=lambda: Text(_line(status()), no_wrap=True, overflow="ellipsis"),
             console=self._terminal,
             refresh_per_second=2,
             redirect_stdout=sys.stdout.isatty(),
-        )
+        ) as live:
+            live.refresh()
+            yield
 
 
 def _line(status: Status) -> str:

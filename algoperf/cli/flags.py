@@ -4,11 +4,13 @@ import dataclasses
 import itertools
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+from algoperf import files
 from algoperf.errors import InputError, suggest
 
 _DEFINE: dict[type, Any] = {
@@ -34,14 +36,30 @@ def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any
         define = _DEFINE[field.metadata["kind"]]
         define(field.name, default, "-", flag_values=values, module_name=__name__)
     try:
-        rest = values(["algoperf", *arguments])[1:]
+        rest = values(["algoperf", *_with_flag_files(arguments)])[1:]
     except flags.UnrecognizedFlagError as error:
         raise InputError(
             f"Unknown flag --{error.flagname}. {suggest(error.flagname, values)}"
         ) from None
-    except (flags.Error, UnicodeError) as error:
+    except flags.Error as error:
         raise InputError(f"{error}. See --help.") from None
     return {field.name: values[field.name].value for field in fields}, rest
+
+
+def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> Iterator[str]:
+    """Expands --flagfile. absl's own reader takes a byte-order mark for part of the first flag."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, has_value, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = Path(value if has_value else next(remaining, "")).expanduser()
+        if path in parents:
+            raise InputError(f"The flag file {path} includes itself.")
+        lines = map(str.strip, files.read_text(path).split("\n"))
+        kept = [line for line in lines if line and not line.startswith(("#", "//"))]
+        yield from _with_flag_files(kept, (*parents, path))
 
 
 def describe(settings_class: type, usage: str) -> str:

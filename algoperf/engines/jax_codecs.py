@@ -42,21 +42,17 @@ def _split_array(array: jax.Array) -> Parts:
 
 
 def _join_array(parts: Parts, _: Any, __: type) -> jax.Array:
-    def on_device(data: np.ndarray) -> jax.Array:
-        if parts["weak_type"]:
-            return jnp.full(data.shape, data.dtype.type(0).item()).at[...].set(data)
-        return jnp.array(data)
-
-    if parts["sharding"] is None:
-        return on_device(parts["data"])
-    sharding = _sharding(parts["sharding"])
-    shape = parts["data"].shape if "data" in parts else parts["shape"]
-    pieces = []
-    device: Any
-    for device, index in sharding.addressable_devices_indices_map(shape).items():
-        data = np.asarray(parts["data"][index]) if "data" in parts else parts["shards"][device.id]
-        pieces.append(jax.device_put(on_device(data), device))
-    return jax.make_array_from_single_device_arrays(shape, sharding, pieces)
+    sharding = parts["sharding"] and _sharding(parts["sharding"])
+    if "shards" in parts:
+        devices = sharding.addressable_devices
+        pieces = [jax.device_put(parts["shards"][device.id], device) for device in devices]
+        return jax.make_array_from_single_device_arrays(parts["shape"], sharding, pieces)
+    data = parts["data"]
+    if parts["weak_type"]:
+        array = jnp.full(data.shape, data.dtype.type(0).item()).at[...].set(data)
+    else:
+        array = jnp.array(data)
+    return jax.device_put(array, sharding) if sharding else array
 
 
 CODECS = (

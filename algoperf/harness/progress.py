@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 @dataclasses.dataclass
 class Progress:
-    """The same on all ranks, except for `measurement_rows`. Its fields are checkpoint format."""
+    """The field names are part of the checkpoint format."""
 
     global_step: int = 0
     submission_time: float = 0.0
+    data_selection_time: float = 0.0
     eval_time: float = 0.0
     logging_time: float = 0.0
     total_duration: float = 0.0

@@ -73,8 +73,11 @@ def count_starts(folder: Path) -> int:
 def last_start(folder: Path, strict: bool = True) -> dict[str, Any] | None:
     """The newest `meta_data_<p>.json`. Unless `strict`, one that is not ours counts as none."""
     try:
-        starts = count_starts(folder)
-        return _read_versioned(folder / f"meta_data_{starts - 1}.json") if starts else None
+        if starts := count_starts(folder):
+            return _read_versioned(folder / f"meta_data_{starts - 1}.json")
+        if any(folder.glob("[!.]*")):  # We write that file before any other.
+            raise _foreign(folder)
+        return None
     except InputError:
         if strict:
             raise
@@ -110,8 +113,12 @@ def _read_versioned(path: Path) -> dict[str, Any]:
     try:
         require_format(content.get("format_version"), FORMAT_VERSION, path)
     except ValueError:
-        raise InputError(
-            f"{path} has no format version, so another program wrote this trial, and it cannot "
-            "be resumed. Choose another --experiment_name."
-        ) from None
+        raise _foreign(path.parent) from None
     return content
+
+
+def _foreign(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} has no meta data with a format version, so another program wrote it, and it "
+        "cannot be resumed. Choose another --experiment_name."
+    )

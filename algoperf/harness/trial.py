@@ -197,7 +197,9 @@ class Trial:
     def _step(self) -> None:
         submission, step = self._submission, self.progress.global_step
         data_key, update_key = self._keys.for_step(step)
+        now = self._setup.now
         try:
+            began = now()
             batch = submission.data_selection(
                 self._workload,
                 self._queue,
@@ -208,6 +210,7 @@ class Trial:
                 step,
                 data_key,
             )
+            self.progress.data_selection_time += now() - began
             extra = {"train_state": self._train_state()} if submission.wants_train_state else {}
             self._call(submission.update_params, update_key, batch=batch, **extra)
         except spec.TrainingCompleteError:
@@ -319,11 +322,13 @@ class Trial:
         progress.validation_goal_reached |= self._workload.has_reached_validation_target(metrics)
         if "test" in settings.splits:
             progress.test_goal_reached |= self._workload.has_reached_test_target(metrics)
+        (progress.data_selection_time,) = self._engine.maximum([progress.data_selection_time])
         row = {
             "global_step": progress.global_step,
             "examples": self._queue.position * self._setup.batch_size,
             "score": progress.submission_time,
             "accumulated_submission_time": progress.submission_time,
+            "accumulated_data_selection_time": progress.data_selection_time,
             "accumulated_eval_time": progress.eval_time,
             "accumulated_logging_time": progress.logging_time,
             "total_duration": self._agreed_time_since(self._began),

@@ -1,0 +1,208 @@
+"""Downloads from a server on loopback, and the store of prepared data."""
+
+import dataclasses
+import gzip
+import hashlib
+import http.server
+import json
+import shutil
+import threading
+import zipfile
+
+import numpy as np
+import pytest
+from support import shared
+
+import algoperf
+from algoperf import InputError
+from algoperf.cli.main import main
+from algoperf.data import downloads, store
+from algoperf.data.archives import read_unpacked
+from algoperf.workloads.mnist import DATASETS, preparation
+
+CONTENT = np.random.default_rng(0).bytes(300_000)
+CHUNK = 2**16
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """Serves `files`. It drops each connection after `limit` bytes, and may ignore ranges."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            content = httpd.files.get(self.path[1:])
+            if content is None:
+                return self.send_error(404)
+            start = int(self.headers["Range"][6:-1])
+            httpd.starts.append(start)
+            body = content[start:] if httpd.ranges else content
+            self.send_response(206 if httpd.ranges else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return self.wfile.write(body[: httpd.limit])
+
+        def log_message(self, *_):
+            pass
+
+    def remote(name, content):
+        url = f"http://127.0.0.1:{httpd.server_port}/{name}"
+        return downloads.RemoteFile(url, len(content), hashlib.sha256(content).hexdigest())
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(downloads.time, "sleep", lambda _: None)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        vars(httpd).update(
+            files={"file": CONTENT}, limit=None, ranges=True, starts=[], remote=remote
+        )
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+def test_a_dropped_connection_goes_on_where_it_was(server, tmp_path):
+    server.limit = 2 * CHUNK
+    for _ in range(2):
+        assert downloads.download(server.remote("file", CONTENT), tmp_path).read_bytes() == CONTENT
+    assert server.starts == [0, 2 * CHUNK, 4 * CHUNK]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_later_command_goes_on_from_the_partial_file(server, tmp_path, ranges):
+    (tmp_path / "file.partial").write_bytes(CONTENT[:100_000])
+    server.ranges = ranges
+    assert downloads.download(server.remote("file", CONTENT), tmp_path).read_bytes() == CONTENT
+    assert server.starts == [100_000]
+
+
+def test_a_download_that_stalls_gives_up_and_keeps_its_bytes(server, tmp_path):
+    server.limit, server.ranges = CHUNK, False
+    with pytest.raises(InputError, match="go on from byte 65,536"):
+        downloads.download(server.remote("file", CONTENT), tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["file.partial"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("file", "has SHA-256"), ("absent", "404")])
+def test_a_wrong_file_is_not_kept(server, tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        downloads.download(server.remote(name, CONTENT[::-1]), tmp_path)
+    assert not (tmp_path / name).exists()
+
+
+def test_a_wheel_comes_through_pip_and_is_never_installed(tmp_path, monkeypatch):
+    path = tmp_path / "only_data-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(
+            "only_data-1.0.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: only_data\nVersion: 1.0",
+        )
+        wheel.writestr("only_data-1.0.dist-info/WHEEL", "Wheel-Version: 1.0")
+        wheel.writestr("../only_data/table.gz", gzip.compress(b"1,2"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    source = downloads.Wheel("only_data==1.0", path.name, 1, downloads.sha256(path))
+    fetched = downloads.download(source, tmp_path / "downloads")
+    assert read_unpacked(fetched, 3, "../only_data/table.gz") == b"1,2"
+    assert set(tmp_path.rglob("*")) == {path, fetched.parent, fetched}
+    with pytest.raises(InputError, match=r"pip could not download.*--archives"):
+        downloads.download(dataclasses.replace(source, requirement="only_data==2"), tmp_path / "b")
+
+
+def test_unpacking_stops_at_its_limit(tmp_path):
+    (tmp_path / "large.gz").write_bytes(gzip.compress(bytes(10**6)))
+    with pytest.raises(InputError, match="more than 1,000 bytes"):
+        read_unpacked(tmp_path / "large.gz", 1000)
+
+
+@pytest.fixture
+def raw(tmp_path):
+    (tmp_path / "raw").mkdir()
+    DATASETS["smoke"].generate(tmp_path / "raw")
+    return tmp_path / "raw"
+
+
+def data_command(*words, data_dir):
+    return main(["data", *map(str, words), f"--data_dir={data_dir}"])
+
+
+def test_from_download_to_a_run(server, raw, flags, tmp_path, monkeypatch):
+    server.files = {path.name: path.read_bytes() for path in raw.iterdir()}
+    sources = tuple(server.remote(*entry) for entry in server.files.items())
+    monkeypatch.setitem(DATASETS, "full", dataclasses.replace(DATASETS["full"], sources=sources))
+    assert data_command("prepare", "mnist", data_dir=tmp_path) == 0
+    (result,) = algoperf.run(**flags | {"scale": "full", "data_dir": tmp_path}, max_global_steps=1)
+    assert result.provenance["unofficial_because"] == ["fewer examples than the definition states"]
+
+
+def test_other_data_must_be_asked_for_and_is_marked(raw, flags, tmp_path, capsys):
+    command = ("prepare", "mnist", f"--archives={raw}")
+    assert data_command(*command, data_dir=tmp_path) == 2
+    assert "--allow_other_data" in capsys.readouterr().err
+    assert data_command(*command, "--allow_other_data", data_dir=tmp_path) == 0
+    (result,) = algoperf.run(**flags | {"scale": "full", "data_dir": tmp_path}, max_global_steps=1)
+    assert "not the published data" in result.provenance["unofficial_because"]
+    with pytest.raises(InputError, match="prepared from other files"):
+        store.prepare(DATASETS["full"], tmp_path)
+
+
+def rewrite(change):
+    return lambda content: gzip.compress(change(gzip.decompress(content)))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("train-images-idx3", lambda content: content[:-50], "is damaged"),
+        ("train-images-idx3", rewrite(lambda content: content[:-1]), "should hold 188,160 bytes"),
+        ("t10k-images-idx3", lambda _: b"<html>", "is not an IDX file"),
+        (
+            "t10k-labels-idx1",
+            rewrite(lambda content: content[:-1] + b"\x0a"),
+            "index 29: 10 is not",
+        ),
+    ],
+)
+def test_damaged_raw_files_are_named_and_leave_no_set(raw, tmp_path, name, damage, message):
+    path = raw / f"{name}-ubyte.gz"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=f"{name}.*{message}"):
+        store.prepare(DATASETS["full"], tmp_path, raw, allow_other_data=True)
+    assert not DATASETS["full"].folder(tmp_path).exists()
+
+
+def test_list_verify_and_repair(tmp_path, capsys):
+    smoke = ("mnist", "--scale=smoke")
+    assert data_command("verify", *smoke, data_dir=tmp_path) == 2
+    assert data_command("prepare", *smoke, data_dir=tmp_path) == 0
+    assert data_command("list", data_dir=tmp_path) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    listed = {tuple(words[:3]): " ".join(words) for words in lines}
+    assert "generated" in listed["mnist", "smoke", "yes"]
+    assert "LeCun" in listed["mnist", "mini", "no"] and "CC BY-SA" in listed["mnist", "full", "no"]
+
+    path = DATASETS["smoke"].folder(tmp_path) / "test_labels.npy"
+    sound = path.read_bytes()
+    path.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+    assert data_command("verify", *smoke, data_dir=tmp_path) == 2
+    assert "test_labels.npy has changed" in capsys.readouterr().err
+    assert data_command("prepare", *smoke, data_dir=tmp_path) == 0
+    assert path.read_bytes() == sound
+
+
+def test_a_later_releases_data_is_refused_and_left_alone(tmp_path):
+    manifest = store.prepare(DATASETS["smoke"], tmp_path).folder / "manifest.json"
+    manifest.write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="format version 2"):
+        store.prepare(DATASETS["smoke"], tmp_path)
+    assert json.loads(manifest.read_text()) == {"format_version": 2}
+
+
+def test_the_official_test_set_reads_whole(raw, tmp_path):
+    for path in shared("samples/mnist").iterdir():
+        shutil.copyfile(path, raw / path.name)
+    prepared = store.prepare(DATASETS["full"], tmp_path, raw, allow_other_data=True)
+    images, labels = preparation.read_split(prepared.folder, "test")
+    assert list(np.bincount(labels)) == [980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009]
+    ink = [images[labels == digit].mean() for digit in range(10)]
+    assert (np.argmax(ink), np.argmin(ink)) == (0, 1)
+    published = {source.name: source.sha256 for source in DATASETS["full"].sources}
+    assert all(downloads.sha256(path) == published[path.name] for path in raw.glob("t10k*"))

@@ -1,0 +1,289 @@
+"""Real processes, killed by real signals, end where uninterrupted ones do."""
+
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from support import (
+    ROOT,
+    as_flags,
+    both_frameworks,
+    checkpoint_steps,
+    environment,
+    eval_rows,
+    final_arrays,
+    read_rows,
+    runner,
+    without_times,
+)
+
+import algoperf
+from algoperf import InputError
+from algoperf.harness import checkpoints
+
+# MNIST's model has no dropout, so these drop inputs, with the generators that models use.
+DISTURBANCES = """
+import os, signal
+
+def disturb(step):
+    fault, _, at = os.environ.get("FAULT", "").partition("@")
+    if at != f"{step}" or os.environ.get("RANK", "0") != os.environ.get("VICTIM", "0"):
+        return
+    if fault == "torn":
+        import numpy.lib.format
+        numpy.lib.format.write_array = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+    else:
+        os.kill(os.getpid(), getattr(signal, fault))
+
+def log(workload, step, value):
+    if workload.metrics_logger:
+        workload.metrics_logger.append_scalar_metrics({"mine": value}, step)
+"""
+SUBMISSIONS = {
+    "pytorch": {
+        "top": DISTURBANCES
+        + "import collections, random, numpy as np, torch, torch.distributed.nn\n"
+        "from algoperf.pytorch_utils import pytorch_setup\nUSE_DDP, RANK, _, _ = pytorch_setup()",
+        "init": """
+            optimizer = torch.optim.AdamW(model_params.parameters(), 0.01)
+            optimizer_state = {
+                "optimizer": optimizer,
+                "scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: 0.99**t),
+                "losses": collections.deque(maxlen=3),
+                "shard": torch.zeros(1 + RANK),
+                "calls": 0,
+            }
+        """,
+        "update": """
+            disturb(global_step)
+            state, model = optimizer_state, current_param_container
+            assert isinstance(model, torch.nn.parallel.DistributedDataParallel) == USE_DDP
+            noise = 1 + random.random() + np.random.rand() + state["shard"].mean() / 1000
+            inputs = {"inputs": torch.nn.functional.dropout(batch["inputs"], 0.3) * noise}
+            mode = spec.ForwardPassMode.TRAIN
+            logits, _ = workload.model_fn(model, inputs, None, mode, rng, True)
+            loss = workload.loss_fn(batch["targets"], logits, batch["weights"])
+            summed, count = loss["summed"], loss["n_valid_examples"]
+            state["shard"] += summed.item()
+            if USE_DDP:
+                summed, count = map(torch.distributed.nn.all_reduce, (summed, count))
+            (summed / count).backward()
+            state["calls"] += 1
+            if state["calls"] % 3 == 0:
+                state["optimizer"].step()
+                state["optimizer"].zero_grad()
+                state["scheduler"].step()
+            state["losses"].append(summed.item())
+            log(workload, global_step, sum(state["losses"]) + len(eval_results))
+        """,
+    },
+    "jax": {
+        "top": DISTURBANCES
+        + """
+import collections, functools, jax, optax
+from algoperf.jax_sharding_utils import replicate
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(2, 3))
+def step(workload, update, state, params, batch, rng, rate):
+    def loss(params):
+        keep = jax.random.bernoulli(rng, 1 - rate, batch["inputs"].shape)
+        inputs = {"inputs": batch["inputs"] * keep}
+        mode = spec.ForwardPassMode.TRAIN
+        logits, _ = workload.model_fn(params, inputs, None, mode, rng, True, dropout_rate=rate)
+        return workload.loss_fn(batch["targets"], logits, None, rate)["summed"]
+    value, gradients = jax.value_and_grad(loss)(params)
+    updates, state = update(gradients, state, params)
+    return state, optax.apply_updates(params, updates), value, batch["targets"] + 1
+""",
+        "init": """
+            optimizer = optax.adamw(optax.cosine_decay_schedule(0.01, 50))
+            state = replicate(optimizer.init(model_params))
+            optimizer_state = state, optimizer.update, collections.deque(maxlen=2)
+        """,
+        "update": """
+            disturb(global_step)
+            state, update, shards = optimizer_state
+            state, current_param_container, loss, shard = step(
+                workload, update, state, current_param_container, batch, rng, 0.3
+            )
+            shards.append(shard)
+            optimizer_state = state, update, shards
+            log(workload, global_step, loss + sum(each.sum() for each in shards))
+        """,
+    },
+}
+
+
+def everything(folder):
+    return (
+        final_arrays(folder),
+        without_times(read_rows(folder / "eval_measurements.csv")),
+        without_times(read_rows(folder / "measurements.csv")),
+    )
+
+
+def trial_folder(flags, number=1):
+    run = f"{flags['experiment_name']}/mnist_{flags['framework']}"
+    return flags["experiment_dir"] / run / f"trial_{number}"
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@both_frameworks
+def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
+    """On real digits, across an epoch's end: killed between checkpoints, and within a write."""
+    config = ["step_hint=24", "eval_period_steps=5", "num_train_examples=200"]
+    flags = own(**SUBMISSIONS[framework]) | {
+        "framework": framework,
+        "scale": "mini",
+        "config": config,
+    }
+    whole = flags | {"experiment_name": "whole"}
+    assert runner(whole, ranks=ranks).returncode == 0
+
+    assert runner(flags, ranks=ranks, env={"FAULT": "SIGKILL@8"}).returncode != 0
+    flags |= {"resume_last_run": True, "rng_seed": None}
+    assert runner(flags, ranks=ranks, env={"FAULT": "torn@17"}).returncode != 0
+    assert checkpoint_steps(trial_folder(flags))[-1] == 15
+    assert eval_rows(trial_folder(flags))[-1]["global_step"] == 20
+    last = runner(flags, ranks=ranks)
+
+    assert last.returncode == 0 and "Warning: " not in last.stderr.replace("FutureWarning: ", "")
+    assert everything(trial_folder(flags)) == everything(trial_folder(whole))
+    rows = eval_rows(trial_folder(flags))
+    assert [row["preemption_count"] for row in rows] == [0, 0, 1, 1, 2, 2, 2, 2, 2]
+    assert [row["score"] for row in rows] == sorted(row["score"] for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "step", "ranks"), [("SIGTERM", 5, 1), ("SIGINT", 7, 1), ("SIGTERM", 3, 2)]
+)
+def test_a_signal_checkpoints_and_exits(own, name, step, ranks):
+    """After step 8 or 4 an eval is due: it is put off until the resume."""
+    flags = own(**SUBMISSIONS["pytorch"])
+    whole = flags | {"experiment_name": "whole"}
+    assert runner(whole, ranks=ranks).returncode == 0
+    stopped = runner(flags, ranks=ranks, env={"FAULT": f"{name}@{step}", "VICTIM": str(ranks - 1)})
+    assert stopped.returncode == (128 + getattr(signal, name) if ranks == 1 else 1)
+    assert checkpoint_steps(trial_folder(flags))[-1] == step + 1
+    assert runner(flags | {"resume_last_run": True}, ranks=ranks).returncode == 0
+    assert everything(trial_folder(flags)) == everything(trial_folder(whole))
+
+
+def test_kills_at_arbitrary_moments_lose_nothing(flags):
+    """Most of a smoke run is spent writing files, so that is where these kills land."""
+    flags |= {"framework": "jax", "num_tuning_trials": 2}
+    flags |= {"config": ["step_hint=60", "eval_period_steps=1"]}
+    whole = flags | {"experiment_name": "whole"}
+    algoperf.run(**whole)
+    flags |= {"resume_last_run": True}
+    generator = random.Random(0)
+    for _ in range(4):
+        command = [sys.executable, ROOT / "submission_runner.py", *as_flags(flags)]
+        with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE) as process:
+            evals = (line for line in process.stderr if b"budget" in line)
+            for _ in range(generator.randint(5, 25)):
+                next(evals, None)
+            time.sleep(generator.uniform(0, 0.02))
+            process.kill()
+    algoperf.run(**flags)
+    for number in (1, 2):
+        assert everything(trial_folder(flags, number)) == everything(trial_folder(whole, number))
+
+
+def test_finished_trials_are_skipped_and_failed_ones_go_on(own, space, seen):
+    flags = own(
+        update="seen.append(global_step); assert global_step < hyperparameters.good or FIXED"
+    )
+    flags |= space([{"good": 99}, {"good": 6}])
+    flags["submission_path"].write_text(flags["submission_path"].read_text() + "\nFIXED = False")
+    before = algoperf.run(**flags)
+    flags["submission_path"].write_text(flags["submission_path"].read_text() + "\nFIXED = True")
+    seen.clear()
+    after = algoperf.run(**flags, resume_last_run=True)
+    assert (before[1].outcome, after[1].outcome) == ("failed", "budget_spent")
+    assert after[0] == before[0]
+    assert seen == list(range(4, 12))
+
+
+def test_a_higher_step_limit_goes_on_with_the_stored_point(flags, space):
+    whole = algoperf.run(**flags | space([{"learning_rate": 0.01}]) | {"experiment_name": "whole"})
+    algoperf.run(**flags | space([{"learning_rate": 0.01}]), max_global_steps=8)
+    resumed = algoperf.run(**flags | space([{"learning_rate": 0.5}]), resume_last_run=True)
+    assert resumed[0].hyperparameters == {"learning_rate": 0.01}
+    assert everything(resumed[0].folder) == everything(whole[0].folder)
+
+
+def flip_a_bit(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, lambda content: content[:-100], lambda _: b""])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(flags, caplog, damage):
+    (whole,) = algoperf.run(**flags | {"experiment_name": "whole"})
+    (part,) = algoperf.run(**flags, max_global_steps=8)
+    newest = part.folder / "checkpoint_8"
+    newest.write_bytes(damage(newest.read_bytes()))
+    with (part.folder / "measurements.csv").open("a") as file:
+        file.write("9,72,0.0")
+    algoperf.run(**flags, resume_last_run=True)
+    assert "checkpoint_8 is damaged" in caplog.text
+    assert (part.folder / "damaged_checkpoint_8").exists()
+    assert everything(part.folder) == everything(whole.folder)
+    assert [row["preemption_count"] for row in eval_rows(part.folder)] == [0, 0, 1, 1]
+
+
+def test_a_full_disk_loses_no_checkpoint(own):
+    """The system refuses files above a size, which the state passes at step 6."""
+    flags = own(
+        top="import torch",
+        update="if global_step == 5: optimizer_state['large'] = torch.rand(100_000)",
+    )
+    flags |= {"save_intermediate_checkpoints": False}
+    failed = runner(
+        flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000,) * 2)
+    )
+    assert failed.returncode == 1
+    assert "Cannot write" in failed.stderr and "Traceback" not in failed.stderr
+    assert checkpoint_steps(trial_folder(flags)) == [1, 4]
+    assert not list(trial_folder(flags).glob("*.partial"))
+    (result,) = algoperf.run(**flags, resume_last_run=True)
+    assert [row["preemption_count"] for row in eval_rows(result.folder)] == [0, 0, 1, 1, 1, 1]
+    assert checkpoint_steps(result.folder) == [18]
+
+
+def test_no_checkpoints_means_starting_the_trial_again(flags):
+    (part,) = algoperf.run(**flags, max_global_steps=5, save_checkpoints=False)
+    assert checkpoint_steps(part.folder) == []
+    algoperf.run(**flags, resume_last_run=True)
+    assert [row["global_step"] for row in eval_rows(part.folder)] == [1, 4, 8, 12]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"rng_seed": 1}, "run_seed"),
+        ({"scale": "mini"}, "scale"),
+        ({"rules": "v0.5"}, "rules"),
+        ({"config": "model.width=4"}, "overrides"),
+        ({"tuning_ruleset": "self"}, "tuning_ruleset"),
+    ],
+)
+def test_resuming_another_experiment_is_refused(flags, change, field):
+    (part,) = algoperf.run(**flags, max_global_steps=2)
+    with pytest.raises(InputError, match=f"was started with {field} "):
+        algoperf.run(**flags | change, resume_last_run=True)
+    assert not (part.folder / "flags_1.json").exists()
+
+
+def test_a_later_releases_checkpoint_is_refused_and_left_alone(flags, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        (part,) = algoperf.run(**flags, max_global_steps=2)
+    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+        algoperf.run(**flags, resume_last_run=True)
+    assert checkpoint_steps(part.folder) == [1, 2]
