@@ -6,11 +6,13 @@ A definition's `code` names a package with `DATASETS` (by scale) and `Data`, and
 
 import importlib
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 from algoperf import engines, spec
 from algoperf.data.store import Dataset, Prepared
 from algoperf.definitions import Definition, load_definition, workload_names
+from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
 
@@ -28,18 +30,24 @@ def load_workload(
 
 def build_workload(definition: Definition, framework: str) -> DefinedWorkload:
     engines.select_framework(framework)
-    return importlib.import_module(f"{definition.code}.{framework}_workload").Workload(definition)
+    return _code(definition, f".{framework}_workload").Workload(definition)
 
 
 def dataset_of(definition: Definition) -> Dataset:
-    return importlib.import_module(definition.code).DATASETS[definition.scale]
+    return _code(definition).DATASETS[definition.scale]
 
 
 def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     """Each once, though several workloads may share one."""
     definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
-    return list(dict.fromkeys(map(dataset_of, definitions)))
+    return list(dict.fromkeys(dataset_of(each) for each in definitions if "code" in each))
 
 
 def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
-    return importlib.import_module(definition.code).Data(definition, prepared)
+    return _code(definition).Data(definition, prepared)
+
+
+def _code(definition: Definition, submodule: str = "") -> ModuleType:
+    if "code" not in definition:
+        raise InputError(f"This release can score logs of {definition.name}, but cannot run it.")
+    return importlib.import_module(definition.code + submodule)
