@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := .cache/data
+MARKS := not slow
 
-.PHONY: demo test lint format bench
+.PHONY: demo test test-all lint format bench
 
 demo: .venv/installed
 	$(BIN)/python submission_runner.py --framework=pytorch --workload=mnist --scale=mini \
@@ -10,7 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m '$(MARKS)'
+
+test-all:
+	$(MAKE) test MARKS=
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -51,6 +51,15 @@ class Dataset:
 
 
 @dataclasses.dataclass(frozen=True)
+class Locations:
+    """Where a run was told to look for its data."""
+
+    data_dir: Path
+    imagenet_v2: Path | None = None
+    librispeech_tokenizer: Path | None = None
+
+
+@dataclasses.dataclass(frozen=True)
 class Prepared:
     folder: Path
     examples: dict[str, int]

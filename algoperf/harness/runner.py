@@ -53,8 +53,7 @@ def run_trials(
     engines.select_framework(settings.framework)
     if settings.use_wandb:
         mirrors.require_wandb()
-    data_dir = Path(settings.data_dir).expanduser()
-    prepared = store.open_prepared(workloads.dataset_of(definition), data_dir)
+    prepared = workloads.find_data(definition, _locations(settings))
 
     setup = _set_up(settings, definition, prepared, file, watcher, now)
     engine = setup.engine
@@ -79,6 +78,14 @@ def run_trials(
                 engine.release()
                 gc.collect()
         return results
+
+
+def _locations(settings: RunSettings) -> store.Locations:
+    others = (settings.imagenet_v2_data_dir, settings.librispeech_tokenizer_vocab_path)
+    return store.Locations(
+        Path(settings.data_dir).expanduser(),
+        *(Path(other).expanduser() if other else None for other in others),
+    )
 
 
 def _set_up(

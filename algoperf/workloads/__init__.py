@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from algoperf import engines, spec
-from algoperf.data.store import Dataset, Prepared
+from algoperf.data.store import Dataset, Locations, Prepared, open_prepared
 from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES
@@ -41,6 +41,10 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     """Each once, though several workloads may share one."""
     definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
     return list(dict.fromkeys(dataset_of(each) for each in definitions if "code" in each))
+
+
+def find_data(definition: Definition, locations: Locations) -> Prepared:
+    return open_prepared(dataset_of(definition), locations.data_dir)
 
 
 def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
