@@ -15,10 +15,11 @@ _USAGE = """\
 Usage: algoperf COMMAND [flags]
 
   run     Trains with one submission on one workload, and reports the time to target.
+  score   Scores a folder of logs, and writes a report.
   data    Lists, prepares and verifies data sets.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "data")
+_COMMANDS = ("run", "score", "data")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 
