@@ -1,1 +1,1 @@
-"""Logs in, times out. It reads only definitions and logs, and needs no ML framework."""
+"""Logs in, scores and a report out. It reads only definitions and logs, with no ML framework."""

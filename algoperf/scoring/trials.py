@@ -1,12 +1,35 @@
 """What one trial's eval rows are worth."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from algoperf.definitions import Definition
 
 Row: TypeAlias = Mapping[str, float]
+
+
+class Target(NamedTuple):
+    metric: str
+    value: float
+    higher_is_better: bool
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.higher_is_better else -1
+
+    def first_hit(self, values: Iterable[float]) -> int | None:
+        """Equality counts here, though it stops no trial. NaN never does."""
+        sign = self.sign
+        goal = sign * self.value
+        return next((index for index, value in enumerate(values) if sign * value >= goal), None)
+
+    def best(self, values: Iterable[float]) -> float | None:
+        choose = max if self.higher_is_better else min
+        return choose(filter(math.isfinite, values), default=None)
+
+    def relaxed(self, share: float) -> "Target":
+        return self._replace(value=self.value - self.sign * share * abs(self.value))
 
 
 def validation_value(row: Row, definition: Definition) -> float:
@@ -14,17 +37,18 @@ def validation_value(row: Row, definition: Definition) -> float:
 
 
 def first_row_at_target(rows: Sequence[Row], definition: Definition) -> Row | None:
-    """Its `score` is the time to target. Equality counts here, though it stops no trial."""
-    sign = _sign(definition)
-    target = sign * definition.validation_target_value
-    return next((row for row in rows if sign * validation_value(row, definition) >= target), None)
+    """Its `score` is the time to target."""
+    index = _target(definition).first_hit(validation_value(row, definition) for row in rows)
+    return None if index is None else rows[index]
 
 
 def best_value(rows: Sequence[Row], definition: Definition) -> float | None:
-    values = (validation_value(row, definition) for row in rows)
-    sign = _sign(definition)
-    return max(filter(math.isfinite, values), key=lambda value: sign * value, default=None)
+    return _target(definition).best(validation_value(row, definition) for row in rows)
 
 
-def _sign(definition: Definition) -> int:
-    return 1 if definition.higher_is_better else -1
+def _target(definition: Definition) -> Target:
+    return Target(
+        definition.target_metric_name,
+        definition.validation_target_value,
+        definition.higher_is_better,
+    )

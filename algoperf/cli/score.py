@@ -1,0 +1,91 @@
+"""`algoperf score`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from algoperf.cli import flags
+from algoperf.errors import InputError
+from algoperf.scoring.settings import ScoreSettings
+
+if TYPE_CHECKING:
+    from algoperf.scoring.results import Results
+    from algoperf.scoring.tables import Table
+
+_USAGE = """
+    Scores logs, says whether each submission is faster than the baseline, and writes a report.
+
+    Usage: algoperf score DIR [flags]
+
+    DIR holds <submission>/[<study>/]<workload>_<framework>/trial_<n>/eval_measurements.csv,
+    written by algoperf or by the MLCommons reference.
+"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if flags.wants_help(arguments):
+        print(flags.describe(ScoreSettings, _USAGE))
+        return 0
+    values, words = flags.parse(ScoreSettings, arguments)
+    if len(words) != 1:
+        raise InputError("Write `algoperf score DIR`, and give all else as --flag=value.")
+    score_and_show(Path(words[0]), ScoreSettings(**values))
+    return 0
+
+
+def score_and_show(directory: Path, settings: ScoreSettings) -> None:
+    # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf.scoring.scorer import score_logs, write_files
+
+    results = score_logs(directory, settings)
+    _show(results)
+    print(f"\nResults: {write_files(results, settings)}")
+
+
+def _show(results: "Results") -> None:
+    from algoperf.scoring import outputs, tables
+    from algoperf.scoring.layout import printable
+
+    for kind, lines in (("Skipped", results.notes.skipped), ("Warning", results.notes.warnings)):
+        for line in lines:
+            print(f"{kind}: {printable(line)}", file=sys.stderr)
+    print(" ".join(outputs.captions(results)))
+    print(f"\n{results.cost.title()} to target, the median over studies. {tables.marks(results)}")
+    _print(tables.times(results))
+    _print(tables.leaderboard(results))
+    for standing in results.submissions:
+        if standing.name != results.pool.baseline:
+            print(tables.sentence(results, standing))
+
+
+def _print(table: "Table") -> None:
+    """In as many parts as the terminal needs, so that no number is ever cut short."""
+    import rich.box
+    import rich.cells
+    import rich.table
+
+    from algoperf.cli.display import console
+
+    terminal = console()
+    headings = [heading.replace("_", "_\n").replace(" in ", "\nin ") for heading in table.headings]
+    widths = [
+        3 + max(map(rich.cells.cell_len, [*heading.split("\n"), *cells]))
+        for heading, *cells in zip(headings, *table.rows, strict=True)
+    ]
+    names = list(range(table.left[0] + 1))
+    parts = [list(names)]
+    for index in range(len(names), len(widths)):
+        if parts[-1] != names and sum(widths[i] for i in (*parts[-1], index)) > terminal.width:
+            parts.append(list(names))
+        parts[-1].append(index)
+    for part in parts:
+        shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
+        for index in part:
+            is_words = index in table.left
+            shown.add_column(
+                headings[index], justify="left" if is_words else "right", overflow="fold"
+            )
+        for row in table.rows:
+            shown.add_row(*(row[index] for index in part))
+        terminal.print(shown)

@@ -1,0 +1,135 @@
+"""Reads an `eval_measurements.csv`, as it was logged or as a spreadsheet saved it."""
+
+import csv
+import itertools
+import math
+import re
+from array import array
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from algoperf import files
+from algoperf.errors import InputError
+
+_OPTIONAL = ("examples", "accumulated_data_selection_time")
+_DELIMITERS = ",;\t|"
+_HEADER = re.compile(r"\bglobal_step\b", re.IGNORECASE)
+_NO_VALUE = {"", "na", "n/a", "#n/a", "#num!", "null", "none"}
+_DECIMAL_POINT = re.compile(r"\d\.\d")
+
+
+class Curve(NamedTuple):
+    """A trial's evals in order of time. A column that was not logged is empty."""
+
+    seconds: Sequence[float] = ()
+    steps: Sequence[float] = ()
+    values: Sequence[float] = ()
+    examples: Sequence[float] = ()
+    data_seconds: Sequence[float] = ()
+
+    def costs(self, cost: str) -> Sequence[float]:
+        return getattr(self, cost)
+
+
+def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:
+    """Notes a torn last row in `skipped`. Any other fault is an error for the whole file."""
+    text = files.read_text(path)
+    header, rows = _split(path, text)
+    required = ("score", "global_step", f"validation/{metric}")
+    for name in (*required, *_OPTIONAL):
+        if header.count(name) > 1:
+            raise InputError(f"{path} has two columns named {name}.")
+        if name in required and name not in header:
+            raise InputError(f"{path} has no column {name}.")
+    used = {name: header.index(name) for name in (*required, *_OPTIONAL) if name in header}
+    if rows and (fault := _tear(rows, len(header), max(used.values()), text)):
+        skipped.append(f"{path}, line {rows.popitem()[0]}: the last row {fault}.")
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    for line, row in rows.items():
+        if len(row) != len(header):
+            raise InputError(
+                f"{path}, line {line}: {len(row)} cells under {len(header)} headings. Is the row "
+                "cut off, or does the file use commas both within numbers and between them?"
+            )
+    columns = {name: _numbers(path, name, rows, index) for name, index in used.items()}
+    for name in _OPTIONAL:
+        if not _are_counts(columns.get(name, ())):
+            del columns[name]  # As when a trial was begun by a release that did not log it.
+    for name in required[:2]:
+        if not _are_counts(columns[name]):
+            line = next(n for n, x in zip(rows, columns[name], strict=True) if not _are_counts([x]))
+            raise InputError(f"{path}, line {line}: {name} must be a number from 0 up.")
+    keys = list(zip(columns["score"], columns["global_step"], strict=True))
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    ordered = {name: array("d", [cells[i] for i in order]) for name, cells in columns.items()}
+    return Curve(*(ordered.get(name, ()) for name in (*required, *_OPTIONAL)))
+
+
+def _split(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:
+    """The headings, and by line number each row that is not blank."""
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    lines = text.split("\n")
+    # A spreadsheet may put a title or `sep=;` first.
+    start = next((index for index, line in enumerate(lines) if _HEADER.search(line)), None)
+    if start is None:
+        raise InputError(f"{path} has no column global_step.")
+    delimiter = max(_DELIMITERS, key=lines[start].count)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        header = next(reader)
+        rows = {
+            start + reader.line_num: row
+            for row in reader
+            if any(map(str.strip, row)) and row != header
+        }
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from None
+    return [name.strip().lower() for name in header], rows
+
+
+def _tear(rows: dict[int, list[str]], width: int, last_used: int, text: str) -> str | None:
+    line = next(reversed(rows))
+    if len(rows[line]) < width:
+        return "is cut off"
+    # A loss of 0.19 that is cut to 0.1 would reach a target that the trial never did.
+    if last_used == width - 1 and line > text.count("\n"):
+        return "has no line end, so its last number may be cut off. If it is whole, add one"
+    return None
+
+
+def _numbers(path: Path, name: str, rows: dict[int, list[str]], index: int) -> list[float]:
+    try:
+        numbers = [float(row[index]) for row in rows.values()]
+        # 1.234 steps are 1234 that have been given a thousands separator.
+        if name not in ("global_step", "examples") or not any(x % 1 for x in numbers):
+            return numbers
+    except ValueError:
+        pass
+    has_points = any(map(_DECIMAL_POINT.search, itertools.chain(*rows.values())))
+    return [
+        _number(f"{path}, line {line}", name, row[index].strip(), has_points)
+        for line, row in rows.items()
+    ]
+
+
+def _number(where: str, name: str, cell: str, file_has_points: bool) -> float:
+    if cell.lower() in _NO_VALUE:
+        return math.nan
+    try:
+        # Beside points, a comma could as well separate thousands.
+        number = float(cell if file_has_points else cell.replace(",", "."))
+        if name not in ("global_step", "examples") or not number % 1:
+            return number
+    except ValueError:
+        pass
+    raise InputError(
+        f"{where}: {name} is {cell[:40]!r}, which is not a plain number. Save the file with one "
+        "kind of decimal mark, and with no thousands separators or units."
+    )
+
+
+def _are_counts(numbers: Sequence[float]) -> bool:
+    return all(0 <= number < math.inf for number in numbers)

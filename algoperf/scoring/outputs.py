@@ -1,0 +1,144 @@
+"""The files that scripts and papers read: CSV, JSON, Markdown and LaTeX."""
+
+import csv
+import dataclasses
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import algoperf
+from algoperf import files
+from algoperf.scoring import official, published, tables
+from algoperf.scoring.logs import Trial
+from algoperf.scoring.pool import Workload
+from algoperf.scoring.results import Results
+
+FORMAT_VERSION = 1
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_tables(results: Results, folder: Path) -> None:
+    standings, workloads = results.submissions, results.pool.workloads
+    _write_csv(folder / "scores.csv", ["score"], ([each.name, each.score] for each in standings))
+    _write_csv(
+        folder / "time_to_targets.csv",
+        workloads,
+        ([each.name, *(each.workloads[name].time for name in workloads)] for each in standings),
+    )
+    _write_csv(
+        folder / "performance_profile_score.csv",
+        official.TAUS.tolist(),
+        ([each.name, *results.profiles[each.name]] for each in standings),
+    )
+    for name, runs in results.pool.studies.items():
+        trials = [trial for run in runs.values() for study in run.values() for trial in study]
+        rows = [_summary(trial, workloads[trial.place.workload]) for trial in trials]
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        cells = ([name, *map(row.get, columns)] for row in rows)
+        _write_csv(folder / f"{name}_summary.csv", columns, cells)
+    table = tables.leaderboard(results)
+    write_text(folder / "leaderboard.md", tables.markdown(table, captions(results)))
+    write_text(folder / "leaderboard.tex", tables.latex(table, captions(results)))
+    files.write_json(folder / "scores.json", as_json(results))
+
+
+def captions(results: Results) -> list[str]:
+    credits = [published.CREDIT] if results.pool.published else []
+    return [tables.label(results), f"Speed-ups are over {results.pool.baseline}.", *credits]
+
+
+def as_json(results: Results) -> dict[str, Any]:
+    pool = results.pool
+    roles = dict.fromkeys(pool.scored, "scored") | dict.fromkeys(pool.held_out.values(), "held out")
+    content = {
+        "format_version": FORMAT_VERSION,
+        "algoperf_version": algoperf.__version__,
+        "rules": pool.rules,
+        "tuning_ruleset": pool.tuning_ruleset,
+        "scale": pool.scale,
+        "cost": results.cost,
+        "as_published": results.as_published,
+        "development": results.development,
+        "baseline": pool.baseline,
+        "credit": published.CREDIT if pool.published else None,
+        "workloads": {
+            name: {
+                "role": roles.get(name, "not scored"),
+                "metric": workload.target.metric,
+                "target": workload.target.value,
+                "higher_is_better": workload.target.higher_is_better,
+                "budget": workload.budget,
+                "budget_unit": workload.budget_unit,
+            }
+            for name, workload in pool.workloads.items()
+        },
+        "submissions": results.submissions,
+        "relaxed": results.relaxed,
+        "warnings": results.notes.warnings,
+        "skipped": results.notes.skipped,
+    }
+    return _plain(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    with files.atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def _plain(value: Any) -> Any:
+    """In JSON's own types, which have no infinity."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, str):
+        return str(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _summary(trial: Trial, workload: Workload) -> dict[str, Any]:
+    place, curve, target = trial.place, trial.curve, workload.target
+    row, best = target.first_hit(curve.values), target.best(curve.values)
+
+    def to_target(costs: Sequence[float], kind: type) -> float | None:
+        return math.inf if row is None else kind(costs[row]) if costs else None
+
+    return {
+        "workload": place.workload,
+        "framework": place.framework,
+        "study": place.study,
+        "trial": place.number,
+        "metric": target.metric,
+        "target": target.value,
+        "target_reached": row is not None,
+        "seconds_to_target": to_target(curve.seconds, float),
+        "steps_to_target": to_target(curve.steps, int),
+        "examples_to_target": to_target(curve.examples, int),
+        "best_value": best,
+        "gap": abs(target.value - best) if row is None and best is not None else None,
+        "last_eval_seconds": curve.seconds[-1] if curve.seconds else None,
+        "last_eval_step": int(curve.steps[-1]) if curve.steps else None,
+        "outcome": trial.outcome,
+        "folder": str(place.folder),
+        **{f"hparams.{name}": value for name, value in trial.hyperparameters.items()},
+    }
+
+
+def _write_csv(path: Path, columns: Iterable[Any], rows: Iterable[Sequence[Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerows(map(_cell, row) for row in (["submission", *columns], *rows))
+    write_text(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    # A spreadsheet would run such text as a formula.
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value

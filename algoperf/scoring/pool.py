@@ -1,0 +1,243 @@
+"""Gathers the trials that are scored together, and refuses those that cannot be."""
+
+import collections
+import dataclasses
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from algoperf.errors import InputError, require_choice
+from algoperf.rules import DEFAULT_RULES, RULES
+from algoperf.scoring import published
+from algoperf.scoring.layout import LAYOUT, Place, find_trials
+from algoperf.scoring.logs import Notes, Trial, defined_facts, read_trials
+from algoperf.scoring.settings import ScoreSettings
+from algoperf.scoring.trials import Target
+
+Studies: TypeAlias = dict[str, list[Trial]]
+
+_TARGET = (
+    "workload.target_metric_name",
+    "workload.validation_target_value",
+    "workload.higher_is_better",
+)
+_USUAL_BASELINES = ("baseline", "nadamw")
+
+
+class Workload(NamedTuple):
+    name: str
+    target: Target
+    budget_unit: str
+    """Seconds at full scale, and otherwise examples."""
+    budget: float
+    eval_period_sec: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    scale: str
+    rules: str
+    tuning_ruleset: str
+    workloads: dict[str, Workload]
+    scored: list[str]
+    held_out: dict[str, str]
+    trials: list[Trial]
+    studies: dict[str, dict[str, Studies]]
+    """By submission and workload."""
+    published: dict[str, published.Entry]
+    baseline: str
+
+    @property
+    def counted(self) -> list[str]:
+        """The workloads that bear on the score."""
+        return [*self.scored, *self.held_out.values()]
+
+
+def gather(root: Path, settings: ScoreSettings, notes: Notes) -> Pool:
+    places, strays = find_trials(root, Path(settings.output_dir).expanduser())
+    owners = {place.folder: place.submission for place in places}
+    places = _split_by_framework(places)
+    is_chosen = _chooser(settings, {*owners.values(), *(place.submission for place in places)})
+    notes.skipped += [stray.message for stray in strays if is_chosen(stray.submission)]
+    for name in settings.workloads if places else ():
+        require_choice("--workloads entry", name, {place.workload for place in places})
+    chosen = [
+        place
+        for place in places
+        if is_chosen(place.submission, owners[place.folder])
+        and place.workload in (settings.workloads or [place.workload])
+    ]
+    trials = read_trials(chosen, notes)
+    if not trials:
+        raise InputError(
+            listing(f"{root} holds no trial to score. Logs lie in {LAYOUT}.", notes.skipped)
+        )
+
+    scale = _agreed(trials, "scale", lambda trial: trial.setup.get("scale", "full"))
+    rules = _setting(trials, "rules", settings.rules) or DEFAULT_RULES
+    ruleset = _setting(trials, "tuning_ruleset", settings.tuning_ruleset) or "external"
+    if settings.cost == "examples":
+        _require_examples(trials)
+    studies: dict[str, dict[str, Studies]] = {}
+    by_workload = collections.defaultdict(list)
+    for trial in trials:
+        submission, study, workload, *_ = trial.place
+        runs = studies.setdefault(submission, {}).setdefault(workload, {})
+        runs.setdefault(study, []).append(trial)
+        by_workload[workload].append(trial)
+    workloads = {
+        name: _agreed_workload(name, its_trials, rules, ruleset)
+        for name, its_trials in by_workload.items()
+    }
+    entries = {}
+    if settings.with_published:
+        _require_publishable(trials, workloads, scale, rules, ruleset)
+        entries = published.published_entries(rules, ruleset)
+        for name in settings.workloads or next(iter(entries.values())).seconds:
+            workloads.setdefault(name, _defined_workload(name, rules, ruleset))
+        if taken := sorted(entries.keys() & studies.keys()):
+            raise InputError(f"{taken[0]!r} is the name of a published entry. Rename the folder.")
+    scored, held_out = _roles(workloads, rules)
+    others = sorted(workloads.keys() - {*scored, *held_out.values()})
+    return Pool(
+        scale=scale,
+        rules=rules,
+        tuning_ruleset=ruleset,
+        workloads={name: workloads[name] for name in (*scored, *held_out.values(), *others)},
+        scored=scored,
+        held_out=held_out,
+        trials=trials,
+        studies=studies,
+        published=entries,
+        baseline=_baseline(settings.baseline, sorted(studies), list(entries)),
+    )
+
+
+def listing(heading: str, lines: Sequence[str], most: int = 20) -> str:
+    rest = [f"... and {len(lines) - most} more."] if len(lines) > most else []
+    return "\n  ".join([heading, *lines[:most], *rest])
+
+
+def _split_by_framework(places: list[Place]) -> list[Place]:
+    """A workload run in both frameworks makes two entries, not one with twice the trials."""
+    runs = {(place.submission, place.workload, place.framework) for place in places}
+    counts = collections.Counter(run[:2] for run in runs)
+    twofold = {submission for (submission, _), count in counts.items() if count > 1}
+    return sorted(
+        place._replace(submission=f"{place.submission} ({place.framework})")
+        if place.submission in twofold
+        else place
+        for place in places
+    )
+
+
+def _chooser(settings: ScoreSettings, present: Collection[str]) -> Callable[..., bool]:
+    include, exclude = set(settings.include_submissions), set(settings.exclude_submissions)
+    for name in sorted(include | exclude) if present else ():
+        require_choice("submission", name, present)
+    return lambda *names: exclude.isdisjoint(names) and not (include and include.isdisjoint(names))
+
+
+def _agreed(trials: Iterable[Trial], what: str, read: Callable[[Trial], Any]) -> Any:
+    """The one value that all trials have, of those that have any."""
+    first: dict[str, tuple[Any, Path]] = {}
+    for trial in {id(trial.setup): trial for trial in trials}.values():
+        if (value := read(trial)) is not None:
+            first.setdefault(json.dumps(value, sort_keys=True), (value, trial.place.folder))
+    if len(first) > 1:
+        raise InputError(
+            listing(
+                f"Results that differ in {what} cannot be scored together. Move one kind away, "
+                "or use --exclude_submissions.",
+                [f"{shown} in {folder}" for shown, (_, folder) in sorted(first.items())],
+            )
+        )
+    return next((value for value, _ in first.values()), None)
+
+
+def _setting(trials: list[Trial], name: str, given: str | None) -> str | None:
+    recorded = _agreed(trials, name, lambda trial: trial.setup.get(name))
+    if recorded and given and recorded != given:
+        folder = next(trial.place.folder for trial in trials if name in trial.setup)
+        raise InputError(
+            f"{folder} was run with --{name}={recorded}, and cannot be scored with "
+            f"--{name}={given}. Drop the flag."
+        )
+    return given or recorded
+
+
+def _require_examples(trials: list[Trial]) -> None:
+    for trial in trials:
+        if trial.curve.seconds and not trial.curve.examples:
+            raise InputError(
+                f"{trial.place.folder} has no complete column of examples, which --cost=examples "
+                "needs. Use seconds or steps."
+            )
+
+
+def _agreed_workload(name: str, trials: list[Trial], rules: str, ruleset: str) -> Workload:
+    """As our logs recorded it. For the reference's logs, as the rules define it."""
+
+    def of(trial: Trial) -> Workload:
+        if trial.is_ours:
+            return _workload(name, trial.setup, rules, ruleset)
+        return _defined_workload(name, rules, ruleset)
+
+    _agreed(trials, f"the overrides of {name}", lambda trial: trial.setup.get("overrides", {}))
+    _agreed(trials, f"the data of {name}", lambda trial: trial.setup.get("data_fingerprint"))
+    _agreed(trials, f"the target of {name}", lambda trial: of(trial).target[:2])
+    _agreed(trials, f"the budget of {name}", lambda trial: float(of(trial).budget))
+    return of(trials[0])
+
+
+def _defined_workload(name: str, rules: str, ruleset: str) -> Workload:
+    facts = defined_facts(name, "full", rules)
+    if facts is None:
+        raise InputError(f"{name} is no workload of the benchmark. Leave it out with --workloads.")
+    return _workload(name, facts, rules, ruleset)
+
+
+def _workload(name: str, facts: Mapping[str, Any], rules: str, ruleset: str) -> Workload:
+    unit, budget = "seconds", facts["workload.max_allowed_runtime_sec"]
+    if facts.get("scale", "full") != "full":
+        unit, budget = "examples", facts["workload.step_hint"] * facts["workload.batch_size"]
+    return Workload(
+        name,
+        Target(*(facts[fact] for fact in _TARGET)),
+        unit,
+        budget * RULES[rules].budget_multiplier(ruleset),
+        facts["workload.eval_period_time_sec"],
+    )
+
+
+def _require_publishable(
+    trials: list[Trial], workloads: dict[str, Workload], scale: str, rules: str, ruleset: str
+) -> None:
+    cure = "cannot be placed among the published entries. Drop --with_published."
+    if scale != "full":
+        raise InputError(f"Results at {scale} scale {cure}")
+    for trial in trials:
+        if trial.setup.get("official") is False:
+            raise InputError(f"{trial.place.folder} is an unofficial run, which {cure}")
+    for name, workload in workloads.items():
+        if workload != _defined_workload(name, rules, ruleset):
+            raise InputError(f"Runs of {name} with another target or budget than the rules' {cure}")
+
+
+def _roles(present: Collection[str], rules: str) -> tuple[list[str], dict[str, str]]:
+    """The rules' workloads if each was run by somebody, and otherwise all that are present."""
+    pairs = RULES[rules].held_out.items()
+    held_out = {base: variant for base, variant in pairs if base in present and variant in present}
+    if all(name in present for name in RULES[rules].workloads):
+        return sorted(RULES[rules].workloads), held_out
+    return sorted(set(present) - set(held_out.values())), held_out
+
+
+def _baseline(given: str | None, submissions: list[str], entries: list[str]) -> str:
+    names = submissions + entries
+    if given is not None:
+        require_choice("--baseline", given, names)
+        return given
+    usual = (name + suffix for suffix in ("", published.SUFFIX) for name in _USUAL_BASELINES)
+    return next((name for name in usual if name in names), names[0])

@@ -1,0 +1,74 @@
+"""Every setting of a scoring, once: the flags and `--help` are made from these fields."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from algoperf.errors import InputError, require_choice
+from algoperf.rules import DEFAULT_RULES, RULES, TUNING_RULESETS
+
+COSTS = ("seconds", "steps", "examples")
+
+_WHICH, _HOW, _OUTPUT = "Which logs", "How to score", "Output"
+_NAMES = "Names, separated by commas."
+
+
+def _flag(topic: str, kind: type, default: Any, help: str) -> Any:
+    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreSettings:
+    include_submissions: Sequence[str] = _flag(_WHICH, list, (), f"Scores only these. {_NAMES}")
+    exclude_submissions: Sequence[str] = _flag(_WHICH, list, (), f"Leaves these out. {_NAMES}")
+    workloads: Sequence[str] = _flag(_WHICH, list, (), f"Scores on these only. {_NAMES}")
+    with_published: bool = _flag(
+        _WHICH, bool, False, "Adds the entries of the MLCommons leaderboard. Full scale only."
+    )
+
+    rules: str | None = _flag(
+        _HOW, str, None, f"{', '.join(RULES)}. If not given: the logs' own, or {DEFAULT_RULES}."
+    )
+    tuning_ruleset: str | None = _flag(
+        _HOW, str, None, "external or self. If not given: the logs' own, or external."
+    )
+    baseline: str | None = _flag(
+        _HOW,
+        str,
+        None,
+        "What the others are compared with. If not given: 'baseline', else 'nadamw', else the "
+        "first by name.",
+    )
+    cost: str = _flag(_HOW, str, "seconds", f"What is counted: {', '.join(COSTS)}.")
+    strict: bool = _flag(
+        _HOW,
+        bool,
+        False,
+        "Refuses logs that it would skip, and insists on the rules' numbers of studies, trials "
+        "and workloads.",
+    )
+    as_published: bool = _flag(
+        _HOW,
+        bool,
+        False,
+        "Takes a study's trial with the earliest eval row at the target, as the leaderboard did, "
+        "and not its fastest.",
+    )
+
+    output_dir: str | Path = _flag(_OUTPUT, str, "scoring_results", "Where the files go.")
+    report: bool = _flag(_OUTPUT, bool, True, "Writes report.html and the figures.")
+
+    def __post_init__(self) -> None:
+        for field in ("include_submissions", "exclude_submissions", "workloads"):
+            given = getattr(self, field) or ()
+            lists = [given] if isinstance(given, str) else given
+            names = (name.strip() for entry in lists for name in entry.split(","))
+            object.__setattr__(self, field, tuple(filter(None, names)))
+        if self.rules is not None:
+            require_choice("--rules", self.rules, RULES)
+        if self.tuning_ruleset is not None:
+            require_choice("--tuning_ruleset", self.tuning_ruleset, TUNING_RULESETS)
+        require_choice("--cost", self.cost, COSTS)
+        if self.with_published and self.cost != "seconds":
+            raise InputError("The published entries have seconds only. Drop --cost.")

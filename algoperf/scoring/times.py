@@ -1,0 +1,122 @@
+"""From trials to the time of a submission on a workload. A time is in any of the costs."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from algoperf.scoring.logs import Trial
+from algoperf.scoring.pool import Pool, Studies, Workload
+from algoperf.scoring.trials import Target
+
+# A target that is met at no cost at all still needs a ratio and a logarithm.
+_LEAST_COST = 1e-9
+
+
+class Winner(NamedTuple):
+    """The trial that stands for a study: its fastest, or else the one that came closest."""
+
+    trial: Trial
+    row: int | None
+    time: float
+    after: float
+    """The eval before. The target was crossed at some moment between that and `time`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One submission on one workload."""
+
+    winners: Sequence[Winner] = ()
+    time: float = math.inf
+    after: float = math.inf
+    miss_cost: float = math.nan
+
+    @property
+    def study_times(self) -> list[float]:
+        return [winner.time for winner in self.winners]
+
+    def charge(self, time: float) -> float:
+        """What a time counts as in a speed-up."""
+        return time if math.isfinite(time) else self.miss_cost
+
+    def ties(self, other: "Cell") -> bool:
+        """Whether the evals lie too far apart to say which of the two crossed the target first."""
+        if math.isinf(self.time) or math.isinf(other.time):
+            return False
+        return self.time == other.time or (self.after < other.time and other.after < self.time)
+
+
+Grid: TypeAlias = dict[str, dict[str, Cell]]
+"""By submission and workload."""
+
+
+def measure(pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0) -> Grid:
+    """Published entries come without curves, so they take part only in seconds and unrelaxed."""
+    grid: Grid = {name: {} for name in pool.studies}
+    entries = pool.published if cost == "seconds" and not relaxation else {}
+    grid |= {name: {} for name in entries}
+    for name, workload in pool.workloads.items():
+        target = workload.target.relaxed(relaxation)
+        cells = {
+            submission: _cell(runs.get(name, {}), workload, target, cost, as_published)
+            for submission, runs in pool.studies.items()
+        }
+        for submission, entry in entries.items():
+            time = entry.seconds.get(name, math.inf)
+            cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
+        # With nothing to go by, a miss costs as much as the dearest result of anybody.
+        known = (x for cell in cells.values() for x in (cell.miss_cost, *cell.study_times))
+        dearest = max(filter(math.isfinite, known), default=1.0)
+        for submission, cell in cells.items():
+            miss_cost = dearest if math.isnan(cell.miss_cost) else cell.miss_cost
+            if cost == workload.budget_unit == "seconds":
+                miss_cost = workload.budget + 1
+            grid[submission][name] = dataclasses.replace(cell, miss_cost=miss_cost)
+    return grid
+
+
+def _cell(
+    studies: Studies, workload: Workload, target: Target, cost: str, as_published: bool
+) -> Cell:
+    if not studies:
+        return Cell()
+    winners = [_winner(trials, target, cost, as_published) for trials in studies.values()]
+    missed = (winner.trial for winner in winners if winner.row is None)
+    spent = [x for trial in missed if (x := _cost_of_budget(trial, workload, cost))]
+    return Cell(
+        winners,
+        statistics.median(winner.time for winner in winners),
+        statistics.median(winner.after for winner in winners),
+        statistics.median(spent) if spent else math.nan,
+    )
+
+
+def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool) -> Winner:
+    hits = []
+    for trial in trials:
+        if (row := target.first_hit(trial.curve.values)) is not None:
+            costs = trial.curve.costs(cost)
+            time = max(costs[row], _LEAST_COST)
+            hits.append(Winner(trial, row, time, costs[row - 1] if row else 0.0))
+    if hits:
+        winner = min(hits, key=lambda hit: (hit.row if as_published else 0, hit.time))
+        return winner._replace(after=min(hit.after for hit in hits))
+
+    def closeness(trial: Trial) -> float:
+        best = target.best(trial.curve.values)
+        return -math.inf if best is None else target.sign * best
+
+    return Winner(max(trials, key=closeness), None, math.inf, math.inf)
+
+
+def _cost_of_budget(trial: Trial, workload: Workload, cost: str) -> float | None:
+    """What a miss spent. One that ended early pays for the rest, or diverging would be quick."""
+    used, costs = trial.curve.costs(workload.budget_unit), trial.curve.costs(cost)
+    if costs and trial.outcome == "budget_spent" and workload.budget_unit == "examples":
+        return costs[-1]
+    if not used or used[-1] <= used[0]:
+        return None
+    pace = (costs[-1] - costs[0]) / (used[-1] - used[0])  # Without the first step's compilation.
+    return costs[-1] + pace * max(0, workload.budget - used[-1])
