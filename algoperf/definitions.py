@@ -1,6 +1,7 @@
 """Reads a workload's YAML, and lays variant, rules, scale and overrides over it."""
 
 import copy
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -68,7 +69,13 @@ def _catalogue() -> Iterator[tuple[str, Path, dict[str, Any]]]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    return yaml.safe_load(files.read_text(path))
+    return _parse_yaml(files.read_text(path))
+
+
+@functools.cache
+def _parse_yaml(text: str) -> dict[str, Any]:
+    """Shared between callers, who must not change it. Every look-up reads the whole catalogue."""
+    return yaml.safe_load(text)
 
 
 def _merge(fields: dict[str, Any], overlay: Mapping[str, Any]) -> None:
