@@ -1,11 +1,11 @@
 """`algoperf score`."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from algoperf.cli import flags
+from algoperf.cli.main import show_logs
 from algoperf.errors import InputError
 from algoperf.scoring.settings import ScoreSettings
 
@@ -30,7 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(ScoreSettings, arguments)
     if len(words) != 1:
         raise InputError("Write `algoperf score DIR`, and give all else as --flag=value.")
-    score_and_show(Path(words[0]), ScoreSettings(**values))
+    settings = ScoreSettings(**values)
+    show_logs()
+    score_and_show(Path(words[0]), settings)
     return 0
 
 
@@ -44,14 +46,10 @@ def score_and_show(directory: Path, settings: ScoreSettings) -> None:
 
 
 def _show(results: "Results") -> None:
-    from algoperf.scoring import outputs, tables
-    from algoperf.scoring.layout import printable
+    from algoperf.scoring import tables
 
-    for kind, lines in (("Skipped", results.notes.skipped), ("Warning", results.notes.warnings)):
-        for line in lines:
-            print(f"{kind}: {printable(line)}", file=sys.stderr)
-    print(" ".join(outputs.captions(results)))
-    print(f"\n{results.cost.title()} to target, the median over studies. {tables.marks(results)}")
+    print(" ".join(tables.captions(results)))
+    print(f"\n{tables.times_caption(results)}")
     _print(tables.times(results))
     _print(tables.leaderboard(results))
     for standing in results.submissions:

@@ -140,7 +140,7 @@ def _unequal_effort(pool: Pool) -> Iterator[str]:
 
 
 def _changed_facts(pool: Pool, name: str) -> Iterator[str]:
-    trials = [t for runs in pool.studies.values() for s in runs.get(name, {}).values() for t in s]
+    trials = [trial for submission in pool.studies for trial in pool.trials_of(submission, name)]
     ours = _setups(trial for trial in trials if trial.is_ours)
     facts = sorted({fact for setup in ours for fact in setup if fact.startswith("workload.")})
     if differing := [f for f in facts if len({str(s[f]) for s in ours if f in s}) > 1]:

@@ -1,5 +1,6 @@
 """Reads an `eval_measurements.csv`, as it was logged or as a spreadsheet saved it."""
 
+import contextlib
 import csv
 import itertools
 import math
@@ -13,10 +14,12 @@ from algoperf import files
 from algoperf.errors import InputError
 
 _OPTIONAL = ("examples", "accumulated_data_selection_time")
+_WHOLE = ("global_step", "examples")
 _DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"\bglobal_step\b", re.IGNORECASE)
 _NO_VALUE = {"", "na", "n/a", "#n/a", "#num!", "null", "none"}
 _DECIMAL_POINT = re.compile(r"\d\.\d")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 
 
 class Curve(NamedTuple):
@@ -78,13 +81,12 @@ def _split(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:
         raise InputError(f"{path} has no column global_step.")
     delimiter = max(_DELIMITERS, key=lines[start].count)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    rows = {}
     try:
         header = next(reader)
-        rows = {
-            start + reader.line_num: row
-            for row in reader
-            if any(map(str.strip, row)) and row != header
-        }
+        for row in reader:
+            if any(map(str.strip, row)) and row != header:
+                rows[start + reader.line_num] = row
     except csv.Error as error:
         raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from None
     return [name.strip().lower() for name in header], rows
@@ -101,13 +103,9 @@ def _tear(rows: dict[int, list[str]], width: int, last_used: int, text: str) -> 
 
 
 def _numbers(path: Path, name: str, rows: dict[int, list[str]], index: int) -> list[float]:
-    try:
-        numbers = [float(row[index]) for row in rows.values()]
-        # 1.234 steps are 1234 that have been given a thousands separator.
-        if name not in ("global_step", "examples") or not any(x % 1 for x in numbers):
-            return numbers
-    except ValueError:
-        pass
+    parse = int if name in _WHOLE else float
+    with contextlib.suppress(ValueError, OverflowError):
+        return [float(parse(row[index])) for row in rows.values()]
     has_points = any(map(_DECIMAL_POINT.search, itertools.chain(*rows.values())))
     return [
         _number(f"{path}, line {line}", name, row[index].strip(), has_points)
@@ -118,13 +116,11 @@ def _numbers(path: Path, name: str, rows: dict[int, list[str]], index: int) -> l
 def _number(where: str, name: str, cell: str, file_has_points: bool) -> float:
     if cell.lower() in _NO_VALUE:
         return math.nan
-    try:
+    with contextlib.suppress(ValueError):
         # Beside points, a comma could as well separate thousands.
         number = float(cell if file_has_points else cell.replace(",", "."))
-        if name not in ("global_step", "examples") or not number % 1:
+        if name not in _WHOLE or not (number % 1 or _THOUSANDS.fullmatch(cell)):
             return number
-    except ValueError:
-        pass
     raise InputError(
         f"{where}: {name} is {cell[:40]!r}, which is not a plain number. Save the file with one "
         "kind of decimal mark, and with no thousands separators or units."

@@ -54,21 +54,33 @@ def speedup_interval(cells: Sequence[Cell], baseline: Sequence[Cell]) -> Interva
     return _exp(min(readings) - margin), _exp(max(readings) + margin)
 
 
-def verdict(interval: Interval | None) -> Verdict:
-    if interval and interval[0] > 1 + _ROUNDING:
+def verdict(cells: Sequence[Cell], baseline: Sequence[Cell], interval: Interval | None) -> Verdict:
+    """A miss counts as the budget but may take for ever, so it voids the lead of whoever missed."""
+    if lead(interval) > 0 and not sole_misses(cells, baseline):
         return Verdict.FASTER
-    if interval and interval[1] < 1 - _ROUNDING:
+    if lead(interval) < 0 and not sole_misses(baseline, cells):
         return Verdict.SLOWER
     return Verdict.UNKNOWN
 
 
+def lead(interval: Interval | None) -> int:
+    """1 for a speed-up that lies wholly above 1, -1 for one wholly below, and otherwise 0."""
+    return (interval[0] > 1 + _ROUNDING) - (interval[1] < 1 - _ROUNDING) if interval else 0
+
+
+def sole_misses(cells: Sequence[Cell], others: Sequence[Cell]) -> int:
+    """How many targets `cells` miss and `others` reach."""
+    pairs = zip(cells, others, strict=True)
+    return sum(math.isinf(cell.time) and math.isfinite(other.time) for cell, other in pairs)
+
+
 def time_interval(cell: Cell) -> Interval | None:
     """Open at the top if a study missed, since nobody knows how long that one would take."""
-    if not _is_repeated([cell]) or math.isinf(min(cell.study_times)):
+    if not _is_repeated([cell]) or math.isinf(min(cell.by_study.values())):
         return None
     estimate = _estimate([cell])
     readings, margin = (estimate.mean, math.log(cell.charge(cell.time))), _margin(estimate)
-    high = _exp(max(readings) + margin) if math.isfinite(max(cell.study_times)) else math.inf
+    high = math.inf if math.inf in cell.by_study.values() else _exp(max(readings) + margin)
     return _exp(min(readings) - margin), high
 
 
@@ -77,7 +89,10 @@ def score_intervals(
 ) -> list[Interval | None]:
     """A bootstrap over each submission's studies, widened because there are so few."""
     generator = np.random.default_rng(0)
-    resampled = score(np.stack([_resample(cells, generator) for cells in rows], axis=1))
+    times = [_in_order_of_times(cells) for cells in rows]
+    order = sorted(range(len(rows)), key=times.__getitem__)
+    drawn = {index: _resample(times[index], generator) for index in order}
+    resampled = score(np.stack([drawn[index] for index in range(len(rows))], axis=1))
     observed = score(np.array([[cell.time for cell in cells] for cells in rows]))
     lows, highs = np.quantile(resampled, [1 - _UPPER, _UPPER], axis=0)
     intervals: list[Interval | None] = []
@@ -92,16 +107,20 @@ def score_intervals(
     return intervals
 
 
-def _resample(cells: Sequence[Cell], generator: np.random.Generator) -> np.ndarray:
+def _in_order_of_times(cells: Sequence[Cell]) -> list[list[float]]:
+    """Each workload's times, with the studies in an order that owes nothing to their names."""
+    found = [cell.by_study or {"": cell.time} for cell in cells]
+    studies = sorted(set().union(*found), key=lambda study: [f.get(study, -1) for f in found])
+    return [[times[study] for study in studies if study in times] for times in found]
+
+
+def _resample(workloads: list[list[float]], generator: np.random.Generator) -> np.ndarray:
     """Times by draw and workload. The same draws serve each workload, so a study stays whole."""
-    draws = generator.random((_RESAMPLES, max(len(cell.winners) for cell in cells)))
+    draws = generator.random((_RESAMPLES, max(map(len, workloads))))
     columns = []
-    for cell in cells:
-        if studies := len(cell.winners):
-            chosen = (draws[:, :studies] * studies).astype(int)
-            columns.append(np.median(np.array(cell.study_times)[chosen], axis=1))
-        else:
-            columns.append(np.full(_RESAMPLES, cell.time))
+    for times in workloads:
+        chosen = (draws[:, : len(times)] * len(times)).astype(int)
+        columns.append(np.median(np.array(times)[chosen], axis=1))
     return np.stack(columns, axis=1)
 
 
@@ -125,12 +144,12 @@ def _estimate(cells: Sequence[Cell]) -> _Estimate:
     means = []
     deviations: dict[str, float] = collections.defaultdict(float)
     for cell in cells:
-        logs = [math.log(cell.charge(time)) for time in cell.study_times]
-        means.append(statistics.fmean(logs))
+        logs = {study: math.log(cell.charge(time)) for study, time in cell.by_study.items()}
+        means.append(statistics.fmean(logs.values()))
         # Scaled so that a study may lack a workload. With none lacking, the variance is s² / n.
         weight = 1 / len(cells) / math.sqrt(len(logs) * (len(logs) - 1))
-        for winner, log in zip(cell.winners, logs, strict=True):
-            deviations[winner.trial.place.study] += weight * (log - means[-1])
+        for study, log in logs.items():
+            deviations[study] += weight * (log - means[-1])
     variance = sum(deviation**2 for deviation in deviations.values())
     return _Estimate(statistics.fmean(means), variance, min(len(c.winners) for c in cells) - 1)
 

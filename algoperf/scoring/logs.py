@@ -10,14 +10,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from absl import logging
+
 from algoperf import files
 from algoperf.definitions import load_definition, workload_names
 from algoperf.errors import DamagedFileError, InputError, require_format, suggest
 from algoperf.rules import DEFAULT_RULES, RULES, SCALES, TUNING_RULESETS
 from algoperf.scoring.curves import Curve, read_curve
-from algoperf.scoring.layout import Place
+from algoperf.scoring.layout import Place, printable
 
 _NEWEST_FORMAT = 1
+_MOST_LOGGED = 20
 _EVALS = "eval_measurements.csv"
 _META_DATA = re.compile(r"meta_data_(\d+)\.json")
 _CHOICES = {"scale": SCALES, "rules": RULES, "tuning_ruleset": TUNING_RULESETS}
@@ -37,6 +40,13 @@ class Notes:
 
     skipped: list[str] = dataclasses.field(default_factory=list)
     warnings: list[str] = dataclasses.field(default_factory=list)
+
+    def log(self) -> None:
+        lines = [f"Skipped: {line}" for line in self.skipped[:_MOST_LOGGED]]
+        if rest := self.skipped[_MOST_LOGGED:]:
+            lines.append(f"Skipped {len(rest):,} more. scores.json lists them all.")
+        for line in (*lines, *self.warnings):
+            logging.warning("%s", printable(line))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -12,12 +12,13 @@ from typing import Any
 import algoperf
 from algoperf import files
 from algoperf.scoring import official, published, tables
+from algoperf.scoring.layout import printable
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Workload
 from algoperf.scoring.results import Results
 
 FORMAT_VERSION = 1
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_tables(results: Results, folder: Path) -> None:
@@ -33,21 +34,16 @@ def write_tables(results: Results, folder: Path) -> None:
         official.TAUS.tolist(),
         ([each.name, *results.profiles[each.name]] for each in standings),
     )
-    for name, runs in results.pool.studies.items():
-        trials = [trial for run in runs.values() for study in run.values() for trial in study]
+    for name in results.pool.studies:
+        trials = results.pool.trials_of(name)
         rows = [_summary(trial, workloads[trial.place.workload]) for trial in trials]
         columns = list(dict.fromkeys(column for row in rows for column in row))
         cells = ([name, *map(row.get, columns)] for row in rows)
         _write_csv(folder / f"{name}_summary.csv", columns, cells)
-    table = tables.leaderboard(results)
-    write_text(folder / "leaderboard.md", tables.markdown(table, captions(results)))
-    write_text(folder / "leaderboard.tex", tables.latex(table, captions(results)))
+    table, captions = tables.leaderboard(results), tables.captions(results)
+    write_text(folder / "leaderboard.md", tables.markdown(table, captions))
+    write_text(folder / "leaderboard.tex", tables.latex(table, captions))
     files.write_json(folder / "scores.json", as_json(results))
-
-
-def captions(results: Results) -> list[str]:
-    credits = [published.CREDIT] if results.pool.published else []
-    return [tables.label(results), f"Speed-ups are over {results.pool.baseline}.", *credits]
 
 
 def as_json(results: Results) -> dict[str, Any]:
@@ -103,7 +99,7 @@ def _plain(value: Any) -> Any:
 
 def _summary(trial: Trial, workload: Workload) -> dict[str, Any]:
     place, curve, target = trial.place, trial.curve, workload.target
-    row, best = target.first_hit(curve.values), target.best(curve.values)
+    row = target.first_hit(curve.values)
 
     def to_target(costs: Sequence[float], kind: type) -> float | None:
         return math.inf if row is None else kind(costs[row]) if costs else None
@@ -119,8 +115,8 @@ def _summary(trial: Trial, workload: Workload) -> dict[str, Any]:
         "seconds_to_target": to_target(curve.seconds, float),
         "steps_to_target": to_target(curve.steps, int),
         "examples_to_target": to_target(curve.examples, int),
-        "best_value": best,
-        "gap": abs(target.value - best) if row is None and best is not None else None,
+        "best_value": target.best(curve.values),
+        "gap": target.gap(curve.values) if row is None else None,
         "last_eval_seconds": curve.seconds[-1] if curve.seconds else None,
         "last_eval_step": int(curve.steps[-1]) if curve.steps else None,
         "outcome": trial.outcome,
@@ -139,6 +135,8 @@ def _write_csv(path: Path, columns: Iterable[Any], rows: Iterable[Sequence[Any]]
 def _cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
     # A spreadsheet would run such text as a formula.
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -53,6 +53,11 @@ class Pool:
         """The workloads that bear on the score."""
         return [*self.scored, *self.held_out.values()]
 
+    def trials_of(self, submission: str, workload: str | None = None) -> list[Trial]:
+        runs = self.studies.get(submission, {})
+        chosen = runs.values() if workload is None else [runs.get(workload, {})]
+        return [trial for studies in chosen for study in studies.values() for trial in study]
+
 
 def gather(root: Path, settings: ScoreSettings, notes: Notes) -> Pool:
     places, strays = find_trials(root, Path(settings.output_dir).expanduser())
@@ -98,7 +103,7 @@ def gather(root: Path, settings: ScoreSettings, notes: Notes) -> Pool:
             workloads.setdefault(name, _defined_workload(name, rules, ruleset))
         if taken := sorted(entries.keys() & studies.keys()):
             raise InputError(f"{taken[0]!r} is the name of a published entry. Rename the folder.")
-    scored, held_out = _roles(workloads, rules)
+    scored, held_out = _roles(workloads, scale, rules)
     others = sorted(workloads.keys() - {*scored, *held_out.values()})
     return Pool(
         scale=scale,
@@ -225,11 +230,11 @@ def _require_publishable(
             raise InputError(f"Runs of {name} with another target or budget than the rules' {cure}")
 
 
-def _roles(present: Collection[str], rules: str) -> tuple[list[str], dict[str, str]]:
-    """The rules' workloads if each was run by somebody, and otherwise all that are present."""
+def _roles(present: Collection[str], scale: str, rules: str) -> tuple[list[str], dict[str, str]]:
+    """At full scale the rules' workloads, if each was run by somebody. Otherwise all present."""
     pairs = RULES[rules].held_out.items()
     held_out = {base: variant for base, variant in pairs if base in present and variant in present}
-    if all(name in present for name in RULES[rules].workloads):
+    if scale == "full" and all(name in present for name in RULES[rules].workloads):
         return sorted(RULES[rules].workloads), held_out
     return sorted(set(present) - set(held_out.values())), held_out
 

@@ -20,7 +20,7 @@ RELAXATIONS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2)
 
 @dataclasses.dataclass(frozen=True)
 class TimeSplit:
-    """Mean seconds of the studies' best trials, until the target or else their last eval."""
+    """Seconds of the median study's best trial, until the target or else its last eval."""
 
     first_step: float
     waiting_for_data: float | None
@@ -159,10 +159,9 @@ class _Board:
         interval, verdict, reason = None, Verdict.BASELINE, ""
         if name != pool.baseline:
             interval = evidence.speedup_interval(cells, baseline)
-            verdict = evidence.verdict(interval)
-            reason = self._reason(name) if verdict == Verdict.UNKNOWN else ""
-        runs = pool.studies.get(name, {}).values()
-        conditions = audit.conditions(t for run in runs for study in run.values() for t in study)
+            verdict = evidence.verdict(cells, baseline, interval)
+            reason = self._reason(name, interval) if verdict == Verdict.UNKNOWN else ""
+        conditions = audit.conditions(pool.trials_of(name))
         if entry := pool.published.get(name):
             conditions["framework"] = [entry.framework]
         rank, score, score_interval = self._placings[name]
@@ -189,7 +188,7 @@ class _Board:
     def _scored(self, grid: Grid, name: str) -> list[Cell]:
         return [grid[name][workload] for workload in self._pool.scored]
 
-    def _reason(self, name: str) -> str:
+    def _reason(self, name: str, interval: Interval | None) -> str:
         pool = self._pool
         for each in (name, pool.baseline):
             if each in pool.published:
@@ -200,7 +199,14 @@ class _Board:
             if single := [workload for workload, number in studies.items() if number == 1]:
                 where = "" if len(single) == len(studies) else f" of {', '.join(single)}"
                 return f"{each} has one study{where}, and an interval needs two"
-        pairs = [(self.grid[name][w], self.grid[pool.baseline][w]) for w in pool.scored]
+        cells, baseline = self._scored(self.grid, name), self._scored(self.grid, pool.baseline)
+        if lead := evidence.lead(interval):
+            ahead, behind = (cells, baseline) if lead > 0 else (baseline, cells)
+            targets = audit.count(evidence.sole_misses(ahead, behind), "target")
+            if lead > 0:
+                return f"it is ahead, but misses {targets} that the baseline reaches"
+            return f"it is behind, but reaches {targets} that the baseline misses"
+        pairs = zip(cells, baseline, strict=True)
         reached = [(a, b) for a, b in pairs if math.isfinite(min(a.time, b.time))]
         if not reached:
             return "neither reaches a target"
@@ -211,27 +217,25 @@ class _Board:
     def _on(self, name: str, workload: str) -> WorkloadResult:
         pool, cell, fastest = self._pool, self.grid[name][workload], self._fastest[workload]
         target = pool.workloads[workload].target
-        trials = [t for s in pool.studies.get(name, {}).get(workload, {}).values() for t in s]
+        trials = pool.trials_of(name, workload)
+        if missed := math.isinf(cell.time):
+            # Only the studies that missed: a lucky one's value would show no gap at all.
+            trials = [winner.trial for winner in cell.winners if winner.row is None]
         best = target.best(value for trial in trials for value in trial.curve.values)
-        missed = math.isinf(cell.time)
-        if missed:
-            # Of the studies that missed: a lucky one's value would show no gap at all.
-            near = (w.trial.curve.values for w in cell.winners if w.row is None)
-            best = target.best(value for values in near for value in values)
         ratios = dict(zip(pool.scored, self.ratios[name].tolist(), strict=True))
         is_fastest = not missed and cell.time == fastest.time
         return WorkloadResult(
             time=cell.time,
             interval=evidence.time_interval(cell),
-            studies={winner.trial.place.study: winner.time for winner in cell.winners},
+            studies=cell.by_study,
             costs={c: grid[name][workload].time for c, grid in self._grids.items() if name in grid},
             ratio=ratios.get(workload),
             fastest=is_fastest,
             ties_fastest=not is_fastest and cell.ties(fastest),
             ties_baseline=name != pool.baseline and cell.ties(self.grid[pool.baseline][workload]),
             best_value=best,
-            gap=abs(target.value - best) if missed and best is not None else None,
-            time_split=_time_split(cell.winners),
+            gap=target.gap([best]) if missed and best is not None else None,
+            time_split=_time_split(cell.middle),
         )
 
 

@@ -25,7 +25,9 @@ def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
 
 def score_logs(directory: Path, settings: ScoreSettings) -> Results:
     notes = Notes()
-    return compute(gather(directory.expanduser(), settings, notes), settings, notes)
+    results = compute(gather(directory.expanduser(), settings, notes), settings, notes)
+    notes.log()
+    return results
 
 
 def write_files(results: Results, settings: ScoreSettings) -> Path:
@@ -36,4 +38,9 @@ def write_files(results: Results, settings: ScoreSettings) -> Path:
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
     outputs.write_tables(results, folder)
-    return folder / "leaderboard.md"
+    if not settings.report:
+        return folder / "leaderboard.md"
+    # Imported late, because matplotlib takes longer to load than a small scoring takes.
+    from algoperf.scoring.report import write_report
+
+    return write_report(results, folder)

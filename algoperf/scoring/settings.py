@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
@@ -56,7 +55,7 @@ class ScoreSettings:
         "and not its fastest.",
     )
 
-    output_dir: str | Path = _flag(_OUTPUT, str, "scoring_results", "Where the files go.")
+    output_dir: str = _flag(_OUTPUT, str, "scoring_results", "Where the files go.")
     report: bool = _flag(_OUTPUT, bool, True, "Writes report.html and the figures.")
 
     def __post_init__(self) -> None:

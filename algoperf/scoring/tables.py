@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from algoperf.scoring.audit import count
 from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
+from algoperf.scoring.published import CREDIT
 from algoperf.scoring.results import Results, Standing, WorkloadResult
+from algoperf.scoring.settings import COSTS
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -21,6 +23,7 @@ _LATEX = {
     "\N{MULTIPLICATION SIGN}": r"$\times$",
 }
 _TIMES = "\N{MULTIPLICATION SIGN}"
+_INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
 class Table(NamedTuple):
@@ -30,46 +33,46 @@ class Table(NamedTuple):
     """The columns that hold words. The others hold numbers."""
 
 
-def label(results: Results) -> str:
+def captions(results: Results) -> list[str]:
+    """What kind of result this is. It goes wherever the leaderboard goes."""
     pool = results.pool
     parts = [f"Rules {pool.rules}", f"{pool.tuning_ruleset} tuning"]
     if results.as_published:
         parts.append("trials chosen as published")
     if results.development:
-        return f"Development result ({'; '.join(results.development)}). {', '.join(parts)}."
-    return f"{', '.join(parts)}, full scale, {count(len(pool.scored), 'workload')}."
+        label = f"Development result ({'; '.join(results.development)}). {', '.join(parts)}."
+    else:
+        label = f"{', '.join(parts)}, full scale, {count(len(pool.scored), 'workload')}."
+    return [label, f"Speed-ups are over {pool.baseline}.", *([CREDIT] if pool.published else [])]
 
 
-def marks(results: Results) -> str:
-    held_out = " † counts as a miss by the held-out rules." if results.pool.held_out else ""
-    return f"* is the fastest, and ≈ is closer to it than the evals can tell.{held_out}"
+def times_caption(results: Results) -> str:
+    held_out = " † counts as a miss by the rules of v0.5." if results.pool.held_out else ""
+    return (
+        f"{results.cost.title()} to target, the median over studies. * is the fastest, and ≈ is "
+        f"closer to it than the evals can tell.{held_out}"
+    )
 
 
 def sentence(results: Results, standing: Standing) -> str:
-    baseline, interval = results.pool.baseline, standing.speedup_interval
-    figures = f"speed-up {factor(standing.speedup)} in {results.cost}"
-    if interval:
-        figures += f", {CONFIDENCE:.0%} interval {span(interval, factor)}"
+    baseline, figures = results.pool.baseline, grounds(results, standing)
     if standing.verdict == Verdict.UNKNOWN:
-        words = f"{standing.name} against {baseline}: not enough evidence ({standing.reason})"
-    else:
-        words = f"{standing.name} is {standing.verdict} than {baseline}"
-    missed = [
-        name
-        for name in results.pool.scored
-        if math.isinf(standing.workloads[name].time)
-        and math.isfinite(results.grid[baseline][name].time)
-    ]
-    caveat = f" It misses {count(len(missed), 'target')} that the baseline reaches."
-    return f"{words}; {figures}.{caveat if missed else ''}"
+        return f"{standing.name} against {baseline}: not enough evidence; {figures}"
+    return f"{standing.name} is {standing.verdict} than {baseline}: {figures}"
+
+
+def grounds(results: Results, standing: Standing) -> str:
+    figures = f"speed-up {factor(standing.speedup)} in {results.cost}"
+    if standing.speedup_interval:
+        figures += f" ({_INTERVAL} {span(standing.speedup_interval, factor)})"
+    return f"{figures}; {standing.reason}." if standing.reason else f"{figures}."
 
 
 def leaderboard(results: Results) -> Table:
-    others = [cost for cost in ("seconds", "steps", "examples") if cost != results.cost]
-    others = [cost for cost in others if any(cost in each.speedups for each in results.submissions)]
-    interval = f"{CONFIDENCE:.0%} interval"
-    headings = ["Rank", "Submission", "Score", interval, "Targets", f"Speed-up in {results.cost}"]
-    headings += [interval, *(f"In {cost}" for cost in others), "Verdict"]
+    known = {cost for each in results.submissions for cost in each.speedups}
+    others = [cost for cost in COSTS if cost in known and cost != results.cost]
+    headings = ["Rank", "Submission", "Score", _INTERVAL, "Targets", f"Speed-up in {results.cost}"]
+    headings += [_INTERVAL, *(f"In {cost}" for cost in others), "Verdict"]
     rows = [
         [
             str(each.rank),
@@ -97,23 +100,50 @@ def times(results: Results) -> Table:
 
 
 def workload(results: Results, name: str) -> Table:
-    """Without the columns that no row fills."""
     rows = [
         {"Submission": each.name, **_workload_row(results, each.workloads[name])}
         for each in sorted(results.submissions, key=lambda each: each.workloads[name].time)
     ]
+    return _filled_columns(rows)
+
+
+def provenance(results: Results) -> Table:
+    rows = []
+    for each in results.submissions:
+        facts = each.conditions | {
+            "submission_sha256": [digest[:12] for digest in each.conditions["submission_sha256"]]
+        }
+        trials = results.pool.trials_of(each.name)
+        rows.append(
+            {
+                "Submission": each.name,
+                "Studies": str(len({trial.place.study for trial in trials}) or "-"),
+                "Trials": str(len(trials) or "-"),
+                "Published score": "-" if trials else f"{each.published_score:.4f}",
+                **{
+                    name.replace("_", " ").capitalize(): ", ".join(values) or "-"
+                    for name, values in facts.items()
+                },
+            }
+        )
+    table = _filled_columns(rows)
+    words = (i for i, name in enumerate(table.headings) if name in ("Submission", "Hardware"))
+    return table._replace(left=tuple(words))
+
+
+def _filled_columns(rows: list[dict[str, str]]) -> Table:
     headings = [heading for heading in rows[0] if any(row[heading] != "-" for row in rows)]
-    return Table(headings, [[row[heading] for heading in headings] for row in rows])
+    return Table(headings, [[row[name] for name in headings] for row in rows])
 
 
 def _workload_row(results: Results, result: WorkloadResult) -> dict[str, str]:
     reached = sum(map(math.isfinite, result.studies.values()))
-    split = result.time_split
-    others = (cost for cost in ("seconds", "steps", "examples") if cost != results.cost)
+    split, costs = result.time_split, result.costs if result.studies else {}
+    others = (cost for cost in COSTS if cost != results.cost)
     return {
         results.cost.title(): _marked_time(result),
-        f"{CONFIDENCE:.0%} interval": span(result.interval, amount),
-        **{cost.title(): amount(result.costs.get(cost)) for cost in others},
+        _INTERVAL: span(result.interval, amount),
+        **{cost.title(): amount(costs.get(cost)) for cost in others},
         "Studies at target": f"{reached} of {len(result.studies)}" if result.studies else "-",
         "Ties baseline": "yes" if result.ties_baseline else "-",
         "Closest value": "-" if result.gap is None else f"{result.best_value:.6g}",

@@ -11,7 +11,7 @@ from algoperf.scoring.pool import Pool, Studies, Workload
 from algoperf.scoring.trials import Target
 
 # A target that is met at no cost at all still needs a ratio and a logarithm.
-_LEAST_COST = 1e-9
+LEAST_COST = 1e-9
 
 
 class Winner(NamedTuple):
@@ -22,6 +22,8 @@ class Winner(NamedTuple):
     time: float
     after: float
     """The eval before. The target was crossed at some moment between that and `time`."""
+    gap: float = 0.0
+    """How far a miss stayed from the target."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +36,14 @@ class Cell:
     miss_cost: float = math.nan
 
     @property
-    def study_times(self) -> list[float]:
-        return [winner.time for winner in self.winners]
+    def by_study(self) -> dict[str, float]:
+        return {winner.trial.place.study: winner.time for winner in self.winners}
+
+    @property
+    def middle(self) -> list[Winner]:
+        """The median study's winner, or the two in the middle."""
+        ranked = sorted(self.winners, key=lambda winner: (winner.time, winner.gap))
+        return ranked[(len(ranked) - 1) // 2 : len(ranked) // 2 + 1]
 
     def charge(self, time: float) -> float:
         """What a time counts as in a speed-up."""
@@ -67,7 +75,7 @@ def measure(pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0) 
             time = entry.seconds.get(name, math.inf)
             cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
         # With nothing to go by, a miss costs as much as the dearest result of anybody.
-        known = (x for cell in cells.values() for x in (cell.miss_cost, *cell.study_times))
+        known = (x for cell in cells.values() for x in (cell.miss_cost, *cell.by_study.values()))
         dearest = max(filter(math.isfinite, known), default=1.0)
         for submission, cell in cells.items():
             miss_cost = dearest if math.isnan(cell.miss_cost) else cell.miss_cost
@@ -98,17 +106,13 @@ def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool) 
     for trial in trials:
         if (row := target.first_hit(trial.curve.values)) is not None:
             costs = trial.curve.costs(cost)
-            time = max(costs[row], _LEAST_COST)
+            time = max(costs[row], LEAST_COST)
             hits.append(Winner(trial, row, time, costs[row - 1] if row else 0.0))
     if hits:
         winner = min(hits, key=lambda hit: (hit.row if as_published else 0, hit.time))
         return winner._replace(after=min(hit.after for hit in hits))
-
-    def closeness(trial: Trial) -> float:
-        best = target.best(trial.curve.values)
-        return -math.inf if best is None else target.sign * best
-
-    return Winner(max(trials, key=closeness), None, math.inf, math.inf)
+    misses = (Winner(t, None, math.inf, math.inf, target.gap(t.curve.values)) for t in trials)
+    return min(misses, key=lambda miss: miss.gap)
 
 
 def _cost_of_budget(trial: Trial, workload: Workload, cost: str) -> float | None:

@@ -28,6 +28,10 @@ class Target(NamedTuple):
         choose = max if self.higher_is_better else min
         return choose(filter(math.isfinite, values), default=None)
 
+    def gap(self, values: Iterable[float]) -> float:
+        best = self.best(values)
+        return math.inf if best is None else max(0.0, self.sign * (self.value - best))
+
     def relaxed(self, share: float) -> "Target":
         return self._replace(value=self.value - self.sign * share * abs(self.value))
 

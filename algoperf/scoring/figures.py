@@ -1,0 +1,304 @@
+"""The report's figures. Each series has its own dashes or marker, so colour is never needed."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from algoperf.scoring import official, tables
+from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.layout import printable
+from algoperf.scoring.results import Results
+from algoperf.scoring.times import LEAST_COST, Winner
+from algoperf.scoring.trials import Target
+
+# Okabe and Ito's palette for colour-blind readers.
+_BLUE, _RED, _GREEN, _PINK, _ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
+_BASELINE: dict[str, Any] = {"color": "black", "linestyle": "-", "marker": "o"}
+_RIVALS: list[dict[str, Any]] = [
+    {"color": _BLUE, "linestyle": (0, (5, 1.5)), "marker": "s"},
+    {"color": _RED, "linestyle": (0, (1, 1)), "marker": "^"},
+    {"color": _GREEN, "linestyle": (0, (5, 1.2, 1, 1.2)), "marker": "D"},
+    {"color": _PINK, "linestyle": (0, (2.5, 2.5)), "marker": "v"},
+]
+_VERDICTS: dict[Verdict, dict[str, Any]] = {
+    Verdict.FASTER: {"color": _BLUE, "marker": ">"},
+    Verdict.SLOWER: {"color": _RED, "marker": "<"},
+    Verdict.UNKNOWN: {"color": "0.4", "marker": "o", "markerfacecolor": "white"},
+    Verdict.BASELINE: {"color": "black", "marker": "o"},
+}
+_STYLE = {
+    "text.parse_math": False,  # A name may hold dollar signs.
+    "font.size": 9,
+    "figure.constrained_layout.h_pad": 0.08,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "0.92",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "legend.handlelength": 3.2,
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "algoperf",
+}
+_WIDTH = 10.0
+_LONGEST_LABEL = 34
+MOST_HYPERPARAMETERS = 12
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    """Figures must be drawn and saved within this."""
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, with fonts for more scripts than matplotlib's has.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does")
+        yield
+
+
+def speedups(results: Results) -> Figure:
+    standings = results.submissions
+    figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)), layout="constrained")
+    axes = figure.subplots()
+    axes.axvline(1, color="black", linewidth=0.8)
+    for row, standing in enumerate(standings):
+        look = _VERDICTS[standing.verdict]
+        if standing.speedup_interval:
+            axes.plot(standing.speedup_interval, [row, row], color=look["color"], linewidth=2)
+        axes.plot(standing.speedup, row, markersize=7, **look)
+    axes.set_yticks(range(len(standings)), [_short(standing.name) for standing in standings])
+    axes.set_ylim(len(standings) - 0.4, -0.6)
+    axes.set_xscale("log")
+    # The interval from two studies can be wide enough to flatten all the rest.
+    points = [standing.speedup for standing in standings]
+    low, high = axes.get_xlim()
+    axes.set_xlim(max(min(low, 0.9), min(points) / 4), min(max(high, 1.1), max(points) * 4))
+    _label_plainly(axes.xaxis)
+    axes.set_xlabel(f"Speed-up in {results.cost} over {_short(results.pool.baseline)}")
+    shown = [verdict for verdict in Verdict if any(each.verdict == verdict for each in standings)]
+    handles = [Line2D([], [], linestyle="", **_VERDICTS[verdict]) for verdict in shown]
+    figure.legend(handles, shown, loc="outside upper center", ncols=4, handlelength=1)
+    return figure
+
+
+def profiles(results: Results) -> Figure:
+    figure, panels = _panels(results, [standing.name for standing in results.submissions])
+    for axes, looks in panels:
+        for index, (name, look) in enumerate(looks.items()):
+            # Staggered markers tell lines apart where they coincide.
+            marks = {"markevery": (2 + 4 * index, 20), "markersize": 5}
+            axes.step(official.TAUS, results.profiles[name], where="post", **marks, **look)
+        axes.set(xlim=(1, official.MAX_RATIO), ylim=(-0.04, 1.04), ylabel="Share of workloads")
+        axes.set_xlabel(f"{results.cost.title()} to target, as a multiple of the best")
+    return figure
+
+
+def curves(results: Results, workload: str) -> Figure | None:
+    cells = {each.name: results.grid[each.name][workload] for each in results.submissions}
+    lines = {
+        name: _run(cell.middle[-1], results.cost) for name, cell in cells.items() if cell.winners
+    }
+    values = np.concatenate([[], *(line.values for line in lines.values())])
+    if np.isnan(values).all():
+        return None
+    target = results.pool.workloads[workload].target
+    low, high = _near(target, values[~np.isnan(values)])
+    unseen = [
+        name
+        for name, line in lines.items()
+        if not any((low <= line.values) & (line.values <= high))
+    ]
+    figure, panels = _panels(results, list(lines), unseen)
+    for axes, looks in panels:
+        axes.axhline(target.value, color="0.35", linewidth=0.9)
+        axes.annotate(
+            f"target {target.value:g}",
+            (0.01, target.value),
+            (0, 7 * target.sign),
+            xycoords=axes.get_yaxis_transform(),
+            textcoords="offset points",
+            va="center",
+        )
+        for name, look in looks.items():
+            runs = [_run(winner, results.cost) for winner in cells[name].winners]
+            _draw_spread(axes, [run for run in runs if run.costs.size], look["color"])
+            axes.plot(lines[name].costs, lines[name].values, markevery=lines[name].hits, **look)
+        axes.set(xlabel=results.cost.title(), ylabel=f"Validation {target.metric}")
+        axes.set_ylim(low, high)
+    panels[0].axes.set_xlim(left=0)
+    return figure
+
+
+def hyperparameters(results: Results, submission: str) -> Figure | None:
+    """A panel for each hyperparameter that varies, and in each a point for each trial."""
+    outcomes = {
+        workload: points
+        for workload in results.pool.scored
+        if (points := _trial_ratios(results, submission, workload))
+    }
+    settings = [point for points in outcomes.values() for point, _ in points]
+    names = dict.fromkeys(name for point in settings for name in point)
+    varied = [name for name in names if len({str(point.get(name)) for point in settings}) > 1]
+    if not (varied := varied[:MOST_HYPERPARAMETERS]):
+        return None
+    ratios = [ratio for points in outcomes.values() for _, ratio in points]
+    worst = max([1.2, *filter(math.isfinite, ratios)])
+    step = (worst - 1) / 5
+    columns = min(len(varied), 4)
+    rows = math.ceil(len(varied) / columns)
+    figure = Figure((_WIDTH, 0.6 + 2.2 * rows), layout="constrained")
+    colours, markers = (_BLUE, _RED, _GREEN, _PINK, _ORANGE), "os^Dv<>phP*X"
+    looks: list[dict[str, Any]] = [
+        {"color": colours[index % 5], "marker": markers[index % 12], "linestyle": ""}
+        for index in range(len(outcomes))
+    ]
+    for number, name in enumerate(varied):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        place = _place_values(axes, [point[name] for point in settings if name in point])
+        axes.axhspan(worst + step / 2, worst + 2.5 * step, color="0.93", zorder=0)
+        for index, (points, look) in enumerate(zip(outcomes.values(), looks, strict=True)):
+            miss = worst + step * (0.7 + 1.6 * (index + 0.5) / len(outcomes))
+            xs = [place[str(point[name])] for point, _ in points if name in point]
+            ys = [min(ratio, miss) for point, ratio in points if name in point]
+            axes.plot(xs, ys, fillstyle="none", markersize=5, **look)
+        ticks = [1 + x for x in _round_ticks(5).tick_values(0, worst - 1) if 0 <= x <= worst - 1]
+        labels = [*map(tables.factor, ticks), "miss"]
+        axes.set_yticks([*ticks, worst + 1.5 * step], labels)
+        axes.set(xlabel=_short(name), ylim=(1 - step / 3, worst + 2.5 * step))
+        axes.tick_params(labelleft=not number % columns)
+        if not number % columns:
+            axes.set_ylabel(f"{results.cost.title()} over the best trial's")
+    handles = [Line2D([], [], fillstyle="none", **look) for look in looks]
+    figure.legend(handles, outcomes, loc="outside upper center", ncols=5, handlelength=1)
+    return figure
+
+
+class _Panel(NamedTuple):
+    axes: Axes
+    looks: dict[str, dict[str, Any]]
+
+
+def _panels(
+    results: Results, names: list[str], unseen: Sequence[str] = ()
+) -> tuple[Figure, list[_Panel]]:
+    """The baseline and up to four others a panel, since more lines cannot be told apart."""
+    baseline = results.pool.baseline
+    rivals = [each.name for each in results.submissions if each.name != baseline]
+    groups = [
+        {baseline: _BASELINE, **dict(zip(rivals[start:], _RIVALS, strict=False))}
+        for start in range(0, len(rivals), len(_RIVALS))
+    ]
+    # Grouped before any is left out, so that a submission looks the same in every figure.
+    groups = [{name: look for name, look in each.items() if name in names} for each in groups]
+    groups = [each for each in groups if each.keys() - {baseline}] or [{baseline: _BASELINE}]
+    columns = min(len(groups), 2)
+    rows = math.ceil(len(groups) / columns)
+    figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
+    panels: list[_Panel] = []
+    for number, looks in enumerate(groups, 1):
+        axes = figure.add_subplot(rows, columns, number, sharex=panels[0].axes if panels else None)
+        axes.legend(
+            [Line2D([], [], markersize=5, **look) for look in looks.values()],
+            [_short(name) + " (out of view)" * (name in unseen) for name in looks],
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=2 if columns > 1 else 3,
+            borderaxespad=0.1,
+            columnspacing=1,
+        )
+        panels.append(_Panel(axes, looks))
+    return figure, panels
+
+
+class _Run(NamedTuple):
+    costs: np.ndarray
+    values: np.ndarray
+    hits: list[int]
+
+
+def _run(winner: Winner, cost: str) -> _Run:
+    curve = winner.trial.curve
+    values = np.where(np.isfinite(curve.values), curve.values, np.nan)
+    return _Run(np.array(curve.costs(cost)), values, [] if winner.row is None else [winner.row])
+
+
+def _draw_spread(axes: Axes, runs: list[_Run], colour: str) -> None:
+    """From the lowest to the highest of the studies that are still running."""
+    if len(runs) < 2:
+        return
+    costs = np.linspace(min(r.costs[0] for r in runs), max(r.costs[-1] for r in runs), 150)
+    values = [np.interp(costs, run.costs, run.values, np.nan, np.nan) for run in runs]
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    axes.fill_between(costs, low, high, color=colour, alpha=0.15, linewidth=0)
+
+
+def _near(target: Target, values: np.ndarray) -> tuple[float, float]:
+    """Limits around the target. The first evals lie so far off that they would hide the race."""
+    gaps = target.sign * (target.value - values)
+    short = gaps[gaps > 0]
+    behind = min(short.max(), 4 * np.median(short)) if short.size else 0.0
+    beyond = max(-gaps.min(), 0.0)
+    margin = 0.12 * (behind + beyond) or 0.01
+    ends = target.value - target.sign * np.array([behind + margin / 2, -beyond - margin])
+    return ends.min(), ends.max()
+
+
+def _trial_ratios(results: Results, submission: str, workload: str) -> list[tuple[Any, float]]:
+    """Each trial's hyperparameters, and its time over that of the submission's best trial."""
+    target = results.pool.workloads[workload].target
+    points = []
+    for trial in results.pool.trials_of(submission, workload):
+        row = target.first_hit(trial.curve.values)
+        time = math.inf if row is None else trial.curve.costs(results.cost)[row]
+        points.append((trial.hyperparameters, max(time, LEAST_COST)))
+    best = min((time for _, time in points if time < math.inf), default=1.0)
+    return [(point, time / best) for point, time in points]
+
+
+def _place_values(axes: Axes, values: Sequence[Any]) -> dict[str, float]:
+    """Sets up the x axis, and returns where each value, as text, lies on it."""
+    if all(type(value) in (int, float) and abs(value) < 1e100 for value in values):
+        low, high = min(values), max(values)
+        axes.xaxis.set_major_locator(_round_ticks(4))
+        if 0 < 10 * low <= high:
+            axes.set_xscale("log")
+            steps = (1, 3) if high < 100 * low else (1,)
+            axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=5))
+            axes.xaxis.set_minor_locator(ticker.NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
+        return {str(value): value for value in values}
+    kinds = sorted(set(map(str, values)))
+    labels = [_short(kind, 14) for kind in kinds]
+    axes.set_xticks(range(len(kinds)), labels, rotation=30, ha="right")
+    axes.set_xlim(-0.5, len(kinds) - 0.5)
+    return {kind: index for index, kind in enumerate(kinds)}
+
+
+def _label_plainly(axis: Any) -> None:
+    """Round factors on a logarithmic axis, which seldom spans a power of ten."""
+    low, high = axis.get_view_interval()
+    steps = (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
+    logarithmic = ticker.LogLocator(subs=steps if high < 1000 * low else (1,))
+    axis.set_major_locator(logarithmic if high > 3 * low else _round_ticks(8))
+    axis.set_minor_locator(ticker.NullLocator())
+    axis.set_major_formatter("{x:g}\N{MULTIPLICATION SIGN}")
+
+
+def _round_ticks(most: int) -> ticker.MaxNLocator:
+    return ticker.MaxNLocator(most, steps=[1, 2, 5, 10])
+
+
+def _short(text: str, most: int = _LONGEST_LABEL) -> str:
+    """Cut in the middle, because names of one family differ at their ends."""
+    text = printable(text)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"
