@@ -13,18 +13,23 @@ import tempfile
 import time
 from pathlib import Path
 
-import pandas
-
 ROUNDS = 3
 COPIES = 10
+# In a process of its own, or the peak memory of every later child would start from pandas'.
+READ_WITH_PANDAS = """
+import sys, time, pandas
+paths = sys.stdin.read().splitlines()
+began = time.perf_counter()
+for path in paths:
+    pandas.read_csv(path)
+print(time.perf_counter() - began)
+"""
 
 
 def read_with_pandas(paths: list[Path]) -> float:
     """Only the loop is timed: not the import, nor the search for the files."""
-    began = time.perf_counter()
-    for path in paths:
-        pandas.read_csv(path)
-    return time.perf_counter() - began
+    command, names = [sys.executable, "-c", READ_WITH_PANDAS], "\n".join(map(str, paths))
+    return float(subprocess.check_output(command, input=names, text=True))
 
 
 def score(logs: Path, scratch: Path, flags: list[str]) -> tuple[float, float]:

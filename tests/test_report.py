@@ -108,7 +108,7 @@ def test_the_report_holds_its_figures_and_they_are_files_too(two):
     assert len(figures) == 6
     assert sorted(embedded) == sorted(figure.read_bytes() for figure in figures)
     assert all(figure.with_suffix(".pdf").read_bytes().startswith(b"%PDF") for figure in figures)
-    assert {"mine", "baseline", "target 0.28098"} <= words_in(two[0] / "figures/curves_ogbg.svg")
+    assert {"mine", "baseline", "target", "0.28098"} <= words_in(two[0] / "figures/curves_ogbg.svg")
 
 
 def test_no_two_lines_of_a_panel_differ_by_colour_alone(seventeen):

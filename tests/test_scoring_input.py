@@ -55,7 +55,7 @@ def first_trial(logs, name="nadamw"):
 
 
 def test_the_scorer_and_the_runner_agree(ours, real_runs):
-    content, results = scored(ours, strict=False), real_runs[1]
+    content, results = scored(ours), real_runs[1]
     assert (content["scale"], content["baseline"]) == ("mini", "nadamw")
     assert (content["warnings"], content["skipped"]) == ([], [])
     assert "mini scale" in content["development"]
@@ -226,6 +226,18 @@ def test_the_rows_before_a_torn_one_still_count(logs):
     path = write_rows(logs / "a" / "mnist_jax" / "trial_1", [(9, 1, 0.98)]) / EVALS
     path.write_text(path.read_text() + "2,1")
     assert scored(logs)["submissions"]["a"]["workloads"]["mnist"]["time"] == 9
+
+
+def test_a_long_last_number_needs_no_line_end(logs):
+    path = write_rows(logs / "a" / "mnist_jax" / "trial_1", []) / EVALS
+    path.write_text("global_step,score,validation/accuracy\n1,9,0.9812345678")
+    assert scored(logs)["submissions"]["a"]["workloads"]["mnist"]["time"] == 9
+
+
+def test_a_column_without_values_gets_a_warning(logs):
+    write_rows(logs / "a" / "mnist_jax" / "trial_1", [(1, 1, ""), (2, 2, "")])
+    (warning,) = scored(logs)["warnings"]
+    assert "no value of the target's metric" in warning
 
 
 @pytest.mark.parametrize(

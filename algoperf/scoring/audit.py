@@ -183,6 +183,9 @@ def _doubtful_trials(pool: Pool) -> Iterator[str]:
                 trial.recorded_time is not None
                 and not math.isclose(seconds, trial.recorded_time, rel_tol=1e-6)
             ),
+            "have evals, but no value of the target's metric": (
+                bool(trial.curve.values) and workload.target.best(trial.curve.values) is None
+            ),
             "have lost their meta_data_<p>.json, and are taken to be at full scale": (
                 bool(trial.curve.examples) and not trial.setup
             ),

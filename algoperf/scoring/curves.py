@@ -19,6 +19,7 @@ _DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"\bglobal_step\b", re.IGNORECASE)
 _NO_VALUE = {"", "na", "n/a", "#n/a", "#num!", "null", "none"}
 _DECIMAL_POINT = re.compile(r"\d\.\d")
+_TOO_PRECISE_TO_MATTER = re.compile(r"[.,]\d{8}")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 
 
@@ -97,7 +98,8 @@ def _tear(rows: dict[int, list[str]], width: int, last_used: int, text: str) -> 
     if len(rows[line]) < width:
         return "is cut off"
     # A loss of 0.19 that is cut to 0.1 would reach a target that the trial never did.
-    if last_used == width - 1 and line > text.count("\n"):
+    is_open = last_used == width - 1 and line > text.count("\n")
+    if is_open and not _TOO_PRECISE_TO_MATTER.search(rows[line][-1]):
         return "has no line end, so its last number may be cut off. If it is whole, add one"
     return None
 

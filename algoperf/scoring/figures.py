@@ -96,7 +96,7 @@ def profiles(results: Results) -> Figure:
     for axes, looks in panels:
         for index, (name, look) in enumerate(looks.items()):
             # Staggered markers tell lines apart where they coincide.
-            marks = {"markevery": (2 + 4 * index, 20), "markersize": 5}
+            marks: dict[str, Any] = {"markevery": (2 + 4 * index, 20), "markersize": 5}
             axes.step(official.TAUS, results.profiles[name], where="post", **marks, **look)
         axes.set(xlim=(1, official.MAX_RATIO), ylim=(-0.04, 1.04), ylabel="Share of workloads")
         axes.set_xlabel(f"{results.cost.title()} to target, as a multiple of the best")
@@ -121,21 +121,21 @@ def curves(results: Results, workload: str) -> Figure | None:
     figure, panels = _panels(results, list(lines), unseen)
     for axes, looks in panels:
         axes.axhline(target.value, color="0.35", linewidth=0.9)
-        axes.annotate(
-            f"target {target.value:g}",
-            (0.01, target.value),
-            (0, 7 * target.sign),
-            xycoords=axes.get_yaxis_transform(),
-            textcoords="offset points",
-            va="center",
-        )
+        beside: dict[str, Any] = {
+            "transform": axes.get_yaxis_transform(),
+            "va": "center",
+            "fontsize": 8,
+        }
+        axes.text(1.01, target.value, f"target\n{target.value:g}", **beside)
         for name, look in looks.items():
             runs = [_run(winner, results.cost) for winner in cells[name].winners]
             _draw_spread(axes, [run for run in runs if run.costs.size], look["color"])
             axes.plot(lines[name].costs, lines[name].values, markevery=lines[name].hits, **look)
         axes.set(xlabel=results.cost.title(), ylabel=f"Validation {target.metric}")
         axes.set_ylim(low, high)
-    panels[0].axes.set_xlim(left=0)
+        # Trials may run on long after the target, for the test target's sake.
+        slowest = max(cells[name].middle[-1].time for name in looks)
+        axes.set_xlim(0, min(axes.get_xlim()[1], 1.5 * slowest))
     return figure
 
 
@@ -206,7 +206,7 @@ def _panels(
     figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
     panels: list[_Panel] = []
     for number, looks in enumerate(groups, 1):
-        axes = figure.add_subplot(rows, columns, number, sharex=panels[0].axes if panels else None)
+        axes = figure.add_subplot(rows, columns, number)
         axes.legend(
             [Line2D([], [], markersize=5, **look) for look in looks.values()],
             [_short(name) + " (out of view)" * (name in unseen) for name in looks],

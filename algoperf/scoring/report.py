@@ -19,7 +19,7 @@ def write_report(results: Results, folder: Path) -> Path:
         (folder / "figures").mkdir(exist_ok=True)
 
     def picture(name: str, figure: Figure | None) -> str | None:
-        return figure and _save(figure, folder / "figures", name)
+        return _save(figure, folder / "figures", name) if figure else None
 
     pool = results.pool
     with figures.style():
