@@ -30,7 +30,6 @@ def test_faults_3_and_12_two_ranks_train_and_evaluate_as_one_does(flags, space, 
 
 
 TIMED_RANKS = """
-import itertools
 import json, os, sys
 sys.path.insert(0, sys.argv[2])
 import fake_time
@@ -92,6 +91,7 @@ def test_a_failure_on_one_rank_ends_the_job_with_its_error(own):
     failed = runner(flags, ranks=2)
     assert failed.returncode != 0
     assert "failed on rank 1" in failed.stderr and "AssertionError: mine" in failed.stderr
+    assert "the others cannot go on" in failed.stderr
     assert (folder(flags) / "checkpoint_4").exists()
 
 

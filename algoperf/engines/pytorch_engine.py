@@ -29,7 +29,10 @@ class PytorchEngine(Engine):
         self.rank = dist.get_rank() if use_ddp else 0
         self.world_size = self.device_count = dist.get_world_size() if use_ddp else 1
         # The harness talks over gloo even on GPUs: NCCL would make the host wait for the device.
-        self._host_group: Any = dist.new_group(backend="gloo") if self.world_size > 1 else None
+        # Failed ranks meet in a group of their own, where no healthy rank can answer by mistake.
+        self._host_group, self._failure_group = (
+            dist.new_group(backend="gloo") if self.world_size > 1 else None for _ in range(2)
+        )
         self._on_gpu = self._device.type == "cuda"
         self.gpu_names = [torch.cuda.get_device_name(self._device)] if self._on_gpu else []
         use_tf32 = allow_tf32 and self._on_gpu and torch.cuda.is_tf32_supported()
@@ -71,7 +74,7 @@ class PytorchEngine(Engine):
     def all_ranks_failed(self) -> bool:
         if self.world_size > 1:
             try:
-                dist.monitored_barrier(self._host_group, _WAIT_FOR_OTHER_FAILURES)
+                dist.barrier(self._failure_group, async_op=True).wait(_WAIT_FOR_OTHER_FAILURES)
             except RuntimeError:
                 return False
         return True
