@@ -32,7 +32,7 @@ model:
 
 scales:
   mini:
-    validation_target_value: 0.875  # measured: see docs/workloads.md
+    validation_target_value: 0.875  # measured: see docs/mnist.md
     test_target_value: null
     batch_size: 16
     step_hint: 600

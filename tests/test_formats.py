@@ -1,0 +1,85 @@
+"""What earlier releases stored still opens. Never rewrite a sample in tests/formats.
+
+After a change of format, add one: python tests/test_formats.py tests/formats/<version>.zip
+Each holds generated data, and trials of both frameworks that were stopped after two steps.
+"""
+
+import contextlib
+import gzip
+import json
+import shutil
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import FRAMEWORKS, both_frameworks, eval_rows
+
+import algoperf
+from algoperf.cli.main import main
+
+FORMATS = Path(__file__).absolute().parent / "formats"
+each_sample = pytest.mark.parametrize("sample", sorted(FORMATS.glob("*.zip")), ids=lambda p: p.stem)
+FLAGS = {
+    "workload": "mnist",
+    "config": ["model.width=1", "eval_batch_size=4"],
+    "data_dir": "data",
+    "submission_path": "keeper.py",
+    "tuning_search_space": "space.json",
+    "rng_seed": 0,
+    "save_intermediate_checkpoints": False,
+}
+
+
+@pytest.fixture
+def unpacked(sample, tmp_path, monkeypatch):
+    shutil.unpack_archive(sample, tmp_path)
+    shutil.copy(FORMATS / "keeper.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@each_sample
+@both_frameworks
+def test_a_stored_trial_goes_on(unpacked, framework):
+    folder = unpacked / f"experiments/keeper/mnist_{framework}/trial_1"
+    before = eval_rows(folder)
+    (result,) = algoperf.run(**FLAGS, framework=framework, max_global_steps=4, resume_last_run=True)
+    assert (result.error, result.global_step) == (None, 4)
+    *kept, added = eval_rows(folder)
+    assert kept == before and len(before) == 2
+    assert (added["examples"], added["preemption_count"]) == (16, 1)
+
+
+@each_sample
+def test_stored_data_is_sound(unpacked, capsys):
+    assert main(["data", "verify", "mnist", "--data_dir=data"]) == 0
+    assert "10 train, 2 validation, 3 test" in capsys.readouterr().out
+
+
+def write_sample(path):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("raw").mkdir()
+        for prefix, count in (("train", 12), ("t10k", 3)):
+            labels = np.arange(count, dtype=np.uint8) % 10
+            images = np.resize(np.arange(5, dtype=np.uint8), (count, 28, 28))
+            for kind, array in (("images-idx3", images), ("labels-idx1", labels)):
+                header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+                content = gzip.compress(header + array.tobytes())
+                Path(f"raw/{prefix}-{kind}-ubyte.gz").write_bytes(content)
+        main(
+            ["data", "prepare", "mnist", "--data_dir=data", "--archives=raw", "--allow_other_data"]
+        )
+        shutil.rmtree("raw")
+        shutil.copy(FORMATS / "keeper.py", ".")
+        Path("space.json").write_text(json.dumps([{"rate": 0.01}]))
+        for framework in FRAMEWORKS:
+            algoperf.run(**FLAGS, framework=framework, max_global_steps=2)
+        Path("keeper.py").unlink()
+        shutil.make_archive(str(path.with_suffix("")), "zip")
+
+
+if __name__ == "__main__":
+    write_sample(Path(sys.argv[1]).absolute())
