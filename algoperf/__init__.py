@@ -6,14 +6,29 @@ from typing import TYPE_CHECKING, Any
 from algoperf.errors import InputError
 
 if TYPE_CHECKING:
+    from algoperf.conformance.suite import check_conformance
     from algoperf.harness.runner import run
     from algoperf.workloads import load_workload
+    from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "load_workload", "run"]
+__all__ = [
+    "InputError",
+    "check_conformance",
+    "load_workload",
+    "run",
+    "weights_to_jax",
+    "weights_to_pytorch",
+]
 
 # Loaded on first use, so that `--help` does not wait for NumPy.
-_LAZY = {"load_workload": "algoperf.workloads", "run": "algoperf.harness.runner"}
+_LAZY = {
+    "check_conformance": "algoperf.conformance.suite",
+    "load_workload": "algoperf.workloads",
+    "run": "algoperf.harness.runner",
+    "weights_to_jax": "algoperf.workloads.conversion",
+    "weights_to_pytorch": "algoperf.workloads.conversion",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > _MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than {_MAX_TEXT_BYTES // 2**20} MiB. Wrong file?")
+    return decode(raw, path)
+
+
+def decode(raw: bytes, path: Path) -> str:
+    """As `read_text`, for content that is already read."""
     encoding = _encoding(raw)
     try:
         text = raw.decode(encoding)

@@ -16,9 +16,10 @@ Usage: algoperf COMMAND [flags]
 
   run     Trains with one submission on one workload, and reports the time to target.
   data    Lists, prepares and verifies data sets.
+  conform Checks that workloads compute what the benchmark's do.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "data")
+_COMMANDS = ("run", "data", "conform")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 
