@@ -4,8 +4,10 @@ import dataclasses
 import gzip
 import hashlib
 import http.server
+import io
 import json
 import shutil
+import tarfile
 import threading
 import zipfile
 
@@ -16,8 +18,9 @@ from support import shared
 import algoperf
 from algoperf import InputError
 from algoperf.cli.main import main
-from algoperf.data import downloads, store
-from algoperf.data.archives import read_unpacked
+from algoperf.data import downloads, store, workshop
+from algoperf.data.archives import read_tar, read_unpacked
+from algoperf.data.workshop import Part, stamp_of
 from algoperf.workloads.mnist import DATASETS, preparation
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
@@ -111,6 +114,140 @@ def test_unpacking_stops_at_its_limit(tmp_path):
     (tmp_path / "large.gz").write_bytes(gzip.compress(bytes(10**6)))
     with pytest.raises(InputError, match="more than 1,000 bytes"):
         read_unpacked(tmp_path / "large.gz", 1000)
+
+
+def tar(*members):
+    """From (name, content), or from headers."""
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+        for member in members:
+            if isinstance(member, tarfile.TarInfo):
+                archive.addfile(member)
+            else:
+                header = tarfile.TarInfo(member[0])
+                header.size = len(member[1])
+                archive.addfile(header, io.BytesIO(member[1]))
+    return packed.getvalue()
+
+
+def special(kind):
+    header = tarfile.TarInfo("odd")
+    header.type, header.linkname = kind, "a"
+    return header
+
+
+def unpack(path, content):
+    path.write_bytes(content)
+    return [(str(name), data) for name, data in read_tar(path, 10**6, 2 * 10**6)]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+def test_a_tar_is_read_in_order_and_may_hold_another(tmp_path, compress):
+    inner, long_name = tar(("c", b"3")), "é" * 200
+    content = tar(("./b/a", CONTENT), special(tarfile.DIRTYPE), (long_name, inner))
+    assert unpack(tmp_path / "a.tar", compress(content)) == [("b/a", CONTENT), (long_name, inner)]
+    assert [data for _, data in read_tar(tmp_path / "a.tar" / "inner", 1, 1000, inner)] == [b"3"]
+
+
+TWO_FILES = tar(("a", bytes(512)), ("b", CONTENT))
+BAD_TARS = {
+    "upwards": (tar(("a/../../b", b"")), "leads out of it"),
+    "absolute": (tar(("/b", b"")), "leads out of it"),
+    "link": (tar(special(tarfile.SYMTYPE)), "a link or a device"),
+    "hard link": (tar(special(tarfile.LNKTYPE)), "a link or a device"),
+    "large file": (tar(("a", bytes(10**6 + 1))), "a.tar/a unpacks to more than 1,000,000"),
+    "large sum": (tar(*[("a", bytes(10**6))] * 2), "a.tar unpacks to more than 2,000,000"),
+    "large header": (tar(("a" * 2**21, b"")), "oversized header"),
+    "cut between files": (TWO_FILES[:1024], "is damaged"),
+    "cut in a header": (TWO_FILES[:1100], "is damaged"),
+    "cut in a file": (TWO_FILES[:9000], "is damaged"),
+    "garbled header": (TWO_FILES[:1024] + b"x" + TWO_FILES[1025:], "is damaged"),
+    "cut gzip": (gzip.compress(TWO_FILES)[:-4], "is damaged"),
+    "wrong CRC": (gzip.compress(TWO_FILES)[:-8] + bytes(8), "is damaged"),
+    "web page": (b"<html>", "is damaged"),
+    "empty": (b"", "is damaged"),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_TARS)
+def test_a_bad_tar_is_refused(tmp_path, fault):
+    content, message = BAD_TARS[fault]
+    with pytest.raises(InputError, match=message):
+        unpack(tmp_path / "a.tar", content)
+
+
+@pytest.fixture
+def letters(tmp_path):
+    """A set with a part for each text file, which notes in `made` the parts that it makes."""
+
+    def part(path):
+        def make(folder):
+            made.append(path.stem)
+            (folder / "upper").write_text(text := path.read_text().upper())
+            if text == "STOP":
+                raise KeyboardInterrupt
+            if text == "BAD":
+                raise InputError(f"{path} is bad.")
+            return len(text)
+
+        return Part(path.stem, stamp_of([path]), make)
+
+    def build(shop):
+        (shop.folder / f"note_{len(made)}").touch()
+        return {"train": sum(shop.make(map(part, sorted(shop.raw.glob("*.txt")))))}
+
+    made = []
+    for name in "abc":
+        (tmp_path / f"{name}.txt").write_text(name)
+    source = downloads.GatedFile("letters.tar", 1, "0", "the desk")
+    dataset = store.Dataset(
+        "letters", "full", "", "", 1, build, (source,), unpacked=lambda raw: raw.glob("*.txt")
+    )
+    return dataset, made
+
+
+@pytest.mark.parametrize(("text", "error"), [("bad", InputError), ("stop", KeyboardInterrupt)])
+def test_finished_parts_outlive_a_failure(letters, tmp_path, text, error):
+    (dataset, made), data_dir = letters, tmp_path / "data"
+    for name, content in {"d": "d", "e": "e", "f": text}.items():
+        (tmp_path / f"{name}.txt").write_text(content)
+    with pytest.raises(error, match=r"f.txt is bad. .* is kept" if error is InputError else None):
+        store.prepare(dataset, data_dir, tmp_path)
+    assert not dataset.is_prepared(data_dir)
+
+    made.clear()
+    (tmp_path / "b.txt").write_text("changed")
+    (tmp_path / "c.txt").unlink()
+    next(data_dir.rglob("d/upper")).write_text("")
+    (tmp_path / "f.txt").write_text("f")
+    made.append("second attempt")
+    prepared = store.prepare(dataset, data_dir, tmp_path)
+    assert sorted(made[1:]) == ["b", "d", "f"]
+    assert prepared.examples == {"train": 11} and not prepared.expected_sources
+    left = {path.name for path in prepared.folder.iterdir()}
+    assert left == {*"abdef", "note_1", "manifest.json"}
+    assert store.verify(dataset, data_dir) == prepared
+    assert not list(data_dir.rglob("*.partial"))
+
+    (tmp_path / "g.txt").write_text("g")
+    with pytest.raises(InputError, match="prepared from other files"):
+        store.prepare(dataset, data_dir, tmp_path)
+
+
+def test_parts_are_made_at_the_same_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(workshop, "worker_count", lambda: 3)
+    meeting = threading.Barrier(3, timeout=30)
+    parts = [Part(name, "", lambda _: meeting.wait()) for name in "abc"]
+    assert sorted(workshop.Workshop(tmp_path, tmp_path).make(parts)) == [0, 1, 2]
+
+
+def test_gated_data_says_where_to_register_and_a_full_disk_is_noticed_first(letters, tmp_path):
+    dataset, _ = letters
+    with pytest.raises(InputError, match=r"Register at the desk.*--archives"):
+        store.prepare(dataset, tmp_path)
+    with pytest.raises(InputError, match=r"needs 1,000,000,000.0 GB more"):
+        store.prepare(dataclasses.replace(dataset, disk_bytes=10**18), tmp_path)
+    with pytest.raises(InputError, match=r"lacks letters.tar"):
+        store.prepare(dataset, tmp_path, tmp_path / "absent")
 
 
 @pytest.fixture

@@ -59,13 +59,17 @@ def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir
 
     datasets = {dataset.name: dataset for dataset in all_datasets([settings.scale])}
     require_choice("data set", name, datasets)
-    if action == "verify":
-        prepared = store.verify(datasets[name], data_dir)
+    dataset = datasets[name]
+    archives = Path(settings.archives).expanduser() if settings.archives else None
+    if not (archives or dataset.is_prepared(data_dir)) and (adopted := dataset.adopted(data_dir)):
+        prepared, state = adopted, "from the benchmark's own set-up, so it has no checksums"
+    elif action == "verify":
+        prepared, state = store.verify(dataset, data_dir), "sound"
     else:
-        archives = Path(settings.archives).expanduser() if settings.archives else None
-        prepared = store.prepare(datasets[name], data_dir, archives, settings.allow_other_data)
+        prepared = store.prepare(dataset, data_dir, archives, settings.allow_other_data)
+        state = "ready"
     counts = ", ".join(f"{count:,} {split}" for split, count in prepared.examples.items())
-    print(f"{prepared.folder} is {'sound' if action == 'verify' else 'ready'}: {counts}.")
+    print(f"{prepared.folder} is {state}: {counts}.")
     if not prepared.expected_sources:
         print("It is not the published data, so results on it are unofficial.")
 
@@ -75,6 +79,7 @@ def _show_list(data_dir: Path) -> None:
     from rich.table import Table
 
     from algoperf.cli.display import console
+    from algoperf.data.progress import readable_size
     from algoperf.workloads import all_datasets
 
     table = Table("Name", "Scale", "Prepared", "Disk", "Content", "Credit", box=box.SIMPLE_HEAD)
@@ -82,8 +87,8 @@ def _show_list(data_dir: Path) -> None:
         table.add_row(
             dataset.name,
             dataset.scale,
-            "yes" if dataset.is_prepared(data_dir) else "no",
-            f"{dataset.disk_bytes / 1e6:,.1f} MB",
+            "yes" if dataset.is_prepared(data_dir) or dataset.adopted(data_dir) else "no",
+            readable_size(dataset.disk_bytes),
             dataset.description,
             dataset.credit,
         )

@@ -1,28 +1,104 @@
-"""Reads compressed files within a size limit. No name inside an archive becomes a path."""
+"""Reads compressed files within a size limit. Nothing is extracted to disk here."""
 
 import contextlib
 import gzip
+import io
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from algoperf.errors import InputError
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_MAX_HEADER_BYTES = 2**20
 
 
 def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> bytes:
     """The content of a file, or of one `member` of a zip archive; gunzipped if it is gzip."""
     try:
         with _open(path, member) as file:
-            is_gzip = file.read(2) == b"\x1f\x8b"
-            file.seek(0)
-            content = (gzip.GzipFile(fileobj=file) if is_gzip else file).read(max_bytes + 1)
-    except (OSError, EOFError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}). Replace it with a whole copy.") from None
+            content = _gunzipped(file).read(max_bytes + 1)
+    except (*_DAMAGE, KeyError) as error:
+        raise _damaged(path, error) from None
     if len(content) > max_bytes:
-        raise InputError(f"{path} unpacks to more than {max_bytes:,} bytes. Wrong file?")
+        raise _too_large(path, max_bytes)
     return content
+
+
+def read_tar(
+    path: Path, max_file_bytes: int, max_total_bytes: int, content: bytes | None = None
+) -> Iterator[tuple[PurePosixPath, bytes]]:
+    """Each file of a tar archive, gzipped or not, in one pass and in the order stored.
+
+    Names are safe to put under a folder: one that leads out of it is refused, as are links and
+    devices. With `content`, as for an archive within an archive, `path` serves only in messages.
+    """
+    total = 0
+    try:
+        with path.open("rb") if content is None else io.BytesIO(content) as file:
+            plain = _gunzipped(file)
+            with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
+                while member := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]
+                    total += tarfile.BLOCKSIZE + member.size
+                    _check_member(path, member, max_file_bytes)
+                    if total > max_total_bytes:
+                        raise _too_large(path, max_total_bytes)
+                    if entry := archive.extractfile(member):
+                        yield PurePosixPath(member.name), entry.read()
+            plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+
+
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a cut or garbled header for the end of the archive, and says nothing."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "_StrictHeader":
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(str(error)) from None
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        # tarfile reads a long name or an extended header into memory, whatever size it claims.
+        if not self.isreg() and self.size > _MAX_HEADER_BYTES:
+            raise tarfile.ReadError("an oversized header")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _check_member(path: Path, member: tarfile.TarInfo, max_bytes: int) -> None:
+    name = PurePosixPath(member.name)
+    if name.is_absolute() or ".." in name.parts:
+        raise InputError(f"{path} holds {member.name!r}, which leads out of it. Wrong file?")
+    if not (member.isreg() or member.isdir()):
+        raise InputError(
+            f"{path} holds {member.name!r}, which is a link or a device. Pack plain files, as "
+            "`tar --dereference --hard-dereference` does."
+        )
+    if member.size > max_bytes:
+        raise _too_large(path / name, max_bytes)
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is damaged ({error}). Replace it with a whole copy.")
+
+
+def _too_large(path: Path, max_bytes: int) -> InputError:
+    return InputError(f"{path} unpacks to more than {max_bytes:,} bytes. Wrong file?")
+
+
+def _gunzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
+    is_gzip = file.read(2) == _GZIP_MAGIC
+    file.seek(0)
+    return gzip.GzipFile(fileobj=file) if is_gzip else file
 
 
 @contextlib.contextmanager

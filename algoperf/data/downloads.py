@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import TypeAlias
 
 import requests
 from absl import logging
@@ -95,7 +96,26 @@ class Wheel:
             wheel.replace(destination)
 
 
-def download(source: RemoteFile | Wheel, folder: Path) -> Path:
+@dataclasses.dataclass(frozen=True)
+class GatedFile:
+    """An archive that users must register for, and so fetch themselves."""
+
+    name: str
+    size: int
+    sha256: str
+    where: str
+
+    def fetch(self, destination: Path) -> None:
+        raise InputError(
+            f"{self.name} is not public. Register at {self.where}, download it, and give its "
+            "folder to `algoperf data prepare --archives`."
+        )
+
+
+Source: TypeAlias = RemoteFile | Wheel | GatedFile
+
+
+def download(source: Source, folder: Path) -> Path:
     """The checked file in `folder`, fetched unless it is there already."""
     path = folder / source.name
     if path.is_file() and sha256(path) == source.sha256:

@@ -6,48 +6,22 @@ import fcntl
 import hashlib
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from absl import logging
 
 from algoperf import files
-from algoperf.data.downloads import RemoteFile, Wheel, download, sha256
-from algoperf.data.progress import byte_progress
+from algoperf.data import stream
+from algoperf.data.downloads import Source, download, sha256
+from algoperf.data.progress import readable_size
+from algoperf.data.workshop import Workshop, worker_count
 from algoperf.errors import DamagedFileError, InputError, require_format
 
 FORMAT_VERSION = 1
 _ROOT = "algoperf_data"
 _MANIFEST = "manifest.json"
-
-
-@dataclasses.dataclass(frozen=True)
-class Dataset:
-    """How to make one data set at one scale.
-
-    `build(raw, prepared)` reads the files in the first folder, fills the second, and returns the
-    number of examples in each split. `generate(raw)` stands in for `sources` where there are none.
-    """
-
-    name: str
-    scale: str
-    description: str
-    credit: str
-    disk_bytes: int
-    build: Callable[[Path, Path], dict[str, int]]
-    sources: tuple[RemoteFile | Wheel, ...] = ()
-    generate: Callable[[Path], None] | None = None
-
-    def folder(self, data_dir: Path) -> Path:
-        return data_dir / _ROOT / self.name / self.scale
-
-    def is_prepared(self, data_dir: Path) -> bool:
-        return (self.folder(data_dir) / _MANIFEST).is_file()
-
-    def prepare_command(self, data_dir: Path) -> str:
-        scale = "" if self.scale == "full" else f" --scale={self.scale}"
-        return f"algoperf data prepare {self.name}{scale} --data_dir={shlex.quote(str(data_dir))}"
+_UNPACKED = "unpacked files"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,15 +39,60 @@ class Prepared:
     examples: dict[str, int]
     generated: bool
     expected_sources: bool
-    """Whether the raw files had the published checksums."""
+    """Whether it is the published data, as far as checksums, or else counts, can tell."""
     fingerprint: str
     """Changes with the content of any prepared file."""
+    by_reference: bool = False
+    """Whether `folder` is in the layout of the benchmark's own set-up, rather than ours."""
+    companions: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    """What a run reads besides, and may be told to find elsewhere."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """How to make, or find, one data set at one scale."""
+
+    name: str
+    scale: str
+    description: str
+    credit: str
+    disk_bytes: int
+    build: Callable[[Workshop], dict[str, int]]
+    """Turns raw files into prepared ones, and returns the number of examples in each split."""
+    sources: tuple[Source, ...] = ()
+    generate: Callable[[Path], None] | None = None
+    """Fills a folder with raw files, where there are no `sources`."""
+    unpacked: Callable[[Path], Iterable[Path]] | None = None
+    """The raw files in a folder that `build` takes in place of absent `sources`."""
+    adopt: Callable[[Path], Prepared | None] | None = None
+    """What the reference's set-up left in a --data_dir, if anything. It is only ever read."""
+    add_companions: Callable[[Prepared, Locations], Prepared] | None = None
+    """Checks them before a run starts, and makes the fingerprint cover them."""
+
+    def folder(self, data_dir: Path) -> Path:
+        return data_dir / _ROOT / self.name / self.scale
+
+    def is_prepared(self, data_dir: Path) -> bool:
+        return (self.folder(data_dir) / _MANIFEST).is_file()
+
+    def adopted(self, data_dir: Path) -> Prepared | None:
+        return self.adopt(data_dir) if self.adopt else None
+
+    def prepare_command(self, data_dir: Path) -> str:
+        scale = "" if self.scale == "full" else f" --scale={self.scale}"
+        return f"algoperf data prepare {self.name}{scale} --data_dir={shlex.quote(str(data_dir))}"
+
+
+def fingerprint(*checksums: str) -> str:
+    return hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16]
 
 
 def open_prepared(dataset: Dataset, data_dir: Path) -> Prepared:
     """What a run reads. The small scales are prepared on first use; `full` never is."""
     if dataset.is_prepared(data_dir):
         return verify(dataset, data_dir, checksums=dataset.scale != "full")
+    if adopted := dataset.adopted(data_dir):
+        return adopted
     if dataset.scale != "full":
         return prepare(dataset, data_dir)
     raise InputError(
@@ -99,13 +118,12 @@ def verify(dataset: Dataset, data_dir: Path, checksums: bool = True) -> Prepared
                 checksums and sha256(path) != expected["sha256"]
             ):
                 raise ValueError(f"{name} has changed")
-        contents = " ".join(entry["sha256"] for entry in manifest["files"].values())
         return Prepared(
             folder,
             manifest["examples"],
             manifest["generated"],
             manifest["expected_sources"],
-            hashlib.sha256(contents.encode()).hexdigest()[:16],
+            fingerprint(*(entry["sha256"] for entry in manifest["files"].values())),
         )
     except (ValueError, KeyError, DamagedFileError) as error:
         raise DamagedFileError(f"{folder} is damaged: {error}. {cure}") from None
@@ -122,41 +140,42 @@ def prepare(
                 return _reuse(dataset, data_dir, archives)
             except DamagedFileError:
                 logging.warning("%s is damaged, and will be prepared again.", folder)
-        _require_disk(dataset, folder.parent)
         work = folder.with_name(f".{folder.name}{files.PARTIAL_SUFFIX}")
-        shutil.rmtree(work, ignore_errors=True)
-        (staged := work / "prepared").mkdir(parents=True)
+        _require_disk(dataset, data_dir, work, downloads=archives is None)
+        raw, checksums = _raw_files(dataset, data_dir, archives, work)
+        as_published = _check_sources(dataset, raw, checksums, allow_other_data)
+        workshop = Workshop(raw, work)
         try:
-            raw = _raw_folder(dataset, data_dir, archives, work)
-            checksums = _source_checksums(dataset, raw)
-            expected = _check_sources(dataset, raw, checksums, allow_other_data)
-            manifest = {
-                "format_version": FORMAT_VERSION,
-                "credit": dataset.credit if expected else "unknown: not the published files",
-                "generated": dataset.generate is not None,
-                "expected_sources": expected,
-                "sources": checksums,
-                "examples": dataset.build(raw, staged),
-                "files": _describe_files(staged),
-            }
-            files.write_json(staged / _MANIFEST, manifest)
-            if folder.exists():
-                folder.rename(work / "replaced")
-            staged.rename(folder)
-            files.sync(folder.parent)
-        finally:
-            shutil.rmtree(work, ignore_errors=True)
+            examples = dataset.build(workshop)
+        except InputError as error:
+            if workshop.has_finished_parts():
+                raise InputError(f"{error} What is prepared so far is kept, in {work}.") from None
+            shutil.rmtree(work)
+            raise
+        as_published &= _UNPACKED not in checksums or workshop.is_published_data
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            "credit": dataset.credit if as_published else "unknown: not the published files",
+            "generated": dataset.generate is not None,
+            "expected_sources": as_published,
+            "sources": checksums,
+            "examples": examples,
+            "files": workshop.describe_files(),
+        }
+        files.write_json(workshop.folder / _MANIFEST, manifest)
+        if folder.exists():
+            shutil.rmtree(work / "replaced", ignore_errors=True)
+            folder.rename(work / "replaced")
+        workshop.folder.rename(folder)
+        files.sync(folder.parent)
+        shutil.rmtree(work, ignore_errors=True)
     return verify(dataset, data_dir, checksums=False)
 
 
 def _reuse(dataset: Dataset, data_dir: Path, archives: Path | None) -> Prepared:
     """The set that is there, provided that it was made from the files now asked for."""
     prepared = verify(dataset, data_dir)
-    wanted = (
-        _source_checksums(dataset, archives)
-        if archives
-        else {source.name: source.sha256 for source in dataset.sources}
-    )
+    wanted = _local_checksums(dataset, archives) if archives else _published_checksums(dataset)
     if files.read_json(prepared.folder / _MANIFEST)["sources"] != wanted:
         raise InputError(
             f"{prepared.folder} was prepared from other files. Remove it, or choose another "
@@ -174,42 +193,74 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _require_disk(dataset: Dataset, folder: Path) -> None:
-    needed = dataset.disk_bytes + sum(source.size for source in dataset.sources)
+def _downloads_folder(dataset: Dataset, data_dir: Path) -> Path:
+    return data_dir / _ROOT / dataset.name / "downloads"
+
+
+def _require_disk(dataset: Dataset, data_dir: Path, work: Path, downloads: bool) -> None:
+    """Local files may be any share of the set, so for them a lack of room is only a warning."""
+    needed, held = dataset.disk_bytes, list(work.rglob("*"))
+    if downloads:
+        needed += sum(source.size for source in dataset.sources)
+        held += _downloads_folder(dataset, data_dir).glob("*")
     logging.info(
-        "Preparing %s (%s); it needs %.1f MB of disk.", dataset.name, dataset.scale, needed / 1e6
+        "Preparing %s (%s); it needs %s of disk.",
+        dataset.name,
+        dataset.scale,
+        readable_size(needed),
     )
-    if (free := shutil.disk_usage(folder).free) < needed:
-        raise InputError(
-            f"{folder} has {free / 1e6:.1f} MB free, but {dataset.name} needs {needed / 1e6:.1f}. "
-            "Make room, or choose another --data_dir."
-        )
+    needed -= sum(path.stat().st_size for path in held if path.is_file())
+    if (free := shutil.disk_usage(work.parent).free) >= needed:
+        return
+    problem = (
+        f"{work.parent} has {readable_size(free)} free, but the whole of {dataset.name} needs "
+        f"{readable_size(needed)} more."
+    )
+    if downloads:
+        raise InputError(f"{problem} Make room, or choose another --data_dir.")
+    logging.warning(problem)
 
 
-def _raw_folder(dataset: Dataset, data_dir: Path, archives: Path | None, work: Path) -> Path:
+def _raw_files(
+    dataset: Dataset, data_dir: Path, archives: Path | None, work: Path
+) -> tuple[Path, dict[str, str]]:
+    """Their folder, and their checksums."""
     if dataset.generate:
-        (raw := work / "raw").mkdir()
+        shutil.rmtree(work, ignore_errors=True)
+        (raw := work / "raw").mkdir(parents=True)
         dataset.generate(raw)
-        return raw
+        return raw, {}
     if archives:
-        return archives
-    raw = data_dir / _ROOT / dataset.name / "downloads"
+        return archives, _local_checksums(dataset, archives)
+    raw = _downloads_folder(dataset, data_dir)
     for source in dataset.sources:
         download(source, raw)
-    return raw
+    return raw, _published_checksums(dataset)
 
 
-def _source_checksums(dataset: Dataset, raw: Path) -> dict[str, str]:
-    if missing := [source.name for source in dataset.sources if not (raw / source.name).is_file()]:
-        raise InputError(f"--archives: {raw} lacks {', '.join(missing)}.")
-    return {source.name: sha256(raw / source.name) for source in dataset.sources}
+def _published_checksums(dataset: Dataset) -> dict[str, str]:
+    return {source.name: source.sha256 for source in dataset.sources}
+
+
+def _local_checksums(dataset: Dataset, raw: Path) -> dict[str, str]:
+    present = [raw / source.name for source in dataset.sources if (raw / source.name).is_file()]
+    missing = [source.name for source in dataset.sources if raw / source.name not in present]
+    checksums = {}
+    if missing:
+        loose = sorted(dataset.unpacked(raw)) if dataset.unpacked else []
+        if not (dataset.unpacked and (loose or present)):
+            raise InputError(f"--archives: {raw} lacks {', '.join(missing)}.")
+        listing = (f"{path.relative_to(raw)}:{path.stat().st_size}" for path in loose)
+        checksums[_UNPACKED] = fingerprint(*listing)
+    digests = stream.prefetched(sha256, present, worker_count())
+    return checksums | {path.name: digest for path, digest in zip(present, digests, strict=True)}
 
 
 def _check_sources(
     dataset: Dataset, raw: Path, checksums: dict[str, str], allow_other_data: bool
 ) -> bool:
     for source in dataset.sources:
-        if checksums[source.name] == source.sha256:
+        if checksums.get(source.name, source.sha256) == source.sha256:
             continue
         if allow_other_data:
             return False
@@ -219,14 +270,3 @@ def _check_sources(
             "results will then be marked unofficial."
         )
     return True
-
-
-def _describe_files(folder: Path) -> dict[str, Any]:
-    sizes = {path: path.stat().st_size for path in sorted(folder.rglob("*")) if path.is_file()}
-    described = {}
-    with byte_progress("Checksums", sum(sizes.values())) as advance:
-        for path, size in sizes.items():
-            files.sync(path)
-            described[path.relative_to(folder).as_posix()] = {"bytes": size, "sha256": sha256(path)}
-            advance(size)
-    return described

@@ -37,14 +37,17 @@ class TrainOrder:
     """Which examples make up each global batch: every one once an epoch, in a seeded order.
 
     `buffer` imitates a shuffle buffer of that size over the stored order; with 0, the shuffle is
-    complete. Batches span epochs, unless `drop_tail` leaves out an epoch's last, short one.
+    complete. Batches span epochs, unless `drop_tail` leaves out an epoch's last, short one and
+    there is a whole one before it.
     """
 
     def __init__(
         self, examples: int, batch_size: int, seed: int, buffer: int = 0, drop_tail: bool = False
     ) -> None:
         self._batch_size = batch_size
-        self._epoch_size = examples - examples % batch_size if drop_tail else examples
+        self._epoch_size = examples
+        if drop_tail and examples >= batch_size:
+            self._epoch_size -= examples % batch_size
 
         # Two, because workers that straddle an epoch's end ask for both sides.
         @functools.lru_cache(maxsize=2)

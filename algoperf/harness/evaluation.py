@@ -25,6 +25,7 @@ class Evaluator:
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
     ) -> dict[str, float]:
         """Collective. Every rank gets the same metrics, named `<split>/<metric>`."""
+        self.workload.align_ranks(params)
         return {
             f"{split}/{name}": value
             for split in self.splits

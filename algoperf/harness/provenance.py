@@ -22,7 +22,7 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
         reasons.append("generated data")
     if not prepared.expected_sources:
         reasons.append("not the published data")
-    if any(n < definition[f"num_{split}_examples"] for split, n in prepared.examples.items()):
+    if any(count < _fewest(definition, split) for split, count in prepared.examples.items()):
         reasons.append("fewer examples than the definition states")
     if definition.overrides:
         reasons.append("overrides of " + ", ".join(field for field, _ in definition.overrides))
@@ -38,6 +38,12 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
         "target_metric_name": definition.target_metric_name,
         "validation_target_value": definition.validation_target_value,
     }
+
+
+def _fewest(definition: Definition, split: str) -> int:
+    """A definition states a second count where the benchmark's own ones disagree."""
+    stated = definition[f"num_{split}_examples"]
+    return min(stated, definition.get(f"fewest_{split}_examples", stated))
 
 
 def describe_machine(engine: Engine) -> dict[str, Any]:
