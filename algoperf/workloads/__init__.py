@@ -1,7 +1,7 @@
 """The code behind the definitions.
 
-A definition's `code` names a package with `DATASETS` (by scale) and `Data`, and with the modules
-`pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
+A definition's `code` names a package with `DATASETS` (by scale), `Data` and `weight_links`, and
+with the modules `pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
 """
 
 import importlib
@@ -15,6 +15,7 @@ from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
+from algoperf.workloads.links import Link
 
 
 def load_workload(
@@ -44,11 +45,17 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:
-    return open_prepared(dataset_of(definition), locations.data_dir)
+    dataset = dataset_of(definition)
+    prepared = open_prepared(dataset, locations.data_dir)
+    return dataset.add_companions(prepared, locations) if dataset.add_companions else prepared
 
 
 def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
     return _code(definition).Data(definition, prepared)
+
+
+def weight_links(definition: Definition) -> list[Link]:
+    return list(_code(definition).weight_links(definition))
 
 
 def _code(definition: Definition, submodule: str = "") -> ModuleType:

@@ -16,6 +16,8 @@ class EvalBatch(NamedTuple):
     batch: stream.Batch
     real: int
     """How many examples count. In a batch of rows they come first."""
+    context: Any = None
+    """What `tally` needs from the data besides, such as a tokenizer. It stays on the host."""
 
 
 class WorkloadData(abc.ABC):
@@ -103,6 +105,9 @@ class DefinedWorkload(spec.Workload):
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.WEIGHT
+
+    def align_ranks(self, params: spec.ParameterContainer) -> None:
+        """Collective. Before an eval, makes equal whatever the ranks' models may differ in."""
 
     def eval_outputs(
         self,

@@ -81,6 +81,19 @@ def forward(model: nn.Module, mode: spec.ForwardPassMode, *inputs: Any) -> Any:
         return model(*inputs)
 
 
+def average_running_statistics(model: nn.Module) -> None:
+    """Collective. Replaces each BatchNorm layer's running statistics by their mean over ranks."""
+    names = ("running_mean", "running_var")
+    statistics = [value for name, value in model.named_buffers() if name.endswith(names)]
+    if statistics and dist.is_initialized():
+        # In float64, so that the mean of equal values is that value, on any number of ranks.
+        total = torch.cat(statistics).double()
+        dist.all_reduce(total)
+        means = (total / dist.get_world_size()).split([len(value) for value in statistics])
+        for value, mean in zip(statistics, means, strict=True):
+            value.copy_(mean)
+
+
 def lecun_normal_(layer: nn.Linear) -> nn.Linear:
     stddev = math.sqrt(1 / layer.in_features) / _TRUNCATED_STDDEV
     nn.init.trunc_normal_(layer.weight, std=stddev, a=-2 * stddev, b=2 * stddev)

@@ -2,5 +2,6 @@
 
 from algoperf.workloads.mnist.data import Data
 from algoperf.workloads.mnist.preparation import DATASETS
+from algoperf.workloads.mnist.weights import weight_links
 
-__all__ = ["DATASETS", "Data"]
+__all__ = ["DATASETS", "Data", "weight_links"]

@@ -1,0 +1,1 @@
+"""Checks that a workload computes what the benchmark's does. See docs/conformance.md."""

@@ -1,0 +1,94 @@
+"""The full-size model against figures that were measured on the benchmark's own code."""
+
+import fnmatch
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from algoperf.conformance.compare import array_gap, figure_gap, require, require_equal, within
+from algoperf.conformance.probes import LABEL_SMOOTHING, Pass
+from algoperf.conformance.subject import Subject
+from algoperf.workloads.conversion import Arrays
+
+_STANDARD_ERRORS = 5
+_ROUNDING = 0.005  # The figures have three digits.
+
+
+def parameters(subject: Subject) -> str:
+    """Parameter names, shapes and types; in PyTorch, their order too."""
+    prefix = "params/" if subject.framework == "jax" else ""
+    listed = subject.figures[f"{subject.framework}_parameters"]
+    expected = {prefix + name: (shape, kind) for name, shape, kind, *_ in listed}
+    found = subject.full.parameters()
+    require_equal("the parameters", found, expected)
+    require(prefix or list(found) == list(expected), "the parameters are in another order")
+    return f"{sum(math.prod(shape) for shape, _ in found.values()):,} in {len(found)} arrays"
+
+
+def initial_spread(subject: Subject) -> str:
+    """Each parameter's initial mean and deviation."""
+    listed = subject.figures["pytorch_parameters"]
+    weights = subject.to_pytorch(subject.full.workload.definition, subject.full.initial())
+    exceptions = subject.row.jax_spread if subject.framework == "jax" else {}
+    for name, _, _, deviation, mean in listed:
+        for pattern in exceptions:
+            if fnmatch.fnmatch(name, pattern):
+                deviation, mean = exceptions[pattern], 0
+        array = weights[name].astype(np.float64)
+        # Both sides are single draws.
+        noise = _STANDARD_ERRORS * deviation / math.sqrt(array.size)
+        allowed = noise + _ROUNDING * deviation
+        within(f"the initial deviation of {name}", abs(array.std() - deviation), allowed)
+        allowed = math.sqrt(2) * noise + _ROUNDING * abs(mean)
+        within(f"the initial mean of {name}", abs(array.mean() - mean), allowed)
+    return f"{len(listed)} arrays"
+
+
+def figures(subject: Subject) -> str:
+    """Outputs, losses, the gradient's norm and running statistics, on given weights and inputs."""
+    weights, worst = subject.figure_weights(), {}
+    assert subject.row.batch, "Figures need a row that makes their inputs"
+    for mode, training in (("eval", False), ("train", True)):
+        batch = subject.row.batch(subject.framework, training)
+        result = subject.full.run(weights, batch, training, update_batch_norm=training)
+        expected = subject.figures[mode]
+        tolerance = _tolerance(subject, "tolerance" if training else "tolerance_eval")
+        outputs = subject.row.outputs(result.logits, batch)
+        gaps = [("outputs", figure_gap(outputs, expected["outputs"])), *_losses(result, expected)]
+        worst[mode] = max(within(f"{mode} {what}", gap, tolerance) for what, gap in gaps)
+    worst["gradient norm"] = _gradient_norm(subject, result.gradients)
+    _running_statistics(subject, weights | result.state)
+    return "largest gaps: " + ", ".join(f"{what} {gap:.1e}" for what, gap in worst.items())
+
+
+def gradient_norm(gradients: Arrays) -> float:
+    return math.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in gradients.values()))
+
+
+def _tolerance(subject: Subject, name: str) -> float:
+    return subject.figures.get(name, subject.figures["tolerance"])
+
+
+def _losses(result: Pass, expected: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    smoothed = f"loss_label_smoothing_{LABEL_SMOOTHING}"
+    for kind, loss in (("loss", result.loss), (smoothed, result.smoothed_loss)):
+        for name, value in expected.get(kind, {}).items():
+            yield f"{kind} {name}", array_gap(loss[name], value)
+
+
+def _gradient_norm(subject: Subject, gradients: Arrays) -> float:
+    train = subject.figures["train"]
+    expected = train.get(f"{subject.framework}_grad_norm", train["grad_norm"])
+    gap = array_gap(gradient_norm(gradients), expected)
+    return within("the gradient's norm", gap, _tolerance(subject, "tolerance_grad_norm"))
+
+
+def _running_statistics(subject: Subject, weights: Arrays) -> None:
+    expected = subject.figures["train"].get("running_statistics", {})
+    found = subject.to_pytorch(subject.full.workload.definition, weights) if expected else {}
+    absolute = subject.row.statistics_tolerance
+    for name, figure in expected.items():
+        tolerance = absolute / figure["rms"] if absolute else subject.figures["tolerance"]
+        within(name, figure_gap(found[name], figure), tolerance)

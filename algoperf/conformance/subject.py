@@ -1,0 +1,84 @@
+"""What a check is given: one workload in one framework, at the sizes that checks use."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+from algoperf import engines, files, workloads
+from algoperf.conformance import recipe
+from algoperf.conformance.compare import NotApplicableError
+from algoperf.conformance.probes import PROBES, Probe
+from algoperf.conformance.table import ROWS, Row
+from algoperf.data import stream
+from algoperf.data.store import Locations
+from algoperf.definitions import Definition, load_definition
+from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.settings import SPLITS
+from algoperf.workloads import conversion
+from algoperf.workloads.base import WorkloadData
+from algoperf.workloads.conversion import Arrays
+
+FIGURES = Path(__file__).with_name("figures")
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    name: str
+    framework: str
+    scratch: Path
+
+    @functools.cached_property
+    def base_name(self) -> str:
+        return load_definition(self.name).base_name
+
+    @property
+    def row(self) -> Row:
+        return ROWS.get(self.base_name, Row())
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Any]:
+        """A variant's file holds only what differs from its base's."""
+        base, own = (FIGURES / f"{name}.json" for name in (self.base_name, self.name))
+        if not own.is_file():
+            raise NotApplicableError("the benchmark has no figures for it")
+        return files.read_json(base) | files.read_json(own)
+
+    @functools.cached_property
+    def full(self) -> Probe:
+        overrides = {**self.row.overrides, **self.row.figure_overrides}
+        return PROBES[self.framework](load_definition(self.name, overrides=overrides))
+
+    @functools.cached_property
+    def smoke(self) -> Probe:
+        definition = load_definition(self.name, "smoke", overrides=self.row.overrides)
+        return PROBES[self.framework](definition)
+
+    @functools.cached_property
+    def data(self) -> WorkloadData:
+        definition = self.smoke.workload.definition
+        return workloads.open_data(
+            definition, workloads.find_data(definition, Locations(self.scratch))
+        )
+
+    def smoke_batch(self, position: int = 0) -> stream.Batch:
+        batches = self.data.train_batches(self.data.definition.batch_size, 0, stream.Shard())
+        return self.smoke.workload.lay_out(batches(position))
+
+    def figure_weights(self) -> Arrays:
+        listed = self.figures["pytorch_parameters"] + self.figures["pytorch_statistics"]
+        weights = {name: recipe.weights(name, shape) for name, shape, *_ in listed}
+        return self.from_pytorch(self.full.workload.definition, weights)
+
+    def from_pytorch(self, definition: Definition, weights: Arrays) -> Arrays:
+        return conversion.jax_arrays(definition, weights) if self.framework == "jax" else weights
+
+    def to_pytorch(self, definition: Definition, weights: Arrays) -> Arrays:
+        is_jax = self.framework == "jax"
+        return conversion.pytorch_arrays(definition, weights) if is_jax else weights
+
+    def evaluate(self, batch_size: int) -> dict[str, float]:
+        """Collective. The harness's own eval, of fixed weights."""
+        engine = engines.start_engine(self.framework)
+        evaluator = Evaluator(engine, self.smoke.workload, self.data, SPLITS, batch_size, 0, 0)
+        return evaluator.evaluate(*self.smoke.native(self.smoke.perturbed()))

@@ -1,0 +1,1 @@
+"""Speech recognition: all that the Conformer and DeepSpeech workloads share."""

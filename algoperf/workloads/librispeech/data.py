@@ -1,0 +1,78 @@
+"""Batches of padded utterances and their tokens."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from algoperf.data import stream
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+from algoperf.workloads.base import EvalBatch, WorkloadData
+from algoperf.workloads.librispeech import base, digits, recordings, reference_folder, tokenizer
+
+
+class Data(WorkloadData):
+    def __init__(self, definition: Definition, prepared: Prepared) -> None:
+        base.check_definition(definition)
+        super().__init__(definition, prepared)
+        folder = prepared.folder
+        self._vocabulary: digits.Vocabulary | tokenizer.Tokenizer
+        self._splits: dict[str, Any]
+        if definition.scale == "mini":
+            self._vocabulary = digits.Vocabulary()
+            self._splits = {split: digits.Strings(folder, split) for split in self.examples}
+        else:
+            path = prepared.companions.get("tokenizer", folder / tokenizer.FILE_NAME)
+            self._vocabulary = words = tokenizer.Tokenizer(path)
+            self._splits = {
+                split: reference_folder.Utterances(folder, split)
+                if prepared.by_reference
+                else recordings.Recordings(folder, split, words.encode)
+                for split in self.examples
+            }
+        if (pieces := len(self._vocabulary.pieces)) > definition.model.classes:
+            raise InputError(
+                f"The tokenizer has {pieces:,} pieces, but model.classes is only "
+                f"{definition.model.classes:,}. Use the data's own tokenizer, or more classes."
+            )
+
+    def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
+        inputs, targets = zip(*(self._splits[split][row] for row in rows), strict=True)
+        if (largest := max(max(tokens) for tokens in targets)) >= len(self._vocabulary.pieces):
+            raise InputError(
+                f"The {split} data has token {largest}, which the tokenizer lacks. Give the one "
+                "that made the data as --librispeech_tokenizer_vocab_path."
+            )
+        return {
+            "inputs": self._padded(inputs, "input_length"),
+            "targets": self._padded(targets, "target_length"),
+        }
+
+    def _padded(self, rows: Sequence[Any], field: str) -> tuple[np.ndarray, np.ndarray]:
+        """Always to the same length, so that JAX compiles once."""
+        length, longest = self.definition.data[field], max(map(len, rows))
+        if longest > length:
+            raise InputError(
+                f"An utterance has a length of {longest:,}, but data.{field} is {length:,}. "
+                f"Raise it with --config=data.{field}=N."
+            )
+        values = np.zeros((len(rows), length, *np.shape(rows[0])[1:]), np.float32)
+        paddings = np.zeros((len(rows), length), np.float32)
+        for index, row in enumerate(rows):
+            values[index, : len(row)] = row
+            paddings[index, len(row) :] = 1
+        return values, paddings
+
+    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
+        drop_tail = self.definition.data.drop_tail
+        return stream.TrainOrder(self.examples["train"], batch_size, seed, drop_tail=drop_tail)
+
+    def eval_batches(
+        self, split: str, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Iterable[Callable[[], EvalBatch]]:
+        def with_decoder(job: Callable[[], EvalBatch]) -> Callable[[], EvalBatch]:
+            return lambda: job()._replace(context=self._vocabulary.decode)
+
+        return map(with_decoder, super().eval_batches(split, batch_size, seed, shard))

@@ -1,0 +1,15 @@
+"""The Conformer workload in PyTorch."""
+
+from torch import nn
+
+from algoperf.workloads import pytorch_base
+from algoperf.workloads.librispeech.pytorch_base import PytorchSpeech
+from algoperf.workloads.librispeech_conformer.librispeech_pytorch import models
+
+
+class Workload(PytorchSpeech):
+    def build_model(self) -> nn.Module:
+        return models.Conformer(self.definition.model)
+
+    def align_ranks(self, params: nn.Module) -> None:
+        pytorch_base.average_running_statistics(params)

@@ -1,0 +1,1 @@
+"""The PyTorch model, at the path from which submissions import its `BatchNorm`."""
