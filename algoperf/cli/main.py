@@ -17,9 +17,10 @@ Usage: algoperf COMMAND [flags]
   run     Trains with one submission on one workload, and reports the time to target.
   score   Scores a folder of logs, and writes a report.
   data    Lists, prepares and verifies data sets.
+  conform Checks that workloads compute what the benchmark's do.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "score", "data")
+_COMMANDS = ("run", "score", "data", "conform")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 
