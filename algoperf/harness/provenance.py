@@ -11,7 +11,7 @@ import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
-from algoperf.harness.submission import SubmissionFile
+from algoperf.harness.sources import SubmissionSource
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
@@ -56,9 +56,14 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
     }
 
 
-def describe_submission(file: SubmissionFile) -> dict[str, Any]:
-    commit = _output_of("git", "-C", str(file.path.parent), "rev-parse", "HEAD")
-    return {"submission": file.name, "submission_sha256": file.sha256, "git_commit_hash": commit}
+def describe_submission(source: SubmissionSource) -> dict[str, Any]:
+    own = source.own_files
+    return {
+        "submission": source.name,
+        "submission_sha256": source.sha256,
+        "submission_aids": source.aids,
+        "git_commit_hash": own and _output_of("git", "-C", str(own.folder), "rev-parse", "HEAD"),
+    }
 
 
 def workload_facts(definition: Definition) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from algoperf.harness.progress import Progress, Status, Watcher
 from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
 from algoperf.harness.snapshot import Snapshotter
-from algoperf.harness.submission import SubmissionFile
+from algoperf.harness.sources import SubmissionSource
 from algoperf.profiler import PassThroughProfiler, Profiler
 from algoperf.scoring.trials import validation_value
 from algoperf.workloads import build_workload
@@ -43,7 +43,7 @@ class Setup:
     definition: Definition
     engine: Engine
     data: WorkloadData
-    submission_file: SubmissionFile
+    submission_file: SubmissionSource
     budget: Budget
     batch_size: int
     eval_batch_size: int
