@@ -9,14 +9,13 @@ from absl import logging
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, seeds
 from algoperf.harness.records import Outcome, TrialResult
-from algoperf.harness.search_space import Point, SearchSpace, draw_points, read_search_space
+from algoperf.harness.search_space import Point, SearchSpace, draw_points
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.submission import bundled_folder
 
 # Results that differ in one of these do not belong in one folder.
 _SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint")
 # A checkpoint continues exactly only if these are the same too.
-_SAME_TRAINING = ("batch_size", "world_size", "device_count")
+_SAME_TRAINING = ("batch_size", "world_size", "device_count", "micro_batches", "submission_aids")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +32,6 @@ class TrialPlan:
     @property
     def seed(self) -> int:
         return seeds.trial_seed(self.run_seed, self.number)
-
-
-def search_space_of(settings: RunSettings) -> SearchSpace | None:
-    if settings.tuning_ruleset == "self":
-        return None
-    path = settings.tuning_search_space or bundled_folder() / "tuning_search_space.json"
-    return read_search_space(Path(path).expanduser())
 
 
 def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
@@ -128,7 +120,7 @@ def _check_resumable(
     if settings.rng_seed is not None:
         wanted["run_seed"] = settings.rng_seed
     for field, value in wanted.items():
-        if start[field] != value:
+        if start.get(field, value) != value:
             raise InputError(
                 f"{folder} was started with {field} {start[field]}, and cannot resume with "
                 f"{value}. Go back to that, or choose another --experiment_name."

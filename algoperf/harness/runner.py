@@ -19,14 +19,15 @@ from algoperf.data import store
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError, RankFailedError, StorageError
-from algoperf.harness import folders, mirrors, planning, provenance, records
+from algoperf.harness import aids, folders, mirrors, planning, provenance, records, tuning
 from algoperf.harness.budget import budget_for
 from algoperf.harness.interrupts import Interrupts
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Watcher
 from algoperf.harness.records import Outcome, TrialResult
+from algoperf.harness.search_space import SearchSpace
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.submission import SubmissionFile, bundled_folder
+from algoperf.harness.sources import SubmissionSource, resolve
 from algoperf.harness.trial import Setup, Trial
 from algoperf.rules import RULES
 from algoperf.scoring import trials as scoring
@@ -41,28 +42,30 @@ def run_trials(
     settings: RunSettings,
     watcher: Watcher | None = None,
     now: Callable[[], float] = time.perf_counter,
+    source: SubmissionSource | None = None,
 ) -> list[TrialResult]:
+    """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # First whatever can be refused without waiting for a framework to load.
     definition = load_definition(
         settings.workload, settings.scale, settings.rules, settings.overrides
     )
-    bundled = bundled_folder() / f"submission_{settings.framework}.py"
-    file = SubmissionFile(Path(settings.submission_path or bundled))
-    space = planning.search_space_of(settings)
-    numbers = planning.trial_numbers(settings, space)
+    source = source or source_of(settings)
+    given = tuning.read(settings, source)
     engines.select_framework(settings.framework)
     if settings.use_wandb:
         mirrors.require_wandb()
     prepared = workloads.find_data(definition, _locations(settings))
 
-    setup = _set_up(settings, definition, prepared, file, watcher, now)
-    engine = setup.engine
-    about = _describe(setup, prepared)
     with contextlib.ExitStack() as run_scope:
+        run_scope.callback(source.unload)
+        setup, space = _set_up(settings, definition, prepared, source, given, watcher, now)
+        engine = setup.engine
+        numbers = planning.trial_numbers(settings, space)
+        about = _describe(setup, prepared)
 
         def claim_and_plan() -> list[TrialPlan]:
             # Last, so that --overwrite deletes nothing for a run that cannot start.
-            folder = folders.locate(settings, file.name, engine.world_size)
+            folder = folders.locate(settings, source.name, engine.world_size)
             folders.claim(folder, numbers, settings, until=run_scope)
             return planning.plan_trials(settings, space, numbers, folder, about)
 
@@ -74,10 +77,14 @@ def run_trials(
                 logging.info("Trial %d is already finished.", plan.number)
             results.append(plan.result or _run_trial(setup, plan, about))
             if not plan.result:
-                file.unload()
+                source.unload()
                 engine.release()
                 gc.collect()
         return results
+
+
+def source_of(settings: RunSettings) -> SubmissionSource:
+    return resolve(settings.algorithm, settings.framework, settings.micro_batches, settings.pmap)
 
 
 def _locations(settings: RunSettings) -> store.Locations:
@@ -92,26 +99,34 @@ def _set_up(
     settings: RunSettings,
     definition: Definition,
     prepared: store.Prepared,
-    file: SubmissionFile,
+    source: SubmissionSource,
+    given: tuning.Given,
     watcher: Watcher | None,
     now: Callable[[], float],
-) -> Setup:
+) -> tuple[Setup, SearchSpace | None]:
     if settings.set_pytorch_max_split_size:
         _add_allocator_option("max_split_size_mb:256")
     engine = engines.start_engine(settings.framework, RULES[settings.rules].allows_tf32)
-    submission = file.load()
+    submission = source.load()
+    space = tuning.search_space(settings, given, submission)
     batch_size = submission.batch_size(definition)
     if batch_size % engine.device_count:
         raise InputError(
             f"The batch size of {batch_size} (at {definition.scale} scale) does not divide among "
             f"{engine.device_count} devices. Change get_batch_size, or the number of devices."
         )
-    return Setup(
+    if batch_size // engine.device_count % settings.micro_batches:
+        raise InputError(
+            f"--micro_batches={settings.micro_batches} does not divide the "
+            f"{batch_size // engine.device_count} examples of a device's batch (at "
+            f"{definition.scale} scale). Choose a divisor."
+        )
+    setup = Setup(
         settings=settings,
         definition=definition,
         engine=engine,
         data=workloads.open_data(definition, prepared),
-        submission_file=file,
+        submission_file=source,
         budget=budget_for(definition, settings.tuning_ruleset, batch_size),
         batch_size=batch_size,
         eval_batch_size=submission.eval_batch_size(definition),
@@ -120,6 +135,7 @@ def _set_up(
         watcher=watcher if watcher and engine.is_main else Watcher(),
         now=now,
     )
+    return setup, space
 
 
 def _add_allocator_option(option: str) -> None:
@@ -144,10 +160,13 @@ def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
         **provenance.describe_submission(setup.submission_file),
         "tuning_ruleset": setup.settings.tuning_ruleset,
         "batch_size": setup.batch_size,
+        "micro_batches": setup.settings.micro_batches,
         "framework": setup.settings.framework,
         "torch_compile": setup.compiles,
         **provenance.describe_machine(setup.engine),
     }
+    for aid in setup.submission_file.aids:
+        logging.info("For this older submission, %s.", aids.DESCRIPTIONS[aid])
     if not about["official"]:
         logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
     return about

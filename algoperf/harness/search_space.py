@@ -1,9 +1,12 @@
 """Reads a search space as people write it, and draws its points."""
 
+import contextlib
 import json
 import keyword
 import math
+import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,12 +18,13 @@ from algoperf.errors import InputError, suggest
 Point: TypeAlias = dict[str, Any]
 
 _RANGE_KEYS = ("min", "max", "scaling")
+_CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d,\d+[eE][+-]?\d+)")
 
 
 class _Invalid(Exception):
-    """Says where in the file; `read_search_space` adds which file."""
+    """Says where in the file; `_reading` adds which file."""
 
 
 class Range(NamedTuple):
@@ -62,6 +66,31 @@ def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
     ]
 
 
+def middle_point(space: SearchSpace) -> Point:
+    """The first point of a list; or the middle of each range, with each first choice."""
+    if isinstance(space, list):
+        return space[0]
+    return {name: each.at(0.5 if isinstance(each, Range) else 0) for name, each in space.items()}
+
+
+def extreme_points(space: SearchSpace) -> list[Point]:
+    """Between them, they have every listed value and both ends of every range."""
+    if isinstance(space, list):
+        return space
+    middle = middle_point(space)
+    return [
+        middle | {name: value}
+        for name, each in space.items()
+        for value in (each.values if isinstance(each, Choice) else (each.low, each.high))
+    ]
+
+
+def with_fixed(space: SearchSpace, fixed: Point) -> SearchSpace:
+    if isinstance(space, list):
+        return [point | fixed for point in space]
+    return space | {name: Choice([value]) for name, value in fixed.items()}
+
+
 def _is_constant(dimension: Range | Choice) -> bool:
     if isinstance(dimension, Choice):
         return len(dimension.values) == 1
@@ -69,7 +98,7 @@ def _is_constant(dimension: Range | Choice) -> bool:
 
 
 def read_search_space(path: Path) -> SearchSpace:
-    try:
+    with _reading(path):
         content = json.loads(files.read_text(path), object_pairs_hook=_without_repeats)
         if not isinstance(content, dict | list) or not content:
             raise _Invalid(
@@ -78,6 +107,61 @@ def read_search_space(path: Path) -> SearchSpace:
         if isinstance(content, list):
             return _points(content)
         return {_name(name): _dimension(name, entry) for name, entry in content.items()}
+
+
+def read_point(given: str | Mapping[str, Any]) -> Point:
+    """The value of --hparams: `name=value` pairs, a JSON object, or the file of one."""
+    where: Path | str = "--hparams"
+    if isinstance(given, str) and not given.lstrip().startswith("{"):
+        path = Path(given).expanduser()
+        if os.path.isfile(path) or given.lower().endswith(".json"):
+            where, given = path, files.read_text(path)
+    with _reading(where):
+        if not isinstance(given, str):
+            content: Any = dict(given)
+        elif isinstance(where, Path) or given.lstrip().startswith("{"):
+            content = json.loads(given, object_pairs_hook=_without_repeats)
+        else:
+            content = _without_repeats(_pairs(given))
+        if not isinstance(content, dict):
+            raise _Invalid("expected one object of names and values")
+        return {
+            _name(name): [_value(name, item) for item in value]
+            if isinstance(value, list | tuple)
+            else _value(name, value)
+            for name, value in content.items()
+        }
+
+
+def _pairs(text: str) -> list[tuple[str, Any]]:
+    first, *rest = re.split(r"(?:^|[,;\s]+)([\w.-]+)\s*=", text.strip().rstrip(",;"))
+    if first:
+        raise _Invalid(f"{first!r} is neither a file nor name=value, as in lr=1e-3,beta1=0.9")
+    pairs = []
+    for name, raw in zip(rest[::2], map(str.strip, rest[1::2]), strict=True):
+        if raw[:1] + raw[-1:] in ("()", "[]"):
+            value = [_word(name, item.strip()) for item in raw[1:-1].rstrip(", ").split(",")]
+        else:
+            value = _word(name, raw)
+        pairs.append((name, value))
+    return pairs
+
+
+def _word(name: str, raw: str) -> Any:
+    word = raw.strip("'\"")
+    is_number = _NUMBER.fullmatch(word.replace("\N{MINUS SIGN}", "-"))
+    if not is_number and (not word.isidentifier() or word.lower() in ("nan", "inf")):
+        raise _Invalid(
+            f"{name} is {raw!r}; write a number such as 0.5 or 1e-3, a word, or a list in "
+            "brackets such as (0.9,0.99)"
+        )
+    return _CONSTANTS.get(word.lower(), word) if word == raw else word
+
+
+@contextlib.contextmanager
+def _reading(path: Path | str) -> Iterator[None]:
+    try:
+        yield
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: {error.msg}. JSON needs straight "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -10,6 +10,7 @@ from algoperf.errors import InputError, require_choice
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
 
 SPLITS = ("train", "validation", "test")
+FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
 
 
 def setting(topic: str, kind: type, default: Any, help: str) -> Any:
@@ -26,7 +27,18 @@ class RunSettings:
     framework: str = setting(_WHAT, str, "", "pytorch or jax. Required.")
     workload: str = setting(_WHAT, str, "", "A workload's name, such as mnist. Required.")
     submission_path: str | None = setting(
-        _WHAT, str, None, "A submission's Python file. Without it, the bundled NAdamW runs."
+        _WHAT,
+        str,
+        None,
+        "A submission's file or folder, or a bundled name (see `algoperf list`). Without it, the "
+        "bundled NAdamW runs.",
+    )
+    optimizer: str | None = setting(
+        _WHAT,
+        str,
+        None,
+        "In place of a submission: torch.optim.AdamW, optax.lion, any importable class or "
+        "factory, or FILE.py:NAME.",
     )
     scale: str = setting(
         _WHAT, str, "full", "full (official), mini (small real data) or smoke (a few steps)."
@@ -44,7 +56,14 @@ class RunSettings:
         _TUNING, str, "external", "external (a search space) or self (none, and a longer budget)."
     )
     tuning_search_space: str | None = setting(
-        _TUNING, str, None, "A JSON file of ranges or points. The bundled NAdamW has its own."
+        _TUNING, str, None, "A JSON file of ranges or points. Bundled algorithms have their own."
+    )
+    hparams: str | Mapping[str, Any] | None = setting(
+        _TUNING,
+        str,
+        None,
+        "Hyperparameters for every trial, as in lr=1e-3,weight_decay=0.1; or a JSON object, or "
+        "its file.",
     )
     num_tuning_trials: int = setting(_TUNING, int, 1, "How many points to try.")
     hparam_start_index: int | None = setting(
@@ -92,6 +111,20 @@ class RunSettings:
         _SAVE, bool, True, "Keeps them all. Otherwise two while training, and then the last."
     )
 
+    micro_batches: int = setting(
+        _SPEED,
+        int,
+        1,
+        "Takes each step's gradient in so many parts, to save memory. For bundled and wrapped "
+        "optimizers.",
+    )
+    pmap: bool | None = setting(
+        _SPEED,
+        bool,
+        None,
+        "Gives weights and batches a leading device axis, for an older JAX submission. If not "
+        "given: when its code uses jax.pmap.",
+    )
     torch_compile: bool | None = setting(
         _SPEED,
         bool,
@@ -112,9 +145,16 @@ class RunSettings:
                 object.__setattr__(self, name, os.fspath(value))
         if isinstance(self.config, str):
             object.__setattr__(self, "config", (self.config,))
+        if not self.framework and self.optimizer:
+            evident = FRAMEWORK_OF_PACKAGE.get(self.optimizer.partition(".")[0], "")
+            object.__setattr__(self, "framework", evident)
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
+
+    @property
+    def algorithm(self) -> str:
+        return self.optimizer or self.submission_path or "nadamw"
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -157,6 +197,7 @@ class RunSettings:
         least = {
             "num_tuning_trials": 1,
             "max_global_steps": 1,
+            "micro_batches": 1,
             "hparam_start_index": 0,
             "hparam_end_index": 1,
             "pytorch_eval_num_workers": 0,
@@ -168,17 +209,13 @@ class RunSettings:
     def _check_combinations(self) -> None:
         if self.overwrite and self.resume_last_run:
             raise InputError("Choose either --overwrite or --resume_last_run.")
-        if self.tuning_ruleset == "self" and self.tuning_search_space:
-            raise InputError("--tuning_ruleset=self takes no --tuning_search_space. Drop either.")
-        if (
-            self.tuning_ruleset == "external"
-            and self.submission_path
-            and not self.tuning_search_space
-        ):
-            raise InputError(
-                "External tuning needs --tuning_search_space=FILE. For a submission with no "
-                "hyperparameters, use --tuning_ruleset=self."
-            )
+        if self.optimizer and self.submission_path:
+            raise InputError("Choose either --optimizer or --submission_path.")
+        for flag in ("tuning_search_space", "hparams"):
+            if self.tuning_ruleset == "self" and getattr(self, flag):
+                raise InputError(f"--tuning_ruleset=self takes no --{flag}. Drop either.")
+        if self.pmap and self.framework != "jax":
+            raise InputError("--pmap is for --framework=jax. Drop either.")
         name = PurePath(self.experiment_name or "default")
         if name.is_absolute() or ".." in name.parts or not name.parts:
             raise InputError(

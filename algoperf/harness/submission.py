@@ -1,21 +1,17 @@
-"""Loads a submission from its file, and checks what can be checked before training."""
+"""A loaded submission's functions, checked as far as they can be before training."""
 
-import hashlib
-import importlib.util
 import inspect
 import operator
-import sys
-import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from algoperf import files
+from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.profiler import Profiler
 
-_MODULE_NAME = "algoperf_submission"
 _STATE = ("workload", "current_param_container", "current_params_types", "model_state")
 _CONTEXT = ("hyperparameters", "loss_type", "optimizer_state", "eval_results", "global_step", "rng")
 _BY_KEYWORD = {
@@ -43,38 +39,13 @@ def bundled_folder() -> Path:
     return files.bundled("submissions") / "nadamw"
 
 
-class SubmissionFile:
-    """The source, read once: editing the file during a run changes none of its trials."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path.expanduser().absolute()
-        if not self.path.is_file():
-            raise InputError(f"--submission_path: {self.path} is not a file. Name a Python file.")
-        self.source = files.read_text(self.path)
-        self.sha256 = hashlib.sha256(self.source.encode()).hexdigest()
-        generic = self.path.stem in ("submission", "submission_pytorch", "submission_jax")
-        self.name = (generic and self.path.resolve().parent.name) or self.path.stem
-
-    def load(self) -> "Submission":
-        """Runs the file anew, so that no trial inherits another's module-level state."""
-        # Last on the path: a sibling called jax.py must not hide JAX.
-        if (folder := str(self.path.parent)) not in sys.path:
-            sys.path.append(folder)
-        module = types.ModuleType(_MODULE_NAME)
-        module.__file__ = str(self.path)
-        module.__spec__ = importlib.util.spec_from_file_location(_MODULE_NAME, self.path)
-        sys.modules[_MODULE_NAME] = module
-        exec(compile(self.source, self.path, "exec"), vars(module))
-        return Submission(module, self.path)
-
-    def unload(self) -> None:
-        sys.modules.pop(_MODULE_NAME, None)
-
-
 class Submission:
-    def __init__(self, module: types.ModuleType, path: Path) -> None:
-        self._module = module
-        self._path = path
+    """The functions of `namespace`, and where it lacks one, that of the wrapped optimizer."""
+
+    def __init__(self, namespace: Any, wrapped: WrappedSubmission | None, label: str) -> None:
+        self.wrapped = wrapped
+        self._namespace = namespace
+        self._label = label
         self.init_optimizer_state = self._required("init_optimizer_state")
         self.data_selection = self._required("data_selection")
         self.update_params = self._required("update_params")
@@ -89,9 +60,11 @@ class Submission:
     def batch_size(self, definition: Definition) -> int:
         """The global batch size at the definition's scale."""
         asked = self._ask_size(self._required("get_batch_size"), definition)
+        if asked is None and self.wrapped:
+            asked = definition.baseline_batch_size
         if asked is None:
             raise InputError(
-                f"{self._path}: get_batch_size has no answer for {definition.name}. Add one."
+                f"{self._label}: get_batch_size has no answer for {definition.name}. Add one."
             )
         if definition.scale == "mini":
             return max(1, round(asked * definition.batch_size / definition.baseline_batch_size))
@@ -110,7 +83,7 @@ class Submission:
                 continue
             if isinstance(size, bool) or not hasattr(size, "__index__") or size < 1:
                 raise InputError(
-                    f"{self._path}: {function.__name__}({name!r}) must return a whole number "
+                    f"{self._label}: {function.__name__}({name!r}) must return a whole number "
                     f"above 0, not {size!r}."
                 )
             return operator.index(size)
@@ -120,10 +93,13 @@ class Submission:
         if function := self._optional(name):
             return function
         arguments = ", ".join({**_BY_POSITION, **_BY_KEYWORD}[name])
-        raise InputError(f"{self._path} lacks the function {name}({arguments}).")
+        raise InputError(
+            f"{self._label} lacks the function {name}({arguments}). To run an optimizer that it "
+            f"defines, write {self._label}:NAME."
+        )
 
     def _optional(self, name: str) -> Callable[..., Any] | None:
-        function = getattr(self._module, name, None)
+        function = getattr(self._namespace, name, None) or getattr(self.wrapped, name, None)
         if function is None:
             return None
         positions, keywords = _BY_POSITION.get(name, ()), _BY_KEYWORD.get(name, ())
@@ -134,7 +110,7 @@ class Submission:
             signature.bind(*positions, **dict.fromkeys(keywords))
         except TypeError as error:
             raise InputError(
-                f"{self._path}: {name} cannot be called ({error}). It must take "
+                f"{self._label}: {name} cannot be called ({error}). It must take "
                 f"({', '.join(positions or keywords)})."
             ) from None
         return function

@@ -1,0 +1,48 @@
+"""Turns an optimizer into a complete submission. docs/optimizers.md is the guide.
+
+Only the names in `__all__` are public; the submodules are not.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from algoperf.algorithms.parameters import ParameterInfo
+
+__all__ = ["ParameterInfo", "jax_submission", "pytorch_submission"]
+
+
+def pytorch_submission(
+    factory: Callable[..., Any],
+    /,
+    *,
+    batch_sizes: Mapping[str, int] | None = None,
+    **defaults: Any,
+) -> object:
+    """A submission, to be assigned to the name `submission` in a submission's file.
+
+    `factory(params, **hyperparameters)` returns a `torch.optim.Optimizer`, or a list of them over
+    different parameters. If it names `workload` or `param_info`, it is given those too.
+    `batch_sizes` replaces the official baseline's, by workload name. `defaults` are the
+    hyperparameters that hold unless a trial gives others.
+    """
+    from algoperf.algorithms.pytorch_training import PytorchSubmission
+
+    return PytorchSubmission(factory, batch_sizes or {}, defaults)
+
+
+def jax_submission(
+    factory: Any,
+    /,
+    *,
+    batch_sizes: Mapping[str, int] | None = None,
+    eval_params: Callable[[Any, Any], Any] | None = None,
+    **defaults: Any,
+) -> object:
+    """As `pytorch_submission`, for `factory(**hyperparameters)` that returns an optax transform.
+
+    The factory is called again inside the compiled step, with that step's `learning_rate`.
+    `eval_params(state, params)` gives the weights to evaluate, if not those being trained.
+    """
+    from algoperf.algorithms.jax_training import JaxSubmission
+
+    return JaxSubmission(factory, batch_sizes or {}, defaults, eval_params)

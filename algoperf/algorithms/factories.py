@@ -1,0 +1,142 @@
+"""Matches hyperparameters, under any of their usual names, to an optimizer's signature."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from algoperf.algorithms.recipe import Recipe
+from algoperf.errors import InputError
+
+FALLBACK_RATE = 1e-3
+"""For a factory with no default, as optax's are."""
+
+_SUPPLIED = ("workload", "param_info")
+_RATE_NAMES = ("learning_rate", "lr")
+_BETA_NAMES = (("beta1", "b1", "momentum"), ("beta2", "b2"))
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_REQUIRED = inspect.Parameter.empty
+
+
+class _Target(NamedTuple):
+    """Where a hyperparameter goes: an argument, or one item of it."""
+
+    argument: str
+    index: int | None = None
+    complement: bool = False
+
+
+class Factory:
+    """A class or function that makes an optimizer. `positional` arguments are not matched."""
+
+    def __init__(self, make: Callable[..., Any], positional: int) -> None:
+        if not callable(make):
+            raise InputError(f"Expected a class or function that makes an optimizer, not {make!r}.")
+        self.name = getattr(make, "__name__", "the optimizer")
+        self._make = make
+        self._defaults = _arguments(make, positional)
+        self._supplied = [name for name in _SUPPLIED if name in self._defaults]
+        for name in self._supplied:
+            del self._defaults[name]
+        self.rate_argument = self._first_of(_RATE_NAMES)
+        self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
+
+    def __call__(self, *positional: Any, supplies: Mapping[str, Any], **arguments: Any) -> Any:
+        return self._make(*positional, **{n: supplies[n] for n in self._supplied}, **arguments)
+
+    def match(self, *layers: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
+        """The step's settings and the factory's arguments. Later layers win."""
+        # A name that the factory takes is its alone, so that nothing is applied twice.
+        step: dict[str, Any] = {"warmup_factor": 0.0} if "warmup_factor" in self._targets else {}
+        arguments: dict[str, Any] = {}
+        for layer in layers:
+            self._refuse_repeats(layer)
+            for name, value in layer.items():
+                if name in self._targets:
+                    self._assign(arguments, name, value)
+                elif name in Recipe._fields:
+                    step[name] = value
+                else:
+                    raise self._unknown(name)
+        if rate := self.rate_argument:
+            default = self._defaults[rate]
+            arguments.setdefault(rate, FALLBACK_RATE if default is _REQUIRED else default)
+        for name, default in self._defaults.items():
+            if default is _REQUIRED and name not in arguments:
+                raise InputError(
+                    f"{self.name} needs the argument {name!r}. Give it as a hyperparameter, or "
+                    "write a function that fills it in."
+                )
+        return Recipe(**step).checked(), arguments
+
+    def sets_rate(self, point: Mapping[str, Any]) -> bool:
+        return any(name in point for name in _RATE_NAMES)
+
+    def _first_of(self, names: tuple[str, ...]) -> str | None:
+        return next((name for name in names if name in self._defaults), None)
+
+    def _aliases(self) -> dict[str, _Target]:
+        aliases = {}
+        if self.rate_argument:
+            aliases = dict.fromkeys(_RATE_NAMES, _Target(self.rate_argument))
+        betas = self._defaults.get("betas")
+        for index, names in enumerate(_BETA_NAMES):
+            if isinstance(betas, tuple | list) and index < len(betas):
+                target = _Target("betas", index)
+            elif argument := self._first_of(names):
+                target = _Target(argument)
+            else:
+                continue
+            aliases[names[0]] = target
+            aliases[f"one_minus_{names[0]}"] = target._replace(complement=True)
+        return aliases
+
+    def _assign(self, arguments: dict[str, Any], name: str, value: Any) -> None:
+        argument, index, complement = self._targets[name]
+        if complement:
+            if not isinstance(value, int | float):
+                raise InputError(f"{name} must be a number, not {value!r}.")
+            value = 1 - value
+        if index is not None:
+            items = list(arguments.get(argument, self._defaults[argument]))
+            items[index] = value
+            value = items
+        arguments[argument] = tuple(value) if isinstance(value, list) else value
+
+    def _refuse_repeats(self, layer: Mapping[str, Any]) -> None:
+        named = [(name, self._targets[name]) for name in layer if name in self._targets]
+        for position, (name, target) in enumerate(named):
+            for earlier, other in named[:position]:
+                overlap = target.index == other.index or None in (target.index, other.index)
+                if target.argument == other.argument and overlap:
+                    raise InputError(
+                        f"{earlier!r} and {name!r} both set {target.argument} of {self.name}. "
+                        "Keep one."
+                    )
+
+    def _unknown(self, name: str) -> InputError:
+        step = [field for field in Recipe._fields if field not in self._targets]
+        close = difflib.get_close_matches(name.lower(), [*self._targets, *step], n=1)
+        return InputError(
+            f"Unknown hyperparameter {name!r}. {f'Did you mean {close[0]!r}? ' if close else ''}"
+            f"{self.name} takes: {', '.join(sorted(self._targets)) or 'none'}. "
+            f"The training step takes: {', '.join(sorted(step))}."
+        )
+
+
+def _arguments(make: Callable[..., Any], positional: int) -> dict[str, Any]:
+    """Each named argument's default. `**kwargs` admits only what a base class names.
+
+    Many optimizers swallow any keyword, and a misspelt one would silently do nothing.
+    """
+    found: dict[str, Any] = {}
+    classes = [cls for cls in getattr(make, "__mro__", ())[1:-1] if "__init__" in vars(cls)]
+    for each in (make, *classes):
+        parameters = list(inspect.signature(each).parameters.values())
+        for parameter in parameters[positional:]:
+            inherited_without_default = each is not make and parameter.default is _REQUIRED
+            if parameter.kind in _NAMED and not inherited_without_default:
+                found.setdefault(parameter.name, parameter.default)
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
+            break
+    return found

@@ -1,0 +1,102 @@
+"""Evaluates other weights than those being trained, and then goes back exactly."""
+
+import collections
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import optax
+
+from algoperf import jax_sharding_utils, spec
+from algoperf.algorithms.wrapped import Weights
+
+
+def split(batch: Any, parts: int) -> Any:
+    """Micro-batches on a new first axis. Each takes every nth row, so no row changes device."""
+    return jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+
+
+def schedule_free_params(optimizer_state: optax.OptState) -> Callable[[Any, Any], Any] | None:
+    """How to get the eval weights, if the transform is or holds `optax.contrib.schedule_free`."""
+
+    def find(state: optax.OptState) -> list[Any]:
+        def is_it(node: Any) -> bool:
+            return isinstance(node, optax.contrib.ScheduleFreeState)
+
+        return list(filter(is_it, jax.tree.leaves(state, is_it)))
+
+    def eval_params(state: optax.OptState, params: Any) -> Any:
+        for found in find(state):
+            # Under `optax.partition`, it holds a stand-in for each parameter that is not its own.
+            params = jax.tree.map(
+                lambda y, z, found=found: (
+                    y
+                    if isinstance(z, optax.MaskedNode)
+                    else optax.contrib.schedule_free_eval_params(found._replace(z=z), y)
+                ),
+                params,
+                found.z,
+            )
+        return params
+
+    return eval_params if find(optimizer_state) else None
+
+
+class EvalWeights:
+    def __init__(
+        self,
+        workload: spec.Workload,
+        model_state: spec.ModelAuxiliaryState,
+        choose: Callable[[Any, Any], Any],
+        batch_norm_batches: int,
+        micro_batches: int,
+    ) -> None:
+        replicated = jax_sharding_utils.get_replicate_sharding()
+        measure = functools.partial(_batch_statistics, workload, micro_batches)
+        self.choose = jax.jit(choose, out_shardings=replicated)
+        self.measure = jax.jit(measure, out_shardings=replicated)
+        kept = batch_norm_batches if jax.tree.leaves(model_state) else 0
+        self.batches: collections.deque[Any] = collections.deque(maxlen=kept)
+        self.set_aside: Weights | None = None
+
+    def enter(self, state: Any, weights: Weights, rng: spec.RandomState) -> Weights:
+        if self.set_aside:
+            return weights
+        self.set_aside = params, model_state = weights
+        params = self.choose(state, params)
+        for count, batch in enumerate(self.batches, 1):
+            model_state = self.measure(params, model_state, batch, rng, 1 / count)
+        self.batches.clear()  # Or the checkpoint that follows would hold them.
+        return params, model_state
+
+    def leave(self, weights: Weights, batch: Any) -> Weights:
+        """The weights that train on this batch."""
+        self.batches.append(batch)
+        weights, self.set_aside = self.set_aside or weights, None
+        return weights
+
+
+def _batch_statistics(
+    workload: spec.Workload,
+    micro_batches: int,
+    params: Any,
+    model_state: Any,
+    batch: Any,
+    rng: spec.RandomState,
+    share: float,
+) -> Any:
+    """Moves the running statistics by `share` of the way to the batch's own."""
+
+    def of_part(part: Any) -> Any:
+        def after(start: float) -> Any:
+            state, mode = optax.tree.full_like(model_state, start), spec.ForwardPassMode.TRAIN
+            return workload.model_fn(params, part, state, mode, rng, True, dropout_rate=0.0)[1]
+
+        # A layer returns m * start + (1 - m) * statistic, with a momentum m that only it knows.
+        # Two starts give both unknowns, and compile to one forward pass.
+        return jax.tree.map(lambda zero, one: zero / (1 - (one - zero)), after(0.0), after(1.0))
+
+    of_parts = jax.lax.map(of_part, split(batch, micro_batches))
+    statistics = jax.tree.map(lambda each: each.mean(axis=0), of_parts)
+    return optax.incremental_update(statistics, model_state, share)

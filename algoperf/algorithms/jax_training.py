@@ -1,0 +1,206 @@
+"""The training step around any optax transform: one compiled function that donates its buffers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from algoperf import jax_sharding_utils, spec
+from algoperf.algorithms import jax_evaluation, parameters, wrapped
+from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.recipe import Recipe
+from algoperf.algorithms.wrapped import Weights
+from algoperf.errors import InputError
+
+
+class JaxSubmission(wrapped.WrappedSubmission):
+    framework = "jax"
+
+    def __init__(
+        self,
+        make: Any,
+        batch_sizes: Mapping[str, int],
+        defaults: Mapping[str, Any],
+        eval_params: Callable[[Any, Any], Any] | None,
+    ) -> None:
+        def transform() -> Any:
+            return make
+
+        factory = Factory(transform if _is_transform(make) else make, positional=0)
+        super().__init__(factory, batch_sizes, defaults)
+        self._eval_params = eval_params
+
+    def _trainer(
+        self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
+    ) -> "Trainer":
+        params, model_state = weights
+        supplies = {"workload": workload, "param_info": _describe(workload)}
+        make = functools.partial(self.factory, supplies=supplies, **arguments)
+        if not _is_transform(transform := make()):
+            raise InputError(
+                f"{self.factory.name} must return an optax transform, not this "
+                f"{type(transform).__name__}."
+            )
+        optimizer_state = transform.init(params)
+        eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
+        recipe = recipe.settled(has_own_eval_weights=eval_params is not None)
+        rate = self.factory.rate_argument
+        peak = {rate: arguments[rate]} if rate and arguments[rate] is not None else {}
+        step = _Step(workload, recipe, make, peak, self.micro_batches)
+        state = State(0, optimizer_state, None if recipe.average_decay is None else params)
+        if jax.tree.leaves(model_state):
+            wrapped.warn_of_split_batch_norm(self.micro_batches)
+        eval_weights = None
+        if eval_params or state.average is not None:
+            choose = functools.partial(_eval_params, eval_params)
+            eval_weights = jax_evaluation.EvalWeights(
+                workload, model_state, choose, recipe.batch_norm_batches, self.micro_batches
+            )
+        return Trainer(state, step.train_step, eval_weights)
+
+
+class State(NamedTuple):
+    step: Any
+    optimizer: optax.OptState
+    average: spec.ParameterContainer | None
+
+
+class Trainer:
+    def __init__(
+        self,
+        state: State,
+        train_step: Callable[..., tuple[State, Weights]],
+        eval_weights: jax_evaluation.EvalWeights | None,
+    ) -> None:
+        replicated = jax_sharding_utils.get_replicate_sharding()
+        # Typed and placed as the step returns it, or the second step would compile again.
+        # Copied, because one buffer cannot be donated twice, and a state may hold the parameters.
+        self.state = jax.device_put(jax.tree.map(jnp.copy, _strongly_typed(state)), replicated)
+        self.train_step = jax.jit(train_step, donate_argnums=(0, 1), out_shardings=replicated)
+        self.eval_weights = eval_weights
+
+    def step(self, weights: Weights, batch: Any, step: int, rng: spec.RandomState) -> Weights:
+        if self.eval_weights:
+            weights = self.eval_weights.leave(weights, batch)
+        self.state, weights = self.train_step(self.state, weights, batch, rng)
+        return weights
+
+    def for_eval(self, weights: Weights, rng: spec.RandomState) -> Weights:
+        return self.eval_weights.enter(self.state, weights, rng) if self.eval_weights else weights
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Step:
+    workload: spec.Workload
+    recipe: Recipe
+    make: Callable[..., Any]
+    peak_rate: dict[str, Any]
+    """As a keyword of `make`. Without one, the schedule scales the updates."""
+    micro_batches: int
+
+    def train_step(
+        self, state: State, weights: Weights, batch: Any, rng: spec.RandomState
+    ) -> tuple[State, Weights]:
+        recipe, (params, model_state) = self.recipe, weights
+        at = functools.partial(self._evaluate, model_state=model_state, batch=batch, rng=rng)
+        loss, gradients, model_state = at(params)
+        # What optax's line searches and SAM ask for. Whatever goes unused is compiled away.
+        extras = {
+            "value": loss,
+            "grad": gradients,
+            "value_fn": lambda params: at(params)[0],
+            "grad_fn": lambda params, *_: at(params)[1],
+        }
+        share = recipe.rate_share(state.step, self.workload.step_hint, jnp)
+        rate = {name: peak * share for name, peak in self.peak_rate.items() if recipe.changes_rate}
+        updates, optimizer_state = _update(
+            self.make(**rate), (gradients, state.optimizer, params), extras
+        )
+        if not self.peak_rate:
+            updates = optax.tree.scale(share, updates)
+        params = optax.apply_updates(params, updates)
+        average = state.average
+        if average is not None:
+            average = optax.incremental_update(params, average, recipe.average_weight(state.step))
+        state = State(state.step + 1, optimizer_state, average)
+        return _strongly_typed(state), (params, model_state)
+
+    def _evaluate(
+        self, params: Any, model_state: Any, batch: Any, rng: spec.RandomState
+    ) -> tuple[jax.Array, Any, Any]:
+        """The mean loss, its clipped gradient, and the new model state."""
+        parts = wrapped.parts_of(batch, self.micro_batches)
+        if parts == 1:
+
+            def mean_loss(params: Any) -> tuple[jax.Array, Any]:
+                summed, (count, new_state) = self._loss(params, model_state, batch, rng)
+                return summed / count, new_state
+
+            (loss, model_state), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
+        else:
+
+            def add_part(carry: tuple[Any, Any], inputs: tuple[Any, Any]) -> tuple[Any, Any]:
+                total, state = carry
+                differentiate = jax.value_and_grad(self._loss, has_aux=True)
+                (summed, (count, state)), gradients = differentiate(params, state, *inputs)
+                return (optax.tree.add(total, gradients), state), (summed, count)
+
+            start = optax.tree.zeros_like(params), model_state
+            inputs = jax_evaluation.split(batch, parts), jax.random.split(rng, parts)
+            (total, model_state), (sums, counts) = jax.lax.scan(add_part, start, inputs)
+            loss, gradients = sums.sum() / counts.sum(), optax.tree.scale(1 / counts.sum(), total)
+        if self.recipe.grad_clip is not None:
+            clip = optax.clip_by_global_norm(self.recipe.grad_clip)
+            gradients, _ = clip.update(gradients, optax.EmptyState())
+        return loss, gradients, model_state
+
+    def _loss(
+        self, params: Any, model_state: Any, batch: Any, rng: spec.RandomState
+    ) -> tuple[jax.Array, tuple[jax.Array, Any]]:
+        mode, recipe = spec.ForwardPassMode.TRAIN, self.recipe
+        logits, model_state = self.workload.model_fn(
+            params, batch, model_state, mode, rng, True, **recipe.dropout
+        )
+        loss = self.workload.loss_fn(
+            batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
+        )
+        return loss["summed"], (loss["n_valid_examples"], model_state)
+
+
+def _update(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, Any]:
+    """Passes those extras that the transform takes. A chain's signature does not tell which."""
+    if not isinstance(transform, optax.GradientTransformationExtraArgs):
+        return transform.update(*arguments)
+    try:
+        return transform.update(*arguments, **extras)
+    except TypeError as error:
+        taken = {k: v for k, v in extras.items() if f"keyword argument '{k}'" not in str(error)}
+        if len(taken) == len(extras):
+            raise
+    return _update(transform, arguments, taken)
+
+
+def _eval_params(own: Callable[[Any, Any], Any] | None, state: State, params: Any) -> Any:
+    return own(state.optimizer, params) if own else state.average
+
+
+def _is_transform(value: Any) -> bool:
+    return not isinstance(value, type) and hasattr(value, "init") and hasattr(value, "update")
+
+
+def _strongly_typed(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def _describe(workload: spec.Workload) -> Any:
+    def describe(path: Any, shape: spec.ShapeTuple, kind: spec.ParameterType) -> Any:
+        keys = [entry.key for entry in path]
+        is_output = workload.is_output_params(keys[0])
+        name = "/".join(keys)
+        return parameters.describe(name, kind, shape.shape_tuple, is_output, outputs_first=False)
+
+    return jax.tree.map_with_path(describe, workload.param_shapes, workload.model_params_types)

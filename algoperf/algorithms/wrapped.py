@@ -1,0 +1,113 @@
+"""The submission functions around an optimizer, as far as both frameworks share them."""
+
+import abc
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from absl import logging
+
+from algoperf import spec
+from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.recipe import Recipe
+from algoperf.definitions import workload_names
+from algoperf.errors import require_choice
+
+Weights = tuple[spec.ParameterContainer, spec.ModelAuxiliaryState]
+
+
+class Trainer(Protocol):
+    """A trial's optimizer state. Checkpoints hold its attributes, by name: never rename one."""
+
+    def step(self, weights: Weights, batch: Any, step: int, rng: spec.RandomState) -> Weights: ...
+
+    def for_eval(self, weights: Weights, rng: spec.RandomState) -> Weights:
+        """What to evaluate. The next `step` goes on as if this had not been called."""
+
+
+class WrappedSubmission(abc.ABC):
+    framework: str
+    micro_batches = 1
+
+    def __init__(
+        self, factory: Factory, batch_sizes: Mapping[str, int], defaults: Mapping[str, Any]
+    ) -> None:
+        for name in batch_sizes:
+            require_choice("workload in batch_sizes", name, workload_names())
+        self.factory = factory
+        self._batch_sizes = batch_sizes
+        self._defaults = defaults
+
+    @abc.abstractmethod
+    def _trainer(
+        self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
+    ) -> Trainer: ...
+
+    def configure(self, point: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
+        """The step's settings and the factory's arguments, or else an `InputError`."""
+        return self.factory.match(self._defaults, point)
+
+    def get_batch_size(self, workload_name: str) -> int:
+        if workload_name not in self._batch_sizes:
+            raise ValueError(f"The baseline's batch size serves for {workload_name}")
+        return self._batch_sizes[workload_name]
+
+    def init_optimizer_state(
+        self,
+        workload: spec.Workload,
+        model_params: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        hyperparameters: spec.Hyperparameters,
+        rng: spec.RandomState,
+    ) -> Trainer:
+        recipe, arguments = self.configure(hyperparameters._asdict() if hyperparameters else {})
+        return self._trainer(workload, (model_params, model_state), recipe, arguments)
+
+    def data_selection(self, workload: spec.Workload, input_queue: Iterator[Any], *_: Any) -> Any:
+        return next(input_queue)
+
+    def update_params(
+        self,
+        *,
+        optimizer_state: Trainer,
+        current_param_container: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        batch: Any,
+        global_step: int,
+        rng: spec.RandomState,
+        **_: Any,
+    ) -> spec.UpdateReturn:
+        weights = current_param_container, model_state
+        return optimizer_state, *optimizer_state.step(weights, batch, global_step, rng)
+
+    def prepare_for_eval(
+        self,
+        *,
+        optimizer_state: Trainer,
+        current_param_container: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        rng: spec.RandomState,
+        **_: Any,
+    ) -> spec.UpdateReturn:
+        weights = current_param_container, model_state
+        return optimizer_state, *optimizer_state.for_eval(weights, rng)
+
+
+def warn_of_split_batch_norm(micro_batches: int) -> None:
+    if micro_batches > 1:
+        logging.warning(
+            "This model has BatchNorm, which normalises each of the %d micro-batches by itself, so "
+            "the updates differ from those of whole batches.",
+            micro_batches,
+        )
+
+
+def parts_of(batch: Mapping[str, Any], micro_batches: int) -> int:
+    """Into how many parts a batch is cut. The rows of a batch of graphs are not its examples."""
+    if micro_batches > 1 and is_graph(batch.get("inputs")):
+        logging.log_first_n(logging.WARNING, "--micro_batches leaves batches of graphs whole.", 1)
+        return 1
+    return micro_batches
+
+
+def is_graph(inputs: Any) -> bool:
+    return hasattr(inputs, "senders")
