@@ -15,10 +15,12 @@ _USAGE = """\
 Usage: algoperf COMMAND [flags]
 
   run     Trains with one submission on one workload, and reports the time to target.
+  check   Tries a submission on every workload, on a CPU, before any GPU time is spent.
   data    Lists, prepares and verifies data sets.
+  list    Lists the workloads and the bundled algorithms.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "data")
+_COMMANDS = ("run", "check", "data", "list")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 

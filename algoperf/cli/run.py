@@ -13,6 +13,7 @@ _USAGE = """
     Trains with one submission on one workload, and reports the time to the validation target.
 
     Usage: algoperf run --framework=pytorch --workload=mnist --scale=mini [flags]
+           algoperf run --optimizer=torch.optim.AdamW --workload=mnist --scale=mini [flags]
            python submission_runner.py [the same flags]
            torchrun --nproc_per_node=2 submission_runner.py [the same flags]
 

@@ -46,6 +46,7 @@ class Submission:
         self.wrapped = wrapped
         self._namespace = namespace
         self._label = label
+        self._get_batch_size = self._required("get_batch_size")
         self.init_optimizer_state = self._required("init_optimizer_state")
         self.data_selection = self._required("data_selection")
         self.update_params = self._required("update_params")
@@ -59,9 +60,7 @@ class Submission:
 
     def batch_size(self, definition: Definition) -> int:
         """The global batch size at the definition's scale."""
-        asked = self._ask_size(self._required("get_batch_size"), definition)
-        if asked is None and self.wrapped:
-            asked = definition.baseline_batch_size
+        asked = self.asked_batch_size(definition)
         if asked is None:
             raise InputError(
                 f"{self._label}: get_batch_size has no answer for {definition.name}. Add one."
@@ -69,6 +68,11 @@ class Submission:
         if definition.scale == "mini":
             return max(1, round(asked * definition.batch_size / definition.baseline_batch_size))
         return definition.batch_size if definition.scale == "smoke" else asked
+
+    def asked_batch_size(self, definition: Definition) -> int | None:
+        """At full scale. A wrapped optimizer with no wish of its own gets the baseline's."""
+        asked = self._ask_size(self._get_batch_size, definition)
+        return definition.baseline_batch_size if asked is None and self.wrapped else asked
 
     def eval_batch_size(self, definition: Definition) -> int:
         function = self._optional("get_eval_batch_size")

@@ -1,0 +1,43 @@
+"""`algoperf list`."""
+
+import ast
+import re
+from collections.abc import Sequence
+
+from algoperf import files
+from algoperf.cli import flags
+from algoperf.errors import InputError
+
+_USAGE = "Lists the workloads, their variants and the bundled algorithms.\n\nUsage: algoperf list"
+
+
+def main(arguments: Sequence[str]) -> int:
+    if flags.wants_help(arguments):
+        print(_USAGE)
+        return 0
+    if arguments:
+        raise InputError(f"Unexpected argument {arguments[0]!r}. `algoperf list` takes none.")
+    from rich import box
+    from rich.table import Table
+
+    from algoperf.cli.display import console
+    from algoperf.definitions import load_definition, workload_names
+    from algoperf.harness.sources import bundled_names
+
+    definitions = [load_definition(name) for name in workload_names()]
+    workloads = Table("Workload", "Target", "Runs", "Variants", box=box.SIMPLE_HEAD)
+    for base in (each for each in definitions if each.name == each.base_name):
+        variants = [each.name for each in definitions if each.base_name == base.name != each.name]
+        workloads.add_row(
+            base.name,
+            f"{base.target_metric_name} {base.validation_target_value:g}",
+            "yes" if "code" in base else "scoring only",
+            " ".join(name.removeprefix(base.name) for name in variants),
+        )
+    algorithms = Table("Algorithm", "Description", box=box.SIMPLE_HEAD)
+    for name in bundled_names():
+        source = files.read_text(files.bundled("submissions") / name / "submission_jax.py")
+        summary = (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
+        algorithms.add_row(name, re.sub(r",? in JAX", "", summary))
+    console().print(workloads, algorithms)
+    return 0

@@ -1,0 +1,95 @@
+"""The checks that need no training: hyperparameters' names, and batch sizes."""
+
+import ast
+import difflib
+import traceback
+from collections.abc import Iterator
+from typing import TypeGuard
+
+from algoperf.definitions import load_definition, workload_names
+from algoperf.errors import InputError
+from algoperf.harness.search_space import Point
+from algoperf.harness.sources import SubmissionSource
+from algoperf.harness.submission import Submission
+from algoperf.preflight import findings
+from algoperf.preflight.findings import Problem
+
+_ARGUMENT = "hyperparameters"
+_UNSCORED = ("mnist", "cifar")
+
+
+def batch_sizes(submission: Submission, rules: str) -> Iterator[Problem]:
+    missing: dict[str, dict[str, None]] = {"failed": {}, "warning": {}}
+    for name in workload_names():
+        definition = load_definition(name, "full", rules)
+        try:
+            if submission.asked_batch_size(definition) is None:
+                is_scored = definition.base_name not in _UNSCORED
+                missing["failed" if is_scored else "warning"][definition.base_name] = None
+            if "code" in definition:
+                submission.eval_batch_size(definition)
+        except InputError as error:
+            yield findings.from_refusal(str(error))
+            return
+        except Exception:
+            problem = findings.from_traceback(traceback.format_exc())
+            yield problem._replace(
+                message=f"For {name}: {problem.message}",
+                cure="Return a size, or for a variant raise ValueError, to be asked for its base.",
+            )
+            return
+    if names := ", ".join(missing["failed"]):
+        yield Problem("failed", f"get_batch_size has no answer for {names}.", "Add one for each.")
+    if names := ", ".join(missing["warning"]):
+        yield Problem("warning", f"No batch size for the unscored {names}.", "Add one to run them.")
+
+
+def hyperparameter_names(source: SubmissionSource, point: Point) -> Iterator[Problem]:
+    """Compares the search space with the code, since a name may first be read hours into a run."""
+    assert source.own_files is not None
+    nodes = list(source.own_files.nodes())
+    read = {
+        node.attr
+        for node in nodes
+        if isinstance(node, ast.Attribute) and _is_argument(node.value) and node.attr[0] != "_"
+    }
+    required = read - set(_guarded(nodes))
+    mentioned = set(_words(nodes))
+    if "model_dropout" in source.aids:
+        mentioned |= {"dropout_rate", "aux_dropout_rate"}
+    unused = [name for name in point if name not in mentioned]
+    # Code that replaces the argument has names that the search space need not.
+    is_replaced = any(_is_argument(node) and isinstance(node.ctx, ast.Store) for node in nodes)
+    for name in sorted((read | set(_guarded(nodes))) - point.keys()):
+        if close := difflib.get_close_matches(name, unused, n=1, cutoff=0.8):
+            unused.remove(close[0])
+            message = f"The code reads {name}, but the search space has {close[0]}."
+            yield Problem("failed", message, "Spell them alike.")
+        elif name in required:
+            message = f"The code reads {name}, which the search space lacks."
+            yield Problem("warning" if is_replaced else "failed", message, f"Add {name} to it.")
+    if unused and "_asdict" not in mentioned:
+        message = f"The code never reads {', '.join(unused)}."
+        yield Problem("warning", message, "Use it, or drop it from the search space.")
+
+
+def _is_argument(node: ast.AST) -> TypeGuard[ast.Name]:
+    return isinstance(node, ast.Name) and node.id == _ARGUMENT
+
+
+def _guarded(nodes: list[ast.AST]) -> Iterator[str]:
+    """The names that `hasattr`, or `getattr` with a default, asks for."""
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name("hasattr"), [owner, ast.Constant(str(name))]) | ast.Call(
+                ast.Name("getattr"), [owner, ast.Constant(str(name)), _]
+            ) if _is_argument(owner):
+                yield name
+
+
+def _words(nodes: list[ast.AST]) -> Iterator[str]:
+    """Whatever could read a hyperparameter, under any name for the tuple."""
+    for node in nodes:
+        match node:
+            case ast.Attribute(attr=word) | ast.Constant(str(word)):
+                yield word

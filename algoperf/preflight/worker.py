@@ -1,0 +1,97 @@
+"""A process that does checks, one a line of its input. A crash in it costs one check."""
+
+import dataclasses
+import json
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from algoperf import engines
+from algoperf.errors import InputError
+from algoperf.harness import runner, search_space, tuning
+from algoperf.harness.search_space import Point
+from algoperf.harness.settings import RunSettings
+from algoperf.harness.sources import SubmissionSource
+from algoperf.harness.submission import Submission
+from algoperf.preflight import findings, reading, training
+from algoperf.preflight.findings import Problem
+from algoperf.preflight.settings import CheckSettings
+
+LOADING, SEARCH_SPACE, BATCH_SIZES = "loading", "search space", "batch sizes"
+
+
+def problems(check: CheckSettings, framework: str, subject: str, scratch: Path) -> list[Problem]:
+    found: list[Problem] = []
+    try:
+        found.extend(_problems(check, framework, subject, scratch))
+    except InputError as error:
+        found.append(findings.from_refusal(str(error)))
+    except Exception:
+        found.append(findings.from_traceback(traceback.format_exc()))
+    return found
+
+
+def _problems(
+    check: CheckSettings, framework: str, subject: str, scratch: Path
+) -> Iterator[Problem]:
+    settings = check.for_run(framework, subject)
+    engines.start_engine(framework)
+    source = runner.source_of(settings)
+    try:
+        submission = source.load()
+        if subject == LOADING:
+            if source.aids:
+                yield Problem("passed", f"As an older submission, with {', '.join(source.aids)}.")
+            return
+        if subject == BATCH_SIZES:
+            yield from reading.batch_sizes(submission, check.rules)
+            return
+        point = _point(check, settings, source, submission)
+    finally:
+        source.unload()
+    if subject != SEARCH_SPACE:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        yield from training.problems(_at(point, settings, folder, check.data_dir or scratch))
+    elif point is not None and not submission.wrapped:
+        yield from reading.hyperparameter_names(source, point)
+
+
+def _point(
+    check: CheckSettings, settings: RunSettings, source: SubmissionSource, submission: Submission
+) -> Point | None:
+    """One in the middle: at the edges of a search space, a sound submission may diverge."""
+    given = tuning.read(settings, source)
+    if not (check.tuning_ruleset or given.space or given.fixed or submission.wrapped):
+        return None
+    space = tuning.search_space(settings, given, submission)
+    return None if space is None else search_space.middle_point(space)
+
+
+def _at(point: Point | None, settings: RunSettings, folder: Path, data: str | Path) -> RunSettings:
+    tuned: dict[str, Any] = {"tuning_ruleset": "self", "tuning_search_space": None}
+    if point:
+        tuned["tuning_ruleset"] = "external"
+    elif point is not None:  # An empty point is still a tuple, but --hparams would count as absent.
+        (folder / "space.json").write_text("[{}]")
+        tuned = {"tuning_search_space": str(folder / "space.json")}
+    return dataclasses.replace(
+        settings, hparams=point, experiment_dir=str(folder), data_dir=str(data), **tuned
+    )
+
+
+def main() -> None:
+    # The submission may print, so answers get the real output to themselves.
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w") as answers:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        for line in sys.stdin:
+            flags, framework, subject, scratch = json.loads(line)
+            found = problems(CheckSettings(**flags), framework, subject, Path(scratch))
+            print(json.dumps(found), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
