@@ -16,11 +16,12 @@ Usage: algoperf COMMAND [flags]
 
   run     Trains with one submission on one workload, and reports the time to target.
   check   Tries a submission on every workload, on a CPU, before any GPU time is spent.
+  score   Scores a folder of logs, and writes a report.
   data    Lists, prepares and verifies data sets.
   list    Lists the workloads and the bundled algorithms.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "check", "data", "list")
+_COMMANDS = ("run", "check", "score", "data", "list")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 

@@ -13,9 +13,9 @@ from algoperf.harness.sources import SubmissionSource
 from algoperf.harness.submission import Submission
 from algoperf.preflight import findings
 from algoperf.preflight.findings import Problem
+from algoperf.rules import RULES
 
 _ARGUMENT = "hyperparameters"
-_UNSCORED = ("mnist", "cifar")
 
 
 def batch_sizes(submission: Submission, rules: str) -> Iterator[Problem]:
@@ -24,7 +24,7 @@ def batch_sizes(submission: Submission, rules: str) -> Iterator[Problem]:
         definition = load_definition(name, "full", rules)
         try:
             if submission.asked_batch_size(definition) is None:
-                is_scored = definition.base_name not in _UNSCORED
+                is_scored = definition.base_name in RULES[rules].workloads
                 missing["failed" if is_scored else "warning"][definition.base_name] = None
             if "code" in definition:
                 submission.eval_batch_size(definition)
