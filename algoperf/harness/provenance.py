@@ -11,7 +11,7 @@ import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
-from algoperf.harness.submission import SubmissionFile
+from algoperf.harness.sources import SubmissionSource
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
         reasons.append("generated data")
     if not prepared.expected_sources:
         reasons.append("not the published data")
-    if any(n < definition[f"num_{split}_examples"] for split, n in prepared.examples.items()):
+    if any(count < _fewest(definition, split) for split, count in prepared.examples.items()):
         reasons.append("fewer examples than the definition states")
     if definition.overrides:
         reasons.append("overrides of " + ", ".join(field for field, _ in definition.overrides))
@@ -38,6 +38,12 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
         "target_metric_name": definition.target_metric_name,
         "validation_target_value": definition.validation_target_value,
     }
+
+
+def _fewest(definition: Definition, split: str) -> int:
+    """A definition states a second count where the benchmark's own ones disagree."""
+    stated = definition[f"num_{split}_examples"]
+    return min(stated, definition.get(f"fewest_{split}_examples", stated))
 
 
 def describe_machine(engine: Engine) -> dict[str, Any]:
@@ -56,9 +62,14 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
     }
 
 
-def describe_submission(file: SubmissionFile) -> dict[str, Any]:
-    commit = _output_of("git", "-C", str(file.path.parent), "rev-parse", "HEAD")
-    return {"submission": file.name, "submission_sha256": file.sha256, "git_commit_hash": commit}
+def describe_submission(source: SubmissionSource) -> dict[str, Any]:
+    own = source.own_files
+    return {
+        "submission": source.name,
+        "submission_sha256": source.sha256,
+        "submission_aids": source.aids,
+        "git_commit_hash": own and _output_of("git", "-C", str(own.folder), "rev-parse", "HEAD"),
+    }
 
 
 def workload_facts(definition: Definition) -> dict[str, Any]:
