@@ -10,6 +10,7 @@ drifting machine favours neither. The harness's figure is its own clock's. First
 import argparse
 import importlib
 import itertools
+import math
 import statistics
 import sys
 import tempfile
@@ -32,6 +33,8 @@ WIDTH = 128
 TURNS = 150
 STEPS_A_TURN = 200
 STEPS = TURNS * STEPS_A_TURN
+RATE = 0.0017486387539278373
+WARMUP = int(0.02 * STEPS)
 
 Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 
@@ -48,15 +51,19 @@ def batches(data_dir: Path, label_type: type) -> Batches:
             yield images[rows], labels[rows]
 
 
+def warmup_cosine(step: int) -> float:
+    if step < WARMUP:
+        return step / WARMUP
+    return (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
+
+
 def bare_pytorch(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
     import torch
 
     from algoperf.workloads.mnist.pytorch_workload import Perceptron
 
     model = Perceptron(WIDTH)
-    settings = nadamw.Settings()
-    optimizer = nadamw.NAdamW(model.parameters(), settings)
-    warmup = int(settings.warmup_factor * STEPS)
+    optimizer = nadamw.NAdamW(model.parameters(), RATE)
     stream = enumerate(batches(data_dir, np.int64))
 
     def train(steps: int) -> None:
@@ -64,8 +71,7 @@ def bare_pytorch(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
             optimizer.zero_grad()
             logits = model(torch.from_numpy(x))
             torch.nn.functional.cross_entropy(logits, torch.from_numpy(y)).backward()
-            share = nadamw.warmup_cosine(step, warmup, STEPS)
-            optimizer.param_groups[0]["lr"] = settings.learning_rate * share
+            optimizer.param_groups[0]["lr"] = RATE * warmup_cosine(step)
             optimizer.step()
 
     return train
@@ -78,7 +84,7 @@ def bare_jax(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
     from algoperf.workloads.mnist.jax_workload import Perceptron
 
     model = Perceptron(WIDTH)
-    optimizer = nadamw.nadamw(nadamw.Settings(), STEPS)
+    optimizer = nadamw.nadamw(optax.warmup_cosine_decay_schedule(0.0, RATE, WARMUP, STEPS))
     stream = batches(data_dir, np.int32)
     params = model.init(jax.random.PRNGKey(0), next(stream)[0])
     state = optimizer.init(params)

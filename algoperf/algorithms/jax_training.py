@@ -79,7 +79,7 @@ class Trainer:
         replicated = jax_sharding_utils.get_replicate_sharding()
         # Typed and placed as the step returns it, or the second step would compile again.
         # Copied, because one buffer cannot be donated twice, and a state may hold the parameters.
-        self.state = jax.device_put(jax.tree.map(jnp.copy, _strongly_typed(state)), replicated)
+        self.state = jax.jit(_fresh_copy, out_shardings=replicated)(state)
         self.train_step = jax.jit(train_step, donate_argnums=(0, 1), out_shardings=replicated)
         self.eval_weights = eval_weights
 
@@ -194,6 +194,10 @@ def _is_transform(value: Any) -> bool:
 
 def _strongly_typed(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), tree)
+
+
+def _fresh_copy(tree: Any) -> Any:
+    return jax.tree.map(jnp.copy, _strongly_typed(tree))
 
 
 def _describe(workload: spec.Workload) -> Any:
