@@ -1,0 +1,102 @@
+"""Reads a YAML file as people type it, into dotted fields that know their line."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from algoperf import files
+from algoperf.definitions.fields import parse
+from algoperf.errors import InputError
+
+# Aliases can make a few lines stand for billions of values.
+_MOST_VALUES = 10_000
+_DEEPEST = 20
+_TAB_AS_GAP = re.compile(r"(?<=:)\t+|\t+(?=#|$)", re.MULTILINE)
+
+
+class Entry(NamedTuple):
+    line: int
+    raw: Any
+    """The text, for a field whose kind is known; or a list."""
+    value: Any
+    """What it looks like, for a field whose kind is not."""
+
+
+def read_entries(path: Path) -> dict[str, Entry]:
+    try:
+        root = yaml.compose(_without_tabs(path), yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{path}, line {line}: {error.problem}.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise InputError(f"{path} holds control characters, or is nested too deeply.") from None
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path} must hold lines of the form `field: value`.")
+    _require_small(path, root)
+    entries: dict[str, Entry] = {}
+    for field, entry in _flatten(path, root, ""):
+        if field in entries:
+            raise InputError(
+                f"{path}, line {entry.line}: {field} is also on line {entries[field].line}. "
+                "Remove one."
+            )
+        entries[field] = entry
+    return entries
+
+
+def _without_tabs(path: Path) -> str:
+    """YAML forbids them. As indentation they are clear only if no line uses spaces."""
+    text = files.read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    lines = _TAB_AS_GAP.sub(" ", text).split("\n")
+    used: set[str] = set()
+    for index, line in enumerate(lines):
+        content = line.lstrip(" \t")
+        indent = line[: len(line) - len(content)]
+        if content and not content.startswith("#"):
+            used |= set(indent)
+        if len(used) > 1:
+            raise InputError(
+                f"{path}, line {index + 1}: the file indents with both tabs and spaces. Use one."
+            )
+        lines[index] = indent.expandtabs(2) + content
+    return "\n".join(lines)
+
+
+def _require_small(path: Path, root: yaml.Node) -> None:
+    pending, count = [(root, 1)], 0
+    while pending:
+        node, depth = pending.pop()
+        count += 1
+        if count > _MOST_VALUES or depth > _DEEPEST:
+            raise InputError(
+                f"{path} has over {_MOST_VALUES:,} values, or over {_DEEPEST} levels. Wrong file?"
+            )
+        if isinstance(node, yaml.MappingNode):
+            pending += [(child, depth + 1) for _, child in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [(child, depth + 1) for child in node.value]
+
+
+def _flatten(path: Path, mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, Entry]]:
+    for key, node in mapping.value:
+        line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise InputError(f"{path}, line {line}: a field's name must be plain text.")
+        field = prefix + key.value.strip()
+        if isinstance(node, yaml.MappingNode):
+            yield from _flatten(path, node, f"{field}.")
+        else:
+            value = _value(path, node)
+            yield field, Entry(line, value if isinstance(value, list) else node.value, value)
+
+
+def _value(path: Path, node: yaml.Node) -> Any:
+    if isinstance(node, yaml.ScalarNode):
+        return node.value if node.style else parse(node.value)
+    if isinstance(node, yaml.MappingNode):
+        line = node.start_mark.line + 1
+        raise InputError(f"{path}, line {line}: a list may hold only values and lists.")
+    return [_value(path, item) for item in node.value]

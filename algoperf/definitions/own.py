@@ -1,0 +1,172 @@
+"""A user's definition: a variant of a bundled workload, or one with code of its own."""
+
+import contextlib
+import copy
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from absl import logging
+
+from algoperf import spec
+from algoperf.definitions import bundled
+from algoperf.definitions.entries import Entry, read_entries
+from algoperf.definitions.fields import Fields, convert, leaves, override, put
+from algoperf.errors import InputError, require_choice
+from algoperf.rules import FRAMEWORKS, SCALES
+
+_REQUIRED = {
+    "code": str,
+    "framework": str,
+    "loss_type": str,
+    "target_metric_name": str,
+    "higher_is_better": bool,
+    "validation_target_value": float,
+    "batch_size": int,
+    "step_hint": int,
+    "max_allowed_runtime_sec": float,
+}
+_OPTIONAL = {
+    "test_target_value": float,
+    "eval_period_time_sec": float,
+    "eval_period_steps": int,
+    "eval_batch_size": int,
+    "timeout_sec": float,
+    "torch_compile": bool,
+    "generated_data": bool,
+    "output_layer": str,
+    "data.workers": int,
+    **{f"num_{split}_examples": int for split in ("train", "eval_train", "validation", "test")},
+}
+_CHOICES = {"framework": FRAMEWORKS, "loss_type": spec.LossType.__members__}
+_ARGUMENT = re.compile(r"(model|data)\.[^\W\d]\w*")
+_EVALS_A_BUDGET = 25
+_SMOKE = {
+    "step_hint": 12,
+    "eval_period_steps": 4,
+    "num_eval_train_examples": 20,
+    "num_validation_examples": 40,
+    "num_test_examples": 40,
+}
+
+
+def load(path: Path, scale: str, rules: str) -> Fields:
+    entries = read_entries(path)
+    general = {field: entry for field, entry in entries.items() if not field.startswith("scales.")}
+    by_scale: dict[str, dict[str, Entry]] = {name: {} for name in SCALES}
+    for field in entries.keys() - general.keys():
+        name, _, rest = field.removeprefix("scales.").partition(".")
+        with _at(path, entries[field]):
+            require_choice("scale", name, SCALES)
+        by_scale[name][rest] = entries[field]
+    if base := general.pop("base", None):
+        fields = _variant(path, base, general, by_scale[scale], scale, rules)
+    else:
+        fields = _with_code(path, general, by_scale[scale], scale)
+    name = _name(path)
+    return {"base_name": name} | fields | {"name": name, "own": True}
+
+
+@contextlib.contextmanager
+def _at(path: Path, entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {entry.line}: {error}") from None
+
+
+def _name(path: Path) -> str:
+    name = path.resolve().parent.name if path.stem == "definition" else path.stem
+    if name in bundled.workload_names():
+        raise InputError(
+            f"{path} would be logged as {name}, which is a bundled workload. Rename it."
+        )
+    return name
+
+
+def _variant(
+    path: Path,
+    base: Entry,
+    general: dict[str, Entry],
+    scaled: dict[str, Entry],
+    scale: str,
+    rules: str,
+) -> Fields:
+    """Its changes count as overrides, so that results of two versions of the file never mix."""
+    with _at(path, base):
+        fields = bundled.load(str(base.raw), scale, rules)
+    full = bundled.load(base.raw, "full", rules)
+    at_full, at_scale = dict(leaves(full)), dict(leaves(fields))
+    changed = {}
+    for field, entry in (general | scaled).items():
+        # As in the bundled variants, what a small scale sets outranks the full-size value.
+        is_outranked = field in at_full and at_scale[field] != at_full[field]
+        with _at(path, entry):
+            if is_outranked and field not in scaled:
+                override(full, field, entry.raw, "field")
+                logging.warning(
+                    "%s: at %s scale, %s stays %s. To change it there, set scales.%s.%s.",
+                    *(path, scale, field, at_scale[field], scale, field),
+                )
+            else:
+                changed[field] = override(fields, field, entry.raw, "field")
+    return fields | {"variant_of": base.raw, "overrides": tuple(sorted(changed.items()))}
+
+
+def _with_code(
+    path: Path, general: dict[str, Entry], scaled: dict[str, Entry], scale: str
+) -> Fields:
+    stated = _converted(path, general)
+    if missing := [field for field in _REQUIRED if field not in stated]:
+        raise InputError(
+            f"{path} lacks {', '.join(missing)}. Or, for a variant of a bundled workload, name "
+            "that as `base`."
+        )
+    baseline_batch_size = stated["batch_size"]
+    if scale != "full":
+        stated = {"timeout_sec": 600.0} | stated | {"test_target_value": None}
+    stated |= (_SMOKE if scale == "smoke" else {}) | _converted(path, scaled)
+    fields = _defaults(stated)
+    for field, value in stated.items():
+        put(fields, field, copy.deepcopy(value))
+    source = (path.parent / Path(stated["code"]).expanduser()).resolve()
+    if not source.is_file():
+        with _at(path, scaled.get("code", general["code"])):
+            raise InputError(f"{source} is not a file. Name a Python file, relative to this one.")
+    return fields | {
+        "code": "algoperf.workloads.own",
+        "source": str(source),
+        "baseline_batch_size": baseline_batch_size,
+    }
+
+
+def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
+    kinds, values = _REQUIRED | _OPTIONAL, {}
+    for field, entry in entries.items():
+        if _ARGUMENT.fullmatch(field) and field not in kinds:
+            values[field] = entry.value
+            continue
+        with _at(path, entry):
+            require_choice("field", field, [*kinds, "base", "model.NAME", "data.NAME"])
+            values[field] = convert(field, entry.raw, kinds.get(field, str), "field")
+            if field in _CHOICES:
+                by_lower = {choice.lower(): choice for choice in _CHOICES[field]}
+                require_choice(field, values[field].lower(), by_lower)
+                values[field] = by_lower[values[field].lower()]
+    return values
+
+
+def _defaults(stated: Fields) -> Fields:
+    """An example count of None stands for the whole split, until the data is opened."""
+    return {
+        "test_target_value": None,
+        "eval_period_time_sec": stated["max_allowed_runtime_sec"] / _EVALS_A_BUDGET,
+        "eval_period_steps": max(1, stated["step_hint"] // _EVALS_A_BUDGET),
+        "eval_batch_size": stated["batch_size"],
+        "torch_compile": False,
+        "generated_data": False,
+        "output_layer": "",
+        **dict.fromkeys(field for field in _OPTIONAL if field.endswith("_examples")),
+        "data": {"workers": 0},
+        "model": {},
+    }

@@ -1,0 +1,5 @@
+"""A workload from a user's model, loss and map-style data set. See docs/own-workloads.md."""
+
+from algoperf.workloads.own.data import Data, find_data
+
+__all__ = ["Data", "find_data"]

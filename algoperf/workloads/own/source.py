@@ -1,0 +1,71 @@
+"""The functions in the user's Python file."""
+
+import functools
+import hashlib
+import inspect
+import sys
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from algoperf import files
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+
+_MODULE_NAME = "algoperf_own_workload"
+_FORMS = {
+    "model": "model(**the definition's model fields)",
+    "loss": "loss(outputs, targets)",
+    "dataset": "dataset(split, **the definition's data fields)",
+    "metrics": "metrics(outputs, targets)",
+}
+
+
+class Source:
+    def __init__(self, definition: Definition) -> None:
+        self.path = Path(definition.source)
+        text = files.read_text(self.path)
+        self.sha256 = hashlib.sha256(text.encode()).hexdigest()
+        # Last on the path: a sibling called jax.py must not hide JAX.
+        if (folder := str(self.path.parent)) not in sys.path:
+            sys.path.append(folder)
+        self._module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+        self._module.__file__ = str(self.path)
+        exec(compile(text, self.path, "exec"), vars(self._module))
+        self.definition = definition
+        data = {name: value for name, value in definition.data.items() if name != "workers"}
+        self.model = self._function("model", 0, dict(definition.model))
+        self.loss = self._function("loss", 2)
+        self.dataset = functools.cache(self._function("dataset", 1, data))
+        self.metrics = self._function("metrics", 2) if hasattr(self._module, "metrics") else None
+
+    def _function(
+        self, name: str, positions: int, keywords: Mapping[str, Any] | None = None
+    ) -> Callable[..., Any]:
+        function = getattr(self._module, name, None)
+        if not callable(function):
+            raise InputError(f"{self.path} lacks the function {_FORMS[name]}.")
+        try:
+            inspect.signature(function).bind(*[None] * positions, **keywords or {})
+        except TypeError as error:
+            raise InputError(
+                f"{self.path}: {name} cannot be called as {_FORMS[name]} ({error})."
+            ) from None
+        return functools.partial(function, **keywords or {})
+
+
+_latest: list[Source] = []
+
+
+def source_of(definition: Definition) -> Source:
+    """A run's trials share one definition, so the file runs and the data loads only once."""
+    if not (_latest and _latest[0].definition is definition):
+        _latest[:] = [Source(definition)]
+    return _latest[0]
+
+
+def accepted(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    """Those of the offered arguments that the function names."""
+    names = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in names}
