@@ -287,3 +287,11 @@ def test_a_later_releases_checkpoint_is_refused_and_left_alone(flags, monkeypatc
     with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
         algoperf.run(**flags, resume_last_run=True)
     assert checkpoint_steps(part.folder) == [1, 2]
+
+
+def test_a_trial_of_another_definition_does_not_resume(flags):
+    (part,) = algoperf.run(**flags, max_global_steps=2)
+    path = part.folder / "meta_data_0.json"
+    path.write_text(path.read_text().replace('"workload.step_hint": 12', '"workload.step_hint": 9'))
+    with pytest.raises(InputError, match=r"started with workload\.step_hint 9"):
+        algoperf.run(**flags, resume_last_run=True)

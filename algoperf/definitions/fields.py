@@ -11,7 +11,7 @@ from algoperf.errors import InputError, require_choice
 
 Fields: TypeAlias = dict[str, Any]
 
-_BOOKKEEPING = ("name", "base_name", "overrides", "own", "source")
+_BOOKKEEPING = ("name", "base_name", "overrides", "own", "source", "variant_of")
 # The code gives these their meaning, so changing one would only mislabel results.
 _FIXED = ("code", "framework", "loss_type", "target_metric_name", "higher_is_better")
 _MUST_BE_POSITIVE = re.compile(

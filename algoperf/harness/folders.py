@@ -25,11 +25,11 @@ def trial_folder(run_folder: Path, number: int) -> Path:
     return run_folder / f"trial_{number}"
 
 
-def locate(settings: RunSettings, submission_name: str, world_size: int) -> Path:
+def locate(settings: RunSettings, submission_name: str, workload: str, world_size: int) -> Path:
     """`<experiment_dir>/<experiment_name>/<workload>_<framework>`."""
     root = Path(settings.experiment_dir).expanduser().absolute()
     name = str(Path(settings.experiment_name or submission_name))
-    leaf = f"{settings.workload}_{settings.framework}"
+    leaf = f"{workload}_{settings.framework}"
     if settings.append_timestamp:
         earlier = sorted(root.glob(f"{glob.escape(name)}{_ANY_TIMESTAMP}/{leaf}"))
         if settings.resume_last_run and earlier:

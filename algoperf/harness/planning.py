@@ -1,6 +1,7 @@
 """Which trials a run consists of: their points, their seeds, and what is already done."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from algoperf.harness.settings import RunSettings
 _SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint")
 # A checkpoint continues exactly only if these are the same too.
 _SAME_TRAINING = ("batch_size", "world_size", "device_count", "micro_batches", "submission_aids")
+_MAY_MOVE = ("workload.code", "workload.source")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +118,9 @@ def _check_resumable(
     finished: bool,
 ) -> None:
     fields = _SAME_EXPERIMENT if finished else _SAME_EXPERIMENT + _SAME_TRAINING
-    wanted = {field: provenance[field] for field in fields}
+    facts = [name for name in provenance if name.startswith("workload.") and name not in _MAY_MOVE]
+    # Through JSON, as the stored values went.
+    wanted = json.loads(json.dumps({field: provenance[field] for field in (*fields, *facts)}))
     if settings.rng_seed is not None:
         wanted["run_seed"] = settings.rng_seed
     for field, value in wanted.items():

@@ -15,7 +15,7 @@ from algoperf.harness.sources import SubmissionSource
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
-    reasons = []
+    reasons = ["not a workload of the benchmark"] if "own" in definition else []
     if definition.scale != "full":
         reasons.append(f"{definition.scale} scale")
     if prepared.generated:

@@ -51,7 +51,7 @@ def run_trials(
     )
     source = source or source_of(settings)
     given = tuning.read(settings, source)
-    engines.select_framework(settings.framework)
+    workloads.require_framework(definition, settings.framework)
     if settings.use_wandb:
         mirrors.require_wandb()
     prepared = workloads.find_data(definition, _locations(settings))
@@ -61,13 +61,13 @@ def run_trials(
         setup, space = _set_up(settings, definition, prepared, source, given, watcher, now)
         engine = setup.engine
         numbers = planning.trial_numbers(settings, space)
-        about = _describe(setup, prepared)
+        about, facts = _describe(setup, prepared), provenance.workload_facts(definition)
 
         def claim_and_plan() -> list[TrialPlan]:
             # Last, so that --overwrite deletes nothing for a run that cannot start.
-            folder = folders.locate(settings, source.name, engine.world_size)
+            folder = folders.locate(settings, source.name, definition.name, engine.world_size)
             folders.claim(folder, numbers, settings, until=run_scope)
-            return planning.plan_trials(settings, space, numbers, folder, about)
+            return planning.plan_trials(settings, space, numbers, folder, about | facts)
 
         plans = engine.on_main(claim_and_plan)
         run_scope.enter_context(setup.interrupts.installed())

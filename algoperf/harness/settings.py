@@ -25,7 +25,9 @@ _OUTPUT, _SAVE, _SPEED = "Output", "Checkpoints", "Speed and diagnosis"
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings:
     framework: str = setting(_WHAT, str, "", "pytorch or jax. Required.")
-    workload: str = setting(_WHAT, str, "", "A workload's name, such as mnist. Required.")
+    workload: str = setting(
+        _WHAT, str, "", "A name, such as mnist, or a definition's YAML file. Required."
+    )
     submission_path: str | None = setting(
         _WHAT,
         str,

@@ -70,9 +70,10 @@ class Submission:
         return definition.batch_size if definition.scale == "smoke" else asked
 
     def asked_batch_size(self, definition: Definition) -> int | None:
-        """At full scale. A wrapped optimizer with no wish of its own gets the baseline's."""
+        """At full scale. The baseline's serves wrapped optimizers, and users' own models."""
         asked = self._ask_size(self._get_batch_size, definition)
-        return definition.baseline_batch_size if asked is None and self.wrapped else asked
+        has_default = self.wrapped or "source" in definition
+        return definition.baseline_batch_size if asked is None and has_default else asked
 
     def eval_batch_size(self, definition: Definition) -> int:
         function = self._optional("get_eval_batch_size")
@@ -80,7 +81,8 @@ class Submission:
         return asked if definition.scale == "full" else min(asked, definition.eval_batch_size)
 
     def _ask_size(self, function: Callable[..., Any], definition: Definition) -> int | None:
-        for name in dict.fromkeys((definition.name, definition.base_name)):
+        variant = definition.get("variant_of", definition.name)
+        for name in dict.fromkeys((definition.name, variant, definition.base_name)):
             try:
                 size = function(name)
             except ValueError:

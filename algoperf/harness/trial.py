@@ -83,7 +83,7 @@ class Trial:
             engine,
             workload,
             setup.data,
-            setup.settings.splits,
+            [split for split in setup.settings.splits if split in setup.data.examples],
             setup.eval_batch_size,
             setup.settings.pytorch_eval_num_workers,
             seeds.derive(plan.seed, "eval_train"),

@@ -30,8 +30,14 @@ def load_workload(
 
 
 def build_workload(definition: Definition, framework: str) -> DefinedWorkload:
-    engines.select_framework(framework)
+    require_framework(definition, framework)
     return _code(definition, f".{framework}_workload").Workload(definition)
+
+
+def require_framework(definition: Definition, framework: str) -> None:
+    if (only := definition.get("framework", framework)) != framework:
+        raise InputError(f"{definition.name} is written in {only}. Use --framework={only}.")
+    engines.select_framework(framework)
 
 
 def dataset_of(definition: Definition) -> Dataset:
@@ -45,6 +51,8 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:
+    if "source" in definition:
+        return _code(definition).find_data(definition)
     dataset = dataset_of(definition)
     prepared = open_prepared(dataset, locations.data_dir)
     return dataset.add_companions(prepared, locations) if dataset.add_companions else prepared
@@ -55,6 +63,8 @@ def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
 
 
 def weight_links(definition: Definition) -> list[Link]:
+    if "source" in definition:
+        raise InputError(f"{definition.name} exists in one framework only.")
     return list(_code(definition).weight_links(definition))
 
 

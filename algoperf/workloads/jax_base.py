@@ -53,6 +53,11 @@ def softmax_cross_entropy(
     classes = logits.shape[-1]
     targets = (1 - smoothing) * jax.nn.one_hot(labels, classes) + smoothing / classes
     losses = -(targets * jax.nn.log_softmax(logits)).sum(axis=-1)
+    return masked_sum(losses, mask)
+
+
+def masked_sum(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:
+    """What `loss_fn` returns, from a loss for each example."""
     if mask is None:
         count = jnp.asarray(len(losses), losses.dtype)
     else:

@@ -105,6 +105,11 @@ def softmax_cross_entropy(
     labels: torch.Tensor, logits: torch.Tensor, mask: torch.Tensor | None, smoothing: float
 ) -> dict[str, torch.Tensor]:
     losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+    return masked_sum(losses, mask)
+
+
+def masked_sum(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
+    """What `loss_fn` returns, from a loss for each example."""
     if mask is None:
         count = torch.full((), len(losses), device=losses.device)
     else:

@@ -14,10 +14,9 @@ def loss(outputs, targets):
 
 def dataset(split):
     generator = torch.Generator().manual_seed(["train", "validation", "test"].index(split))
-    turn, noise = 12 * torch.rand(2000, generator=generator), torch.randn(2000, 2, generator=generator)
-    labels = torch.arange(2000) % 2
-    points = torch.view_as_real(torch.polar(turn, turn + torch.pi * labels)) + 0.3 * noise
-    return torch.utils.data.TensorDataset(points / 4, labels)
+    turn, labels = 9 * torch.rand(2000, generator=generator), torch.arange(2000) % 2
+    points = torch.view_as_real(torch.polar(turn / 3, turn + torch.pi * labels))
+    return torch.utils.data.TensorDataset(points, labels)
 
 
 def metrics(outputs, targets):

@@ -31,7 +31,9 @@ def find_data(definition: Definition) -> store.Prepared:
     if definition.num_eval_train_examples is None:
         definition.num_eval_train_examples = definition.num_validation_examples
     digest = hashlib.sha256(f"{facts} {examples}".encode()).hexdigest()
-    return store.Prepared(source.path.parent, examples, definition.generated_data, True, digest[:16])
+    return store.Prepared(
+        source.path.parent, examples, definition.generated_data, True, digest[:16]
+    )
 
 
 def _length(source: Source, split: str) -> int:
