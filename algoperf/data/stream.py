@@ -20,6 +20,8 @@ class Shard(NamedTuple):
 
     rank: int = 0
     world_size: int = 1
+    devices: int = 1
+    """How many devices of this process divide its share between them."""
 
     def of(self, rows: np.ndarray) -> np.ndarray:
         size = len(rows) // self.world_size

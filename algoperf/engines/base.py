@@ -60,6 +60,10 @@ class Engine(abc.ABC):
     def is_main(self) -> bool:
         return self.rank == 0
 
+    @property
+    def local_device_count(self) -> int:
+        return self.device_count // self.world_size
+
     @abc.abstractmethod
     def place(self, batch: Any) -> Any:
         """This process's NumPy share of a batch, as a submission receives it."""

@@ -38,7 +38,7 @@ class Evaluator:
         engine, workload = self.engine, self.workload
         # Padding does not count, so the size may be rounded up to suit the devices.
         batch_size = self.batch_size + -self.batch_size % engine.device_count
-        shard = stream.Shard(engine.rank, engine.world_size)
+        shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         jobs = self.data.eval_batches(split, batch_size, self.seed, shard)
         own = []
         for batch in stream.prefetched(_do, jobs, self.workers):

@@ -111,8 +111,8 @@ class Trial:
         self._keys.for_step(self.progress.global_step)  # The first block compiles, in JAX.
 
     def _input_queue(self) -> stream.InputQueue[Any]:
-        setup, workload = self._setup, self._workload
-        shard = stream.Shard(self._engine.rank, self._engine.world_size)
+        setup, workload, engine = self._setup, self._workload, self._engine
+        shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         seed = seeds.derive(self._plan.seed, "data")
         batches = setup.data.train_batches(setup.batch_size, seed, shard)
 
