@@ -37,6 +37,8 @@ def initial_spread(subject: Subject) -> str:
             if fnmatch.fnmatch(name, pattern):
                 deviation, mean = exceptions[pattern], 0
         array = weights[name].astype(np.float64)
+        if array.size == 1 and mean not in (0, 1):
+            continue  # One random number shows nothing of its distribution.
         # Both sides are single draws.
         noise = _STANDARD_ERRORS * deviation / math.sqrt(array.size)
         allowed = noise + _ROUNDING * deviation
