@@ -1,5 +1,6 @@
 """Reads compressed files within a size limit. Nothing is extracted to disk here."""
 
+import codecs
 import contextlib
 import gzip
 import io
@@ -53,6 +54,33 @@ def read_tar(
             plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
     except _DAMAGE as error:
         raise _damaged(path, error) from None
+
+
+def read_line_blocks(
+    path: Path, block_bytes: int, member: str | None = None
+) -> Iterator[tuple[int, bytes]]:
+    """What `read_unpacked` would give, in blocks of whole lines, each with its first's number."""
+    line, shown = 1, path / member if member else path
+    try:
+        with _open(path, member) as file:
+            plain = _gunzipped(file)
+            while block := plain.read(block_bytes):
+                rest = plain.readline(block_bytes)
+                if len(rest) == block_bytes:
+                    line += block.count(b"\n")
+                    raise InputError(f"{shown}, line {line:,}: it is far too long. Wrong file?")
+                block = with_line_feeds(block + rest)
+                yield line, block
+                line += block.count(b"\n")
+    except (*_DAMAGE, KeyError) as error:
+        raise _damaged(shown, error) from None
+
+
+def with_line_feeds(lines: bytes) -> bytes:
+    """With no byte-order mark, and a bare line feed after each line."""
+    lines = lines.removeprefix(codecs.BOM_UTF8)
+    lines = lines if lines.endswith(b"\n") else lines + b"\n"
+    return lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines
 
 
 class _StrictHeader(tarfile.TarInfo):
