@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, both_frameworks, eval_rows, final_arrays, runner, without_times
 
 import algoperf
-from algoperf import InputError, spec
+from algoperf import InputError, random_utils, spec
 from algoperf.cli.main import main
 
 EXAMPLE = ROOT / "examples" / "spirals"
@@ -95,7 +95,7 @@ def test_the_documented_example_reaches_its_target_and_is_scored(flags, tmp_path
 
 @both_frameworks
 def test_it_counts_each_example_once_and_resumes_exactly(write, framework):
-    flags = write(framework) | {"hparams": "dropout_rate=0.2"}
+    flags = write(framework) | {"hparams": "dropout_rate=0.2,learning_rate=0.05"}
     (whole,) = algoperf.run(**flags | {"experiment_name": "whole"})
     algoperf.run(**flags, max_global_steps=8)
     (resumed,) = algoperf.run(**flags, resume_last_run=True)
@@ -111,7 +111,7 @@ def test_it_counts_each_example_once_and_resumes_exactly(write, framework):
 @both_frameworks
 def test_submissions_see_types_dropout_and_batch_norm(write, framework):
     workload = algoperf.load_workload(write(framework)["workload"], framework)
-    rng = algoperf.random_utils.PRNGKey(0)
+    rng = random_utils.PRNGKey(0)
     params, state = workload.init_model_fn(rng)
     inputs = {"tokens": np.arange(12).reshape(4, 3) % 5, "scale": np.ones(4, np.float32)}
     if framework == "pytorch":

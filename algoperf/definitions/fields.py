@@ -50,7 +50,7 @@ def override(fields: Fields, field: str, raw: Any, what: str = "--config field")
 
 
 def convert(field: str, raw: Any, kind: type, what: str) -> Any:
-    value = parse(raw) if isinstance(raw, str) and kind is not str else raw
+    value: Any = parse(raw) if isinstance(raw, str) and kind is not str else raw
     if value is None and field == "test_target_value":
         return None
     if kind is float and type(value) is int:

@@ -59,7 +59,14 @@ def load(path: Path, scale: str, rules: str) -> Fields:
         with _at(path, entries[field]):
             require_choice("scale", name, SCALES)
         by_scale[name][rest] = entries[field]
-    if base := general.pop("base", None):
+    base = general.pop("base", None)
+    # A slip under one scale should show before the day on which that scale is run.
+    for name, scaled in by_scale.items():
+        if base:
+            _variant(path, base, {}, scaled, name, rules)
+        else:
+            _converted(path, scaled)
+    if base:
         fields = _variant(path, base, general, by_scale[scale], scale, rules)
     else:
         fields = _with_code(path, general, by_scale[scale], scale)

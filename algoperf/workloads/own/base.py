@@ -17,7 +17,7 @@ from algoperf.workloads.own.source import accepted, source_of
 
 class _Tally(NamedTuple):
     loss: float
-    count: int
+    examples: int
     outputs_and_targets: Any
 
 

@@ -43,7 +43,8 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
         inputs = data.examples_at(self.source, "train", [0])["inputs"]
         variables = self._model.init(rng, inputs, **accepted(self._model.__call__, train=False))
         params = variables.pop("params")
-        self._layers = list(params)  # In the order of their use, which JAX is about to sort away.
+        # In the order of their use, which JAX is about to sort away.
+        self._layers: list[str] = list(params)
         return params, variables or None
 
     def parameter_type(self, path: Sequence[str]) -> ParameterType:
