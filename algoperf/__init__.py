@@ -7,7 +7,7 @@ from algoperf.errors import InputError
 
 if TYPE_CHECKING:
     from algoperf.conformance.suite import check_conformance
-    from algoperf.harness.runner import run
+    from algoperf.harness.worker import run
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
@@ -25,7 +25,7 @@ __all__ = [
 _LAZY = {
     "check_conformance": "algoperf.conformance.suite",
     "load_workload": "algoperf.workloads",
-    "run": "algoperf.harness.runner",
+    "run": "algoperf.harness.worker",
     "weights_to_jax": "algoperf.workloads.conversion",
     "weights_to_pytorch": "algoperf.workloads.conversion",
 }

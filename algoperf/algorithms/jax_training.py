@@ -12,6 +12,7 @@ import optax
 from algoperf import jax_sharding_utils, spec
 from algoperf.algorithms import jax_evaluation, parameters, wrapped
 from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.loss_scale import LossScale, loss_scale_for
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
 from algoperf.errors import InputError
@@ -51,7 +52,8 @@ class JaxSubmission(wrapped.WrappedSubmission):
         rate = self.factory.rate_argument
         peak = {rate: arguments[rate]} if rate and arguments[rate] is not None else {}
         step = _Step(workload, recipe, make, peak, self.micro_batches)
-        state = State(0, optimizer_state, None if recipe.average_decay is None else params)
+        average = None if recipe.average_decay is None else params
+        state = State(0, optimizer_state, average, loss_scale_for(workload))
         if jax.tree.leaves(model_state):
             wrapped.warn_of_split_batch_norm(self.micro_batches)
         eval_weights = None
@@ -67,6 +69,7 @@ class State(NamedTuple):
     step: Any
     optimizer: optax.OptState
     average: spec.ParameterContainer | None
+    loss_scale: LossScale | None
 
 
 class Trainer:
@@ -107,7 +110,8 @@ class _Step:
     ) -> tuple[State, Weights]:
         recipe, (params, model_state) = self.recipe, weights
         at = functools.partial(self._evaluate, model_state=model_state, batch=batch, rng=rng)
-        loss, gradients, model_state = at(params)
+        (loss, gradients, model_state), loss_scale = _without_overflow(at, params, state.loss_scale)
+        at = functools.partial(at, loss_scale=loss_scale)
         # What optax's line searches and SAM ask for. Whatever goes unused is compiled away.
         extras = {
             "value": loss,
@@ -126,18 +130,30 @@ class _Step:
         average = state.average
         if average is not None:
             average = optax.incremental_update(params, average, recipe.average_weight(state.step))
-        state = State(state.step + 1, optimizer_state, average)
+        state = State(
+            state.step + 1, optimizer_state, average, loss_scale and loss_scale.after_success()
+        )
         return _strongly_typed(state), (params, model_state)
 
     def _evaluate(
-        self, params: Any, model_state: Any, batch: Any, rng: spec.RandomState
+        self,
+        params: Any,
+        loss_scale: LossScale | None,
+        model_state: Any,
+        batch: Any,
+        rng: spec.RandomState,
     ) -> tuple[jax.Array, Any, Any]:
         """The mean loss, its clipped gradient, and the new model state."""
         parts = wrapped.parts_of(batch, self.micro_batches)
+
+        def scaled_loss(*arguments: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
+            summed, others = self._loss(*arguments)
+            return summed * loss_scale.factor if loss_scale else summed, others
+
         if parts == 1:
 
             def mean_loss(params: Any) -> tuple[jax.Array, Any]:
-                summed, (count, new_state) = self._loss(params, model_state, batch, rng)
+                summed, (count, new_state) = scaled_loss(params, model_state, batch, rng)
                 return summed / count, new_state
 
             (loss, model_state), gradients = jax.value_and_grad(mean_loss, has_aux=True)(params)
@@ -145,7 +161,7 @@ class _Step:
 
             def add_part(carry: tuple[Any, Any], inputs: tuple[Any, Any]) -> tuple[Any, Any]:
                 total, state = carry
-                differentiate = jax.value_and_grad(self._loss, has_aux=True)
+                differentiate = jax.value_and_grad(scaled_loss, has_aux=True)
                 (summed, (count, state)), gradients = differentiate(params, state, *inputs)
                 return (optax.tree.add(total, gradients), state), (summed, count)
 
@@ -153,6 +169,8 @@ class _Step:
             inputs = jax_evaluation.split(batch, parts), jax.random.split(rng, parts)
             (total, model_state), (sums, counts) = jax.lax.scan(add_part, start, inputs)
             loss, gradients = sums.sum() / counts.sum(), optax.tree.scale(1 / counts.sum(), total)
+        if loss_scale:
+            loss, gradients = optax.tree.scale(1 / loss_scale.factor, (loss, gradients))
         if self.recipe.grad_clip is not None:
             clip = optax.clip_by_global_norm(self.recipe.grad_clip)
             gradients, _ = clip.update(gradients, optax.EmptyState())
@@ -169,6 +187,25 @@ class _Step:
             batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
         )
         return loss["summed"], (loss["n_valid_examples"], model_state)
+
+
+def _without_overflow(
+    evaluate: Callable[..., Any], params: Any, loss_scale: LossScale | None
+) -> tuple[Any, LossScale | None]:
+    """Evaluates at the largest scale, from this one down, that leaves the gradient finite."""
+    if loss_scale is None:
+        return evaluate(params, None), None
+
+    def overflowed(attempt: tuple[Any, LossScale]) -> jax.Array:
+        (_, gradients, _), scale = attempt
+        finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients)])
+        return scale.can_shrink & ~finite.all()
+
+    def again(attempt: tuple[Any, LossScale]) -> tuple[Any, LossScale]:
+        scale = attempt[1].shrunk()
+        return evaluate(params, scale), scale
+
+    return jax.lax.while_loop(overflowed, again, (evaluate(params, loss_scale), loss_scale))
 
 
 def _update(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, Any]:

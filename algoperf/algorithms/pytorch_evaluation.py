@@ -10,8 +10,8 @@ from torch import nn
 from algoperf import pytorch_utils, spec
 from algoperf.algorithms import wrapped
 from algoperf.algorithms.recipe import Recipe
+from algoperf.distributed import unwrap
 from algoperf.engines.base import map_leaves
-from algoperf.engines.pytorch_codecs import unwrap
 
 
 def has_modes(optimizer: Any) -> bool:

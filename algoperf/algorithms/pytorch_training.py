@@ -6,16 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from algoperf import spec
+from algoperf import distributed, spec
 from algoperf.algorithms import parameters, pytorch_evaluation, wrapped
 from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.loss_scale import loss_scale_for
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
-from algoperf.engines.pytorch_codecs import unwrap
 from algoperf.errors import InputError
 
 
@@ -30,7 +29,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
     def _trainer(
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> "Trainer":
-        model = unwrap(weights[0])
+        model = distributed.unwrap(weights[0])
         info = {
             param: parameters.describe(
                 name,
@@ -70,6 +69,7 @@ class Trainer:
         self.closure = _closure_use(optimizers, recipe.closure)
         self.step_hint = workload.step_hint
         self.peak_rates = [[group.get("lr") for group in each.param_groups] for each in optimizers]
+        self.loss_scale = loss_scale_for(workload)
         self.eval_weights = None
         if switching or recipe.average_decay is not None:
             self.eval_weights = pytorch_evaluation.EvalWeights(workload, model, switching, recipe)
@@ -128,16 +128,37 @@ class Trainer:
         self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
     ) -> torch.Tensor:
         """Leaves the gradient of the global mean loss. Over ranks, the results average to that."""
-        self._drop_gradients()
-        if self.micro_batches == 1:
-            summed, count = self._loss(weights, batch, rng, update_batch_norm)
-            # DDP averages gradients, so it takes the mean count, not the total.
-            loss = summed / _mean_over_ranks(count)
-            loss.backward()
-        else:
-            loss = self._backward_in_parts(weights, batch, rng, update_batch_norm)
+        loss = self._scaled_backward(weights, batch, rng, update_batch_norm)
+        if self.loss_scale:
+            while self.loss_scale.can_shrink and not self._has_finite_gradients():
+                self.loss_scale = self.loss_scale.shrunk()
+                loss = self._scaled_backward(weights, batch, rng, update_batch_norm=False)
+            torch._foreach_div_(self._gradients(), self.loss_scale.factor)
+            self.loss_scale = self.loss_scale.after_success()
         if self.recipe.grad_clip is not None:
             nn.utils.clip_grad_norm_(self.params, self.recipe.grad_clip)
+        return loss
+
+    def _gradients(self) -> list[torch.Tensor]:
+        return [param.grad for param in self.params if param.grad is not None]
+
+    def _has_finite_gradients(self) -> bool:
+        """The same on all ranks, since DDP has averaged them."""
+        return bool(torch.stack([each.isfinite().all() for each in self._gradients()]).all())
+
+    def _scaled(self, loss: torch.Tensor) -> torch.Tensor:
+        return loss * self.loss_scale.factor if self.loss_scale else loss
+
+    def _scaled_backward(
+        self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
+    ) -> torch.Tensor:
+        self._drop_gradients()
+        if self.micro_batches > 1:
+            return self._backward_in_parts(weights, batch, rng, update_batch_norm)
+        summed, count = self._loss(weights, batch, rng, update_batch_norm)
+        # DDP averages gradients, so it takes the mean count, not the total.
+        loss = summed / _mean_over_ranks(count)
+        self._scaled(loss).backward()
         return loss
 
     def _backward_in_parts(
@@ -149,11 +170,11 @@ class Trainer:
             holds_back = isinstance(model, DistributedDataParallel) and part is not parts[-1]
             with model.no_sync() if holds_back else contextlib.nullcontext():
                 summed, count = self._loss(weights, part, rng, update_batch_norm)
-                summed.backward()
+                self._scaled(summed).backward()
             sums.append(summed.detach())
             counts.append(count)
         count = _mean_over_ranks(torch.stack(counts).sum())
-        torch._foreach_div_([param.grad for param in self.params if param.grad is not None], count)
+        torch._foreach_div_(self._gradients(), count)
         return torch.stack(sums).sum() / count
 
     def _loss(
@@ -170,11 +191,7 @@ class Trainer:
 
 
 def _mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
-    if not dist.is_initialized():
-        return value
-    total = value.clone()
-    dist.all_reduce(total)
-    return total / dist.get_world_size()
+    return distributed.reduce(value) if distributed.world_size() > 1 else value
 
 
 def _rewinder(device: torch.device) -> Callable[[], None]:

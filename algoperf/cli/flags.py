@@ -16,10 +16,11 @@ from algoperf.errors import InputError, suggest
 _DEFINE: dict[type, Any] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
     list: flags.DEFINE_multi_string,
 }
-_PLACEHOLDERS = {str: "=TEXT", int: "=N", bool: "", list: "=TEXT"}
+_PLACEHOLDERS = {str: "=TEXT", int: "=N", float: "=N", bool: "", list: "=TEXT"}
 
 
 def wants_help(arguments: Sequence[str]) -> bool:
@@ -65,7 +66,8 @@ def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
 def describe(settings_class: type, usage: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
     lines = [textwrap.dedent(usage).strip()]
-    fields = dataclasses.fields(settings_class)
+    own = settings_class.__annotations__
+    fields = sorted(dataclasses.fields(settings_class), key=lambda field: field.name not in own)
     for topic, group in itertools.groupby(fields, lambda field: field.metadata["topic"]):
         lines.append(f"\n{topic}:")
         for field in group:

@@ -36,8 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         require_choice("command", command, _COMMANDS)
         return importlib.import_module(f"algoperf.cli.{command}").main(rest)
     except InputError as error:
-        if int(os.environ.get("RANK", 0)):
-            # If the main rank met the same error, the launcher ends us before we repeat it.
+        if int(os.environ.get("LOCAL_RANK", 0)):
+            # If this host's first rank met the same error, the launcher ends us before we repeat it.
             time.sleep(_WAIT_FOR_LAUNCHER_SEC)
         return _fail(str(error), 2)
     except StorageError as error:

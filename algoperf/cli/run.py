@@ -16,6 +16,7 @@ _USAGE = """
            algoperf run --optimizer=torch.optim.AdamW --workload=mnist --scale=mini [flags]
            python submission_runner.py [the same flags]
            torchrun --nproc_per_node=2 submission_runner.py [the same flags]
+           srun --ntasks=2 algoperf run [the same flags]
 
     Write --flag=value or --flag value; for a switch, --flag, --noflag or --flag=false.
     --flagfile=FILE reads flags from a file, one a line.
@@ -29,13 +30,18 @@ def main(arguments: Sequence[str]) -> int:
     values, rest = flags.parse(RunSettings, arguments)
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
-    return _run(RunSettings(**values))
+    settings = RunSettings(**values)
+    # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf.harness import launching
+
+    if job := launching.job_to_start(settings):
+        return launching.launch(job, ["-m", "algoperf", "run", *arguments])
+    return _run(settings)
 
 
 def _run(settings: RunSettings) -> int:
-    # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.cli import display
-    from algoperf.engines.base import launched_rank
+    from algoperf.engines.placement import launched_rank
     from algoperf.harness.interrupts import Interrupted
     from algoperf.harness.records import Outcome
     from algoperf.harness.runner import run_trials

@@ -186,7 +186,7 @@ def _mode(training: bool) -> spec.ForwardPassMode:
 
 
 def _unwrapped(model: Any) -> Any:
-    from algoperf.engines.pytorch_codecs import unwrap
+    from algoperf.distributed import unwrap
 
     return unwrap(model)
 

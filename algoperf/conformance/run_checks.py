@@ -10,7 +10,7 @@ from algoperf import files
 from algoperf.conformance import ranks as launcher
 from algoperf.conformance.compare import array_gap, require, require_equal, within
 from algoperf.conformance.subject import Subject
-from algoperf.harness.runner import run
+from algoperf.harness.worker import run
 
 _TOLERANCE = 1e-5
 _ODD_BATCH_SIZE = 3

@@ -3,7 +3,8 @@
 import importlib.util
 
 from algoperf.engines.base import Engine
-from algoperf.errors import missing_extra, require_choice
+from algoperf.engines.placement import Request, show_only
+from algoperf.errors import InputError, missing_extra, require_choice
 from algoperf.rules import FRAMEWORKS
 
 _PACKAGES = {"pytorch": ("torch", "wrapt"), "jax": ("jax", "flax", "optax")}
@@ -24,13 +25,25 @@ def active_framework() -> str:
     return _active
 
 
-def start_engine(framework: str, allow_tf32: bool = False) -> Engine:
+def start_engine(framework: str, request: Request | None = None) -> Engine:
     """Imports the framework, and joins the other processes if a launcher started several."""
     select_framework(framework)
+    request = request or Request()
+    if request.gpu_ids:
+        show_only(request.gpu_ids)
     if framework == "jax":
         from algoperf.engines.jax_engine import JaxEngine
 
-        return JaxEngine(allow_tf32)
+        return JaxEngine(request)
+    if request.engine == "xla":
+        if importlib.util.find_spec("torch_xla") is None:
+            raise InputError(
+                "--engine=xla needs torch_xla, and the torch of the same version. docs/devices.md "
+                "says how to install them."
+            )
+        from algoperf.engines.pytorch_xla import XlaEngine
+
+        return XlaEngine(request)
     from algoperf.engines.pytorch_engine import PytorchEngine
 
-    return PytorchEngine(allow_tf32)
+    return PytorchEngine(request)

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import os
 import random
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,15 +27,6 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return None if tree is None else function(tree)
 
 
-def launched_rank() -> int:
-    """This process's rank among all hosts, as the launcher gave it."""
-    return int(os.environ.get("RANK", 0))
-
-
-def launched_world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1)) if "LOCAL_RANK" in os.environ else 1
-
-
 def silence_info_logs() -> None:
     logging.get_absl_logger().setLevel("WARNING")
 
@@ -44,6 +34,8 @@ def silence_info_logs() -> None:
 class Engine(abc.ABC):
     """Methods that are marked as collective must be called by every rank, in the same order."""
 
+    name: str
+    """What `--engine=auto` came to."""
     rank: int
     world_size: int
     device_count: int
@@ -98,6 +90,22 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def release(self) -> None:
         """Drops compiled code and cached memory, so that no trial inherits them."""
+
+    @abc.abstractmethod
+    def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+        """Calls it with 16-bit products where those are safe. The outputs are float32 again."""
+
+    def unwrap(self, params: spec.ParameterContainer) -> spec.ParameterContainer:
+        """The model without whatever spreads it over devices."""
+        return params
+
+    def wrapper_state(self, params: spec.ParameterContainer) -> dict[str, Any]:
+        return {}
+
+    def set_wrapper_state(  # noqa: B027
+        self, params: spec.ParameterContainer, state: dict[str, Any]
+    ) -> None:
+        """The state may be that of another kind of wrapper, or of none."""
 
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
         """Compiles the model in place, if that is the harness's job in this framework."""

@@ -18,7 +18,8 @@ def _describe(sharding: jax.sharding.Sharding) -> Parts | None:
     if not isinstance(sharding, NamedSharding) or not isinstance(mesh := sharding.mesh, Mesh):
         return None
     return {
-        "devices": mesh.device_ids,
+        # None for all there are, so that a run can resume on another number of them.
+        "devices": None if mesh.devices.tolist() == jax.devices() else mesh.device_ids,
         "axes": mesh.axis_names,
         "axis_types": mesh.axis_types,
         "spec": tuple(sharding.spec),
@@ -26,8 +27,10 @@ def _describe(sharding: jax.sharding.Sharding) -> Parts | None:
 
 
 def _sharding(description: Parts) -> NamedSharding:
-    by_id = {device.id: device for device in jax.devices()}
-    devices = np.vectorize(by_id.__getitem__, otypes=[object])(description["devices"])
+    devices: Any = jax.devices()
+    if description["devices"] is not None:
+        by_id = {device.id: device for device in devices}
+        devices = np.vectorize(by_id.__getitem__, otypes=[object])(description["devices"])
     mesh = Mesh(devices, description["axes"], description["axis_types"])
     return NamedSharding(mesh, PartitionSpec(*description["spec"]))
 

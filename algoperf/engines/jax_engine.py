@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +15,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from algoperf import spec
-from algoperf.engines import base, jax_codecs
+from algoperf.engines import base, jax_codecs, placement
 
 BATCH_AXIS = "batch"
 _T = TypeVar("_T")
+_HALF_TYPES = {"bf16": jnp.bfloat16, "fp16": jnp.float16}
 
 
 @functools.cache
@@ -32,9 +33,11 @@ class JaxEngine(base.Engine):
     codecs = jax_codecs.CODECS
     stateless_types = (jax.sharding.Sharding, Mesh, PartitionSpec, jax.tree_util.PyTreeDef)
 
-    def __init__(self, allow_tf32: bool) -> None:
-        if base.launched_world_size() > 1 and not jax.distributed.is_initialized():
-            _join_processes()
+    def __init__(self, request: placement.Request) -> None:
+        if request.engine == "cpu":
+            jax.config.update("jax_platforms", "cpu")
+        if placement.launched_world_size() > 1 and not jax.distributed.is_initialized():
+            _join_processes(request.timeout_sec)
         self.rank = jax.process_index()
         self.world_size = jax.process_count()
         self.device_count = jax.device_count()
@@ -42,9 +45,14 @@ class JaxEngine(base.Engine):
             base.silence_info_logs()
         gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
         self.gpu_names = [gpu.device_kind for gpu in gpus]
-        use_tf32 = allow_tf32 and bool(gpus) and all(_has_tf32(gpu) for gpu in gpus)
-        self.precision = "tf32" if use_tf32 else "fp32"
+        # Where a host has several processes, each sees one of its GPUs.
+        request.require_gpus(len(gpus) * int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        alone = "dp" if self.device_count > 1 else jax.default_backend()
+        self.name = "ddp" if self.world_size > 1 else alone
+        has_tf32 = bool(gpus) and all(_has_tf32(gpu) for gpu in gpus)
+        self.precision = request.settle_precision(has_tf32)
         if jax.default_backend() != "cpu":
+            use_tf32 = has_tf32 and self.precision != "fp32"
             precision = "tensorfloat32" if use_tf32 else "float32"
             jax.config.update("jax_default_matmul_precision", precision)
         # A jitted call places arrays about four times faster than jax.device_put.
@@ -101,6 +109,21 @@ class JaxEngine(base.Engine):
     def release(self) -> None:
         jax.clear_caches()
 
+    def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+        from flax import linen as nn
+
+        half = _HALF_TYPES[self.precision]
+        products = (nn.Dense, nn.DenseGeneral, nn.Conv, nn.ConvTranspose, nn.Einsum)
+
+        def autocast(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if context.method_name != "__call__" or not isinstance(context.module, products):
+                return method(*args, **kwargs)
+            object.__setattr__(context.module, "dtype", half)  # Modules are frozen.
+            return method(*args, **kwargs).astype(jnp.float32)
+
+        with nn.intercept_methods(autocast):
+            return model_fn(*args, **kwargs)
+
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
         return jax.profiler.trace(folder)
 
@@ -118,19 +141,24 @@ def _all_gather(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(multihost_utils.process_allgather(array))
 
 
-def _join_processes() -> None:
+def _join_processes(timeout_sec: int | None) -> None:
     """Starts `jax.distributed` from torchrun's variables."""
     host = os.environ["MASTER_ADDR"]
-    # The launcher itself listens on MASTER_PORT.
+    # torchrun itself listens on MASTER_PORT.
     address = os.environ.get(
         "JAX_COORDINATOR_ADDRESS", f"{host}:{int(os.environ['MASTER_PORT']) + 1}"
     )
+    rank, world_size = placement.launched_rank(), placement.launched_world_size()
+    if rank == 0:
+        placement.require_free_port(int(address.rpartition(":")[2]))
     on_host = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    is_local = on_host == world_size or address.startswith(f"{placement.LOOPBACK}:")
     jax.distributed.initialize(
         address,
-        num_processes=base.launched_world_size(),
-        process_id=base.launched_rank(),
+        num_processes=world_size,
+        process_id=rank,
         local_device_ids=int(os.environ["LOCAL_RANK"]) if on_host > 1 else None,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=address if on_host == base.launched_world_size() else None,
+        coordinator_bind_address=address if is_local else None,
+        initialization_timeout=timeout_sec or 300,
     )

@@ -5,16 +5,22 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from algoperf.engines.codecs import Codec, Parts, instance_of, object_codec, value_codec
+from algoperf.engines.pytorch_process import unwrap
 
 _WRAPPER = "(wrapper)"
 _WRAPPER_STATE = ("training", "require_forward_param_sync")
 
 
-def unwrap(model: nn.Module) -> nn.Module:
-    return model.module if isinstance(model, DistributedDataParallel) else model
+def wrapper_state(model: nn.Module) -> Parts:
+    names = _WRAPPER_STATE if unwrap(model) is not model else ()
+    return {name: getattr(model, name) for name in names if hasattr(model, name)}
+
+
+def set_wrapper_state(model: nn.Module, state: Parts) -> None:
+    model.training = unwrap(model).training
+    vars(model).update({name: state[name] for name in wrapper_state(model) if name in state})
 
 
 def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
@@ -79,15 +85,13 @@ def _split_module(wrapped: nn.Module) -> Parts:
             if not name.startswith("_"):
                 parts[f"{prefix}.{name}".lstrip(".")] = value
     if model is not wrapped:
-        parts[_WRAPPER] = {name: getattr(wrapped, name) for name in _WRAPPER_STATE}
+        parts[_WRAPPER] = wrapper_state(wrapped)
     return parts
 
 
 def _join_module(parts: Parts, target: nn.Module, _: type) -> nn.Module:
     model = unwrap(target)
-    wrapper_state = parts.pop(_WRAPPER, {})
-    if model is not target:
-        vars(target).update(wrapper_state)
+    set_wrapper_state(target, parts.pop(_WRAPPER, {}))
     for path, value in parts.items():
         prefix, _dot, name = path.rpartition(".")
         setattr(model.get_submodule(prefix), name, value)

@@ -1,8 +1,9 @@
 """PyTorch on one device a process, with DDP between processes."""
 
 import datetime
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,11 +12,14 @@ import torch.distributed as dist
 from torch import nn
 
 from algoperf import spec
-from algoperf.engines import pytorch_codecs, pytorch_process
+from algoperf.engines import pytorch_codecs, pytorch_collectives, pytorch_process
 from algoperf.engines.base import Engine, map_leaves
+from algoperf.engines.placement import Request
+from algoperf.errors import InputError
 
 _T = TypeVar("_T")
 _WAIT_FOR_OTHER_FAILURES = datetime.timedelta(seconds=10)
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class PytorchEngine(Engine):
@@ -23,21 +27,47 @@ class PytorchEngine(Engine):
     codecs = pytorch_codecs.CODECS
     stateless_types = (dist.ProcessGroup,)
 
-    def __init__(self, allow_tf32: bool) -> None:
-        use_ddp, local_rank, self._device, _ = pytorch_process.layout()
-        pytorch_process.start(use_ddp, local_rank)
-        self.rank = dist.get_rank() if use_ddp else 0
-        self.world_size = self.device_count = dist.get_world_size() if use_ddp else 1
+    def __init__(self, request: Request) -> None:
+        self._device = self._choose_device(request)
+        self._on_gpu = self._device.type == "cuda"
+        has_tf32 = self._on_gpu and torch.cuda.is_tf32_supported()
+        self.precision = request.settle_precision(has_tf32)
+        use_tf32 = has_tf32 and self.precision != "fp32"
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = use_tf32
+
+        pytorch_process.choose(self._device, is_data_parallel=request.engine == "dp")
+        use_ddp, local_rank, _, gpus = pytorch_process.layout()
+        pytorch_process.start(use_ddp, local_rank, request.backend, request.timeout_sec)
+        self.rank, self.world_size = pytorch_collectives.rank(), pytorch_collectives.world_size()
+        self._gpus = [self._device] if self._on_gpu else []
+        if request.engine == "dp":
+            self._gpus = [torch.device("cuda", index) for index in range(gpus)]
+        self.gpu_names = [torch.cuda.get_device_name(gpu) for gpu in self._gpus]
+        self.device_count = self.world_size * max(len(self._gpus), 1)
+        alone = request.engine if request.engine in ("dp", "xla") else "gpu" if gpus else "cpu"
+        self.name = "ddp" if use_ddp else alone
         # The harness talks over gloo even on GPUs: NCCL would make the host wait for the device.
         # Failed ranks meet in a group of their own, where no healthy rank can answer by mistake.
+        timeout = datetime.timedelta(seconds=request.timeout_sec) if request.timeout_sec else None
         self._host_group, self._failure_group = (
-            dist.new_group(backend="gloo") if self.world_size > 1 else None for _ in range(2)
+            dist.new_group(backend="gloo", timeout=timeout) if self.world_size > 1 else None
+            for _ in range(2)
         )
-        self._on_gpu = self._device.type == "cuda"
-        self.gpu_names = [torch.cuda.get_device_name(self._device)] if self._on_gpu else []
-        use_tf32 = allow_tf32 and self._on_gpu and torch.cuda.is_tf32_supported()
-        self.precision = "tf32" if use_tf32 else "fp32"
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = use_tf32
+
+    def _choose_device(self, request: Request) -> torch.device:
+        device = (
+            torch.device("cpu") if request.engine == "cpu" else pytorch_process.default_device()
+        )
+        gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+        request.require_gpus(gpus)
+        if gpus and (workers := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > gpus:
+            raise InputError(
+                f"{workers} processes on this host need a GPU each, but there are {gpus}. Start "
+                "fewer, or use --engine=cpu."
+            )
+        if request.backend == "nccl" and not gpus:
+            raise InputError("--dist_backend=nccl needs GPUs. Use gloo.")
+        return device
 
     def place(self, batch: Any) -> Any:
         return map_leaves(self._to_gpu if self._on_gpu else torch.from_numpy, batch)
@@ -54,8 +84,8 @@ class PytorchEngine(Engine):
         return list((bits >> 1).astype(np.int32))
 
     def wait(self) -> None:
-        if self._on_gpu:
-            torch.cuda.synchronize(self._device)
+        for gpu in self._gpus:
+            torch.cuda.synchronize(gpu)
 
     def is_finite(self, params: nn.Module) -> bool:
         return all(parameter.isfinite().all() for parameter in params.parameters())
@@ -66,10 +96,7 @@ class PytorchEngine(Engine):
         return pytorch_process.maximum(values, "cpu", self._host_group)
 
     def gather(self, value: _T) -> list[_T]:
-        gathered = [value] * self.world_size
-        if self.world_size > 1:
-            dist.all_gather_object(gathered, value, self._host_group)
-        return gathered
+        return pytorch_collectives.gather_objects(value, self._host_group)
 
     def all_ranks_failed(self) -> bool:
         if self.world_size > 1:
@@ -84,6 +111,21 @@ class PytorchEngine(Engine):
             torch.compiler.reset()
         if self._on_gpu:
             torch.cuda.empty_cache()
+
+    def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+        half = _HALF_TYPES[self.precision]
+        with torch.autocast(self._device.type, half):
+            outputs = model_fn(*args, **kwargs)
+        return map_leaves(lambda x: x.float() if getattr(x, "dtype", None) == half else x, outputs)
+
+    def unwrap(self, params: nn.Module) -> nn.Module:
+        return pytorch_process.unwrap(params)
+
+    def wrapper_state(self, params: nn.Module) -> dict[str, Any]:
+        return pytorch_codecs.wrapper_state(params)
+
+    def set_wrapper_state(self, params: nn.Module, state: dict[str, Any]) -> None:
+        pytorch_codecs.set_wrapper_state(params, state)
 
     def compile(self, params: nn.Module) -> None:
         # In place, so that parameter names gain no prefix.

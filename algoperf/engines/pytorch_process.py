@@ -1,6 +1,7 @@
 """Sets up a PyTorch process: its device, its process group, and other frameworks' manners."""
 
 import atexit
+import datetime
 import os
 import sys
 from collections.abc import Sequence
@@ -11,8 +12,14 @@ import torch
 import torch.distributed as dist
 import wrapt
 from absl import logging
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
-from algoperf.engines.base import launched_rank, silence_info_logs
+from algoperf.engines import placement
+from algoperf.engines.base import silence_info_logs
+
+_chosen_device: torch.device | None = None
+_is_data_parallel = False
 
 
 class Layout(NamedTuple):
@@ -24,13 +31,42 @@ class Layout(NamedTuple):
 
 def layout() -> Layout:
     local_rank = int(os.environ.get("LOCAL_RANK", 0))
-    device = torch.device("cuda", local_rank) if torch.cuda.is_available() else torch.device("cpu")
-    return Layout("LOCAL_RANK" in os.environ, local_rank, device, torch.cuda.device_count())
+    device = _chosen_device or default_device()
+    gpus = torch.cuda.device_count() if device.type == "cuda" else 0
+    return Layout(placement.is_launched(), local_rank, device, gpus)
 
 
-def start(use_ddp: bool, local_rank: int) -> None:
+def default_device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+
+
+def choose(device: torch.device, is_data_parallel: bool) -> None:
+    """Decides what `layout` and `wrap` do from now on."""
+    global _chosen_device, _is_data_parallel
+    _chosen_device, _is_data_parallel = device, is_data_parallel
+
+
+def wrap(model: nn.Module) -> nn.Module:
+    """Moves a model to this process's device, and spreads it over the others."""
+    device = layout().device
+    model = model.to(device)
+    if dist.is_initialized():
+        return DistributedDataParallel(model, [device] if device.type == "cuda" else None)
+    return nn.DataParallel(model) if _is_data_parallel else model
+
+
+def unwrap(model: nn.Module) -> nn.Module:
+    """The model within DistributedDataParallel or DataParallel; any other as it is."""
+    return model.module if isinstance(model, DistributedDataParallel | nn.DataParallel) else model
+
+
+def start(
+    use_ddp: bool, local_rank: int, backend: str | None = None, timeout_sec: int | None = None
+) -> None:
     """Safe to repeat."""
-    is_follower = use_ddp and (launched_rank() != 0 or local_rank != 0)
+    is_follower = use_ddp and (placement.launched_rank() != 0 or local_rank != 0)
     _keep_jax_on_cpu()
     # The hook runs now if TensorFlow is already imported, else whenever it is.
     wrapt.register_post_import_hook(
@@ -41,10 +77,14 @@ def start(use_ddp: bool, local_rank: int) -> None:
         return
     if is_follower:
         silence_info_logs()
-    if torch.cuda.is_available():
+    if on_gpu := layout().device.type == "cuda":
         torch.cuda.set_device(local_rank)
     if not dist.is_initialized():
-        dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+        launcher_listens = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+        if not is_follower and not launcher_listens and "MASTER_PORT" in os.environ:
+            placement.require_free_port(int(os.environ["MASTER_PORT"]))
+        timeout = datetime.timedelta(seconds=timeout_sec) if timeout_sec else None
+        dist.init_process_group(backend or ("nccl" if on_gpu else "gloo"), timeout=timeout)
         atexit.register(_leave_process_group)
 
 

@@ -45,11 +45,16 @@ class Checkpoints:
         for path in _newest_first(self._folder)[keep:] if keep else ():
             path.unlink()
 
-    def restore(self) -> tuple[dict[str, Any], Any] | None:
-        """The progress and state of the newest sound checkpoint, if there is one."""
+    def restore(self, initial: Any, wrapper: Any) -> tuple[dict[str, Any], Any] | None:
+        """The progress and state of the newest sound checkpoint, if there is one.
+
+        `wrapper` is what spreads the model over the ranks, or None.
+        """
         path = self._engine.on_main(self._newest_sound)
         if path is None:
             return None
+        if not all(self._engine.gather(path.exists())):
+            raise InputError(f"Not all hosts can read {path}. Copy it to each, or share the disk.")
         with zipfile.ZipFile(path) as archive:
 
             def read_array(name: str) -> np.ndarray:
@@ -57,8 +62,12 @@ class Checkpoints:
                     return np.lib.format.read_array(file, allow_pickle=False)
 
             header = json.loads(archive.read(_HEADER))
+            skeletons = header["ranks"]
+            if len(skeletons) != self._engine.world_size:
+                self._require_movable(path, skeletons, initial, wrapper)
             try:
-                state = self._snapshotter.restore(header["ranks"][self._engine.rank], read_array)
+                own = skeletons[self._engine.rank % len(skeletons)]
+                state = self._snapshotter.restore(own, read_array)
             except MismatchError as error:
                 raise InputError(
                     f"{path} does not fit this submission: {error}. Resume with the submission "
@@ -66,6 +75,20 @@ class Checkpoints:
                 ) from None
         logging.info("Resuming from %s.", path)
         return header["progress"], state
+
+    def _require_movable(self, path: Path, saved: list[Any], initial: Any, wrapper: Any) -> None:
+        """Shards cannot be dealt out anew, since only the submission knows their meaning."""
+        fresh = self._engine.gather(self._snapshotter.save(initial)[0])
+        versions = (
+            {json.dumps(skeleton["parts"]["optimizer_state"]) for skeleton in skeletons}
+            for skeletons in (saved, fresh)
+        )
+        if any(len(each) > 1 for each in versions) or self._snapshotter.holds(wrapper):
+            raise InputError(
+                f"{path} was saved by {len(saved)} processes, and this submission's optimizer "
+                "state depends on their number. Resume with as many."
+            )
+        logging.warning("%s was saved by %d processes. The result is unofficial.", path, len(saved))
 
     def _newest_sound(self) -> Path | None:
         for path in _newest_first(self._folder):

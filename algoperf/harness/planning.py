@@ -16,7 +16,8 @@ from algoperf.harness.settings import RunSettings
 # Results that differ in one of these do not belong in one folder.
 _SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint")
 # A checkpoint continues exactly only if these are the same too.
-_SAME_TRAINING = ("batch_size", "world_size", "device_count", "micro_batches", "submission_aids")
+_SAME_TRAINING = ("batch_size", "precision", "micro_batches", "submission_aids")
+_LAYOUT = ("world_size", "device_count")
 _MAY_MOVE = ("workload.code", "workload.source")
 
 
@@ -30,6 +31,8 @@ class TrialPlan:
     """How often the trial has been started before."""
     result: TrialResult | None
     """If it is finished."""
+    has_moved: bool = False
+    """Whether an earlier start had another number of processes or devices."""
 
     @property
     def seed(self) -> int:
@@ -82,6 +85,7 @@ def plan_trials(
                 points[number - 1] if stored_point is None else stored_point,
                 records.count_starts(folder),
                 result,
+                any(old[f] != provenance[f] for old in records.starts(folder) for f in _LAYOUT),
             )
         )
     return plans
@@ -118,9 +122,11 @@ def _check_resumable(
     finished: bool,
 ) -> None:
     fields = _SAME_EXPERIMENT if finished else _SAME_EXPERIMENT + _SAME_TRAINING
+    # Under pmap, the weights have an axis for the devices.
+    layout = _LAYOUT if "pmap" in provenance["submission_aids"] and not finished else ()
     facts = [name for name in provenance if name.startswith("workload.") and name not in _MAY_MOVE]
     # Through JSON, as the stored values went.
-    wanted = json.loads(json.dumps({field: provenance[field] for field in (*fields, *facts)}))
+    wanted = json.loads(json.dumps({name: provenance[name] for name in (*fields, *layout, *facts)}))
     if settings.rng_seed is not None:
         wanted["run_seed"] = settings.rng_seed
     for field, value in wanted.items():

@@ -40,6 +40,10 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
     }
 
 
+def unofficial(about: dict[str, Any], reason: str) -> dict[str, Any]:
+    return about | {"official": False, "unofficial_because": [*about["unofficial_because"], reason]}
+
+
 def _fewest(definition: Definition, split: str) -> int:
     """A definition states a second count where the benchmark's own ones disagree."""
     stated = definition[f"num_{split}_examples"]
@@ -49,6 +53,7 @@ def _fewest(definition: Definition, split: str) -> int:
 def describe_machine(engine: Engine) -> dict[str, Any]:
     return {
         "framework_version": engine.version,
+        "engine": engine.name,
         "precision": engine.precision,
         "world_size": engine.world_size,
         "device_count": engine.device_count,

@@ -70,11 +70,15 @@ def count_starts(folder: Path) -> int:
     return max((int(name[1]) + 1 for name in names if name), default=0)
 
 
+def starts(folder: Path) -> list[dict[str, Any]]:
+    return [_read_versioned(path) for path in folder.glob("meta_data_*.json")]
+
+
 def last_start(folder: Path, strict: bool = True) -> dict[str, Any] | None:
     """The newest `meta_data_<p>.json`. Unless `strict`, one that is not ours counts as none."""
     try:
-        if starts := count_starts(folder):
-            return _read_versioned(folder / f"meta_data_{starts - 1}.json")
+        if count := count_starts(folder):
+            return _read_versioned(folder / f"meta_data_{count - 1}.json")
         if any(folder.glob("[!.]*")):  # We write that file before any other.
             raise _foreign(folder)
         return None

@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import math
 import os
+import platform
 import sys
 import time
 import traceback
@@ -18,8 +19,9 @@ from algoperf import engines, workloads
 from algoperf.data import store
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
+from algoperf.engines.placement import Request
 from algoperf.errors import InputError, RankFailedError, StorageError
-from algoperf.harness import aids, folders, mirrors, planning, provenance, records, tuning
+from algoperf.harness import aids, folders, mirrors, planning, provenance, rank_log, records, tuning
 from algoperf.harness.budget import budget_for
 from algoperf.harness.interrupts import Interrupts
 from algoperf.harness.planning import TrialPlan
@@ -32,10 +34,13 @@ from algoperf.harness.trial import Setup, Trial
 from algoperf.rules import RULES
 from algoperf.scoring import trials as scoring
 
-
-def run(**flags: Any) -> list[TrialResult]:
-    """Runs one submission on one workload. The keywords are the flags of `algoperf run`."""
-    return run_trials(RunSettings(**flags))
+# Ranks that differ in one of these would wait for each other for ever, or mix their results.
+_SAME_ON_ALL_RANKS = (
+    *("workload", "scale", "rules", "overrides", "data_fingerprint", "submission_sha256"),
+    *("batch_size", "precision", "tuning_ruleset", "micro_batches", "rng_seed", "hparams"),
+    *("max_global_steps", "eval_splits", "skip_evals", "stop_at_validation_target"),
+    *("save_checkpoints", "experiment_name"),
+)
 
 
 def run_trials(
@@ -59,9 +64,10 @@ def run_trials(
     with contextlib.ExitStack() as run_scope:
         run_scope.callback(source.unload)
         setup, space = _set_up(settings, definition, prepared, source, given, watcher, now)
-        engine = setup.engine
+        engine, settings = setup.engine, setup.settings
         numbers = planning.trial_numbers(settings, space)
         about, facts = _describe(setup, prepared), provenance.workload_facts(definition)
+        _require_agreement(engine, vars(settings) | about)
 
         def claim_and_plan() -> list[TrialPlan]:
             # Last, so that --overwrite deletes nothing for a run that cannot start.
@@ -106,8 +112,21 @@ def _set_up(
 ) -> tuple[Setup, SearchSpace | None]:
     if settings.set_pytorch_max_split_size:
         _add_allocator_option("max_split_size_mb:256")
-    engine = engines.start_engine(settings.framework, RULES[settings.rules].allows_tf32)
+    request = Request(
+        engine=settings.engine,
+        gpu_ids=settings.chosen_gpus,
+        precision=settings.precision,
+        allow_tf32=RULES[settings.rules].allows_tf32,
+        backend=settings.dist_backend,
+        timeout_sec=settings.dist_timeout_sec,
+    )
+    engine = engines.start_engine(settings.framework, request)
     submission = source.load()
+    if engine.precision == "fp16" and not submission.wrapped:
+        logging.warning(
+            "This submission makes its own step, so fp16 gets no loss scaling, and small gradients "
+            "will vanish. Scale the loss yourself, or use --precision=bf16."
+        )
     space = tuning.search_space(settings, given, submission)
     batch_size = submission.batch_size(definition)
     if batch_size % engine.device_count:
@@ -121,11 +140,16 @@ def _set_up(
             f"{batch_size // engine.device_count} examples of a device's batch (at "
             f"{definition.scale} scale). Choose a divisor."
         )
+    data = workloads.open_data(definition, prepared)
+    if settings.max_epochs:
+        steps = math.ceil(round(settings.max_epochs * data.examples["train"] / batch_size, 9))
+        steps = min(steps, settings.max_global_steps or steps)
+        settings = dataclasses.replace(settings, max_global_steps=max(steps, 1))
     setup = Setup(
         settings=settings,
         definition=definition,
         engine=engine,
-        data=workloads.open_data(definition, prepared),
+        data=data,
         submission_file=source,
         budget=budget_for(definition, settings.tuning_ruleset, batch_size),
         batch_size=batch_size,
@@ -136,6 +160,16 @@ def _set_up(
         now=now,
     )
     return setup, space
+
+
+def _require_agreement(engine: Engine, known: dict[str, Any]) -> None:
+    first, *others = engine.gather({name: known[name] for name in _SAME_ON_ALL_RANKS})
+    for rank, other in enumerate(others, start=1):
+        if name := next((name for name in first if other[name] != first[name]), None):
+            raise InputError(
+                f"Rank 0 has {name} {first[name]}, but rank {rank} has {other[name]}. The "
+                "processes of one job need the same flags, code and data."
+            )
 
 
 def _add_allocator_option(option: str) -> None:
@@ -165,6 +199,9 @@ def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
         "torch_compile": setup.compiles,
         **provenance.describe_machine(setup.engine),
     }
+    precision = setup.engine.precision
+    if precision != "fp32" and not (precision == "tf32" and RULES[about["rules"]].allows_tf32):
+        about = provenance.unofficial(about, f"{precision} precision")
     for aid in setup.submission_file.aids:
         logging.info("For this older submission, %s.", aids.DESCRIPTIONS[aid])
     if not about["official"]:
@@ -174,24 +211,31 @@ def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
 
 def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialResult:
     engine = setup.engine
+    if plan.has_moved:
+        about = provenance.unofficial(about, "resumed on another number of devices")
     meta_data = {"rng_seed": plan.seed, "run_seed": plan.run_seed, **about}
     meta_data |= provenance.workload_facts(setup.definition)
     flags = dataclasses.asdict(setup.settings)
     engine.on_main(
         lambda: records.write_start(plan.folder, plan.start, flags, meta_data, plan.hyperparameters)
     )
-    logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
     trial = Trial(setup, plan)
     error, all_go_on = None, True
-    try:
-        _train(trial, setup, plan, meta_data)
-    except (InputError, StorageError):
-        raise
-    except Exception:
-        error = traceback.format_exc()
-        print(f"Trial {plan.number} failed on rank {engine.rank}:\n{error}", file=sys.stderr)
-        trial.progress.outcome = Outcome.FAILED
-        all_go_on = engine.all_ranks_failed()
+    with rank_log.kept_in(plan.folder, engine.rank) as own_log:
+        own_log.info("Rank %d of %d, on %s", engine.rank, engine.world_size, platform.node())
+        logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
+        try:
+            _train(trial, setup, plan, meta_data)
+        except (InputError, StorageError):
+            raise
+        except Exception:
+            error = traceback.format_exc()
+            print(f"Trial {plan.number} failed on rank {engine.rank}:\n{error}", file=sys.stderr)
+            own_log.error("%s", error)
+            trial.progress.outcome = Outcome.FAILED
+            all_go_on = engine.all_ranks_failed()
+        progress = trial.progress
+        own_log.info("Ended at step %d, after %r s", progress.global_step, progress.submission_time)
     result = _result(trial.progress, setup.definition, plan, about, error)
     if engine.is_main:
         records.write_result(result)

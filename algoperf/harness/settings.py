@@ -1,29 +1,26 @@
 """Every setting of a run, once: the flags and `--help` are made from these fields."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
+from algoperf.harness.device_settings import DeviceSettings
+from algoperf.harness.fields import require_at_least, setting
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
 
 SPLITS = ("train", "validation", "test")
 FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
-
-
-def setting(topic: str, kind: type, default: Any, help: str) -> Any:
-    """A field that is also a flag. A `list` flag is repeatable."""
-    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
-
 
 _WHAT, _TUNING, _STOP, _DATA = "What to run", "Tuning", "Evals and stopping", "Data"
 _OUTPUT, _SAVE, _SPEED = "Output", "Checkpoints", "Speed and diagnosis"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings:
+class RunSettings(DeviceSettings):
     framework: str = setting(_WHAT, str, "", "pytorch or jax. Required.")
     workload: str = setting(
         _WHAT, str, "", "A name, such as mnist, or a definition's YAML file. Required."
@@ -77,6 +74,9 @@ class RunSettings:
     )
 
     max_global_steps: int | None = setting(_STOP, int, None, "Stops a trial after so many steps.")
+    max_epochs: float | None = setting(
+        _STOP, float, None, "Or after the steps that cover the training set so many times."
+    )
     stop_at_validation_target: bool = setting(
         _STOP, bool, False, "Does not wait for the test target. The score is the same."
     )
@@ -153,6 +153,7 @@ class RunSettings:
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
+        self._check_devices(self.framework)
 
     @property
     def algorithm(self) -> str:
@@ -196,17 +197,10 @@ class RunSettings:
             raise InputError("--eval_splits must include validation. For none, use --skip_evals.")
 
     def _check_numbers(self) -> None:
-        least = {
-            "num_tuning_trials": 1,
-            "max_global_steps": 1,
-            "micro_batches": 1,
-            "hparam_start_index": 0,
-            "hparam_end_index": 1,
-            "pytorch_eval_num_workers": 0,
-        }
-        for name, limit in least.items():
-            if (value := getattr(self, name)) is not None and value < limit:
-                raise InputError(f"--{name} must be at least {limit}, not {value}.")
+        require_at_least(self, num_tuning_trials=1, max_global_steps=1, micro_batches=1)
+        require_at_least(self, hparam_start_index=0, hparam_end_index=1, pytorch_eval_num_workers=0)
+        if self.max_epochs is not None and not 0 < self.max_epochs < math.inf:
+            raise InputError(f"--max_epochs must be above 0, not {self.max_epochs}.")
 
     def _check_combinations(self) -> None:
         if self.overwrite and self.resume_last_run:

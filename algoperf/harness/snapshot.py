@@ -86,6 +86,10 @@ class Snapshotter:
         self._forget_all_but({id(value) for value in restored.values()})
         return state
 
+    def holds(self, value: Any) -> bool:
+        """Whether it is part of the initial state."""
+        return id(value) in self._origins
+
     def _forget_all_but(self, identities: Iterable[int]) -> None:
         # Or we would keep alive whatever the submission has replaced.
         self._origins = {key: self._origins[key] for key in identities if key in self._origins}

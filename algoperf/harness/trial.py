@@ -77,6 +77,7 @@ class Trial:
             self._submission.profile_with(self.profiler)
         self._workload = workload = build_workload(setup.definition, setup.settings.framework)
         workload.metrics_logger = self.log
+        workload.train_in(engine)
         self._hyperparameters = _as_named_tuple(plan.hyperparameters)
         self._queue = self._input_queue()
         self._evaluator = Evaluator(
@@ -124,11 +125,13 @@ class Trial:
 
     def _state(self) -> dict[str, Any]:
         return {
-            "params": self._params,
+            "params": self._engine.unwrap(self._params),
+            "wrapper": self._engine.wrapper_state(self._params),
             "model_state": self._model_state,
             "optimizer_state": self._optimizer_state,
             "random_state": self._engine.random_state(),
             "position": self._queue.position,
+            "rank": self._engine.rank,
         }
 
     def _resume(self) -> Checkpoints | None:
@@ -138,9 +141,11 @@ class Trial:
         if saves or self._plan.start:
             ours = (spec.Workload, stream.InputQueue, TrialLog)
             stateless = (*ours, *self._engine.stateless_types)
-            snapshotter = Snapshotter(self._state(), self._engine.codecs, stateless)
+            initial = self._state()
+            wrapper = None if initial["params"] is self._params else self._params
+            snapshotter = Snapshotter(initial, self._engine.codecs, stateless)
             checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
-            if self._plan.start and (saved := checkpoints.restore()):
+            if self._plan.start and (saved := checkpoints.restore(initial, wrapper)):
                 self._continue_from(*saved)
         if self.log:
             self.log.rewind(self.progress.eval_rows, self.progress.measurement_rows)
@@ -151,8 +156,15 @@ class Trial:
         if self.progress.outcome == Outcome.MAX_STEPS:
             self.progress.outcome = None  # The limit may have been raised.
         self._began -= self.progress.total_duration
-        self._adopt((state["optimizer_state"], state["params"], state["model_state"]))
-        self._engine.set_random_state(state["random_state"])
+        engine, params = self._engine, state["params"]
+        if params is engine.unwrap(self._params):
+            params = self._params
+            engine.set_wrapper_state(params, state["wrapper"])
+        self._adopt((state["optimizer_state"], params, state["model_state"]))
+        engine.set_random_state(state["random_state"])
+        if state["rank"] != engine.rank:  # A rank that has joined must not copy another's masks.
+            purpose = f"dropout {engine.rank} from {self.progress.global_step}"
+            engine.seed_dropout(seeds.derive(self._plan.seed, purpose))
         self._queue.seek(state["position"])
 
     def train(self) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from algoperf.errors import require_choice
-from algoperf.harness.settings import RunSettings, setting
+from algoperf.harness.fields import setting
+from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS
 
 _WHAT, _HOW = "What to check", "As in `algoperf run`"

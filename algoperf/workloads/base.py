@@ -1,6 +1,7 @@
 """What every workload has, whatever its framework. Of this, only `spec.Workload` is public."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from algoperf import spec
 from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
+from algoperf.engines.base import Engine
 
 
 class EvalBatch(NamedTuple):
@@ -74,9 +76,23 @@ class DefinedWorkload(spec.Workload):
     """
 
     framework: str
+    precision = "fp32"
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
+
+    def train_in(self, engine: Engine) -> None:
+        """Makes `model_fn` train in the engine's precision. Evals stay in 32 bits."""
+        self.precision, plain = engine.precision, self.model_fn
+
+        @functools.wraps(plain)
+        def model_fn(*args: Any, **kwargs: Any) -> Any:
+            if (args[3] if len(args) > 3 else kwargs["mode"]) == spec.ForwardPassMode.TRAIN:
+                return engine.in_half_precision(plain, *args, **kwargs)
+            return plain(*args, **kwargs)
+
+        if self.precision in ("bf16", "fp16"):
+            self.model_fn = model_fn  # type: ignore[method-assign]
 
     def _fact(self, name: str) -> Any:
         if name == "loss_type":

@@ -7,14 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.nn import functional
-from torch.nn.parallel import DistributedDataParallel
 
 from algoperf import spec
-from algoperf.engines.pytorch_codecs import unwrap
-from algoperf.engines.pytorch_process import layout
+from algoperf.engines.pytorch_process import unwrap, wrap
 from algoperf.workloads.base import DefinedWorkload
 
 # The standard deviation of a unit normal that is cut off at ±2.
@@ -31,11 +28,7 @@ class PytorchWorkload(DefinedWorkload):
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
         words = np.asarray(rng).astype(np.uint32).reshape(-1)
         seed = np.random.SeedSequence(words).generate_state(1, np.uint64).item()
-        _, _, device, _ = layout()
-        model = self._seeded_model(seed).to(device)
-        if dist.is_initialized():
-            model = DistributedDataParallel(model, [device] if device.type == "cuda" else None)
-        return model, None
+        return wrap(self._seeded_model(seed)), None
 
     def _seeded_model(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
@@ -79,19 +72,6 @@ def forward(model: nn.Module, mode: spec.ForwardPassMode, *inputs: Any) -> Any:
         return model(*inputs)
     with torch.no_grad():
         return model(*inputs)
-
-
-def average_running_statistics(model: nn.Module) -> None:
-    """Collective. Replaces each BatchNorm layer's running statistics by their mean over ranks."""
-    names = ("running_mean", "running_var")
-    statistics = [value for name, value in model.named_buffers() if name.endswith(names)]
-    if statistics and dist.is_initialized():
-        # In float64, so that the mean of equal values is that value, on any number of ranks.
-        total = torch.cat(statistics).double()
-        dist.all_reduce(total)
-        means = (total / dist.get_world_size()).split([len(value) for value in statistics])
-        for value, mean in zip(statistics, means, strict=True):
-            value.copy_(mean)
 
 
 def lecun_normal_(layer: nn.Linear) -> nn.Linear:

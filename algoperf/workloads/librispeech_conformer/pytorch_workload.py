@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from algoperf.workloads import pytorch_base
+from algoperf.distributed import distribute_batch_norm
 from algoperf.workloads.librispeech.pytorch_base import PytorchSpeech
 from algoperf.workloads.librispeech_conformer.librispeech_pytorch import models
 
@@ -12,4 +12,4 @@ class Workload(PytorchSpeech):
         return models.Conformer(self.definition.model)
 
     def align_ranks(self, params: nn.Module) -> None:
-        pytorch_base.average_running_statistics(params)
+        distribute_batch_norm(params)

@@ -11,7 +11,7 @@ from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.dropout import _DropoutNd
 
 from algoperf import pytorch_utils, spec
-from algoperf.engines.pytorch_codecs import unwrap
+from algoperf.distributed import distribute_batch_norm, unwrap
 from algoperf.errors import InputError
 from algoperf.spec import ParameterType
 from algoperf.workloads import pytorch_base
@@ -56,7 +56,7 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         return bias if "bias" in path[-1] else weight
 
     def align_ranks(self, params: nn.Module) -> None:
-        pytorch_base.average_running_statistics(unwrap(params))
+        distribute_batch_norm(params)
 
     def model_fn(
         self,

@@ -1,0 +1,123 @@
+"""Which devices and processes a run asks for, and what its launcher says, in no framework."""
+
+import dataclasses
+import errno
+import os
+import re
+import socket
+
+from algoperf.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+_FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request:
+    engine: str = "auto"
+    gpu_ids: tuple[int, ...] | None = None
+    precision: str | None = None
+    allow_tf32: bool = False
+    """What holds when no precision is named."""
+    backend: str | None = None
+    timeout_sec: int | None = None
+
+    def settle_precision(self, has_tf32: bool) -> str:
+        if self.precision == "tf32" and not has_tf32:
+            raise InputError(
+                "--precision=tf32 needs NVIDIA GPUs of the Ampere generation or later. Use fp32."
+            )
+        return self.precision or ("tf32" if self.allow_tf32 and has_tf32 else "fp32")
+
+    def require_gpus(self, found: int) -> None:
+        """CUDA lists the chosen GPUs up to the first one that it lacks."""
+        if self.gpu_ids and found < len(self.gpu_ids):
+            raise _no_such_gpu(self.gpu_ids[found])
+        if self.engine == "gpu" and not found:
+            raise InputError(
+                "--engine=gpu, but the framework finds no GPU. Check the driver, that its CUDA "
+                "build is installed, and CUDA_VISIBLE_DEVICES; or use --engine=cpu."
+            )
+
+
+def show_only(gpu_ids: tuple[int, ...]) -> None:
+    """Hides all other GPUs. The ids count within those that were visible to begin with."""
+    # Remembered in the environment, so that workers and later runs choose from the same list.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
+    visible = os.environ.setdefault("ALGOPERF_VISIBLE_GPUS", visible)
+    chosen = list(map(str, gpu_ids))
+    if visible != "all":
+        names = [name for name in visible.split(",") if name]
+        if missing := [each for each in gpu_ids if each >= len(names)]:
+            raise _no_such_gpu(missing[0])
+        chosen = [names[each] for each in gpu_ids]
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+
+
+def _no_such_gpu(gpu_id: int) -> InputError:
+    return InputError(
+        f"GPU {gpu_id} is not there. --gpu_ids and --num_gpus count from 0 among the GPUs that "
+        "nvidia-smi lists, or among those of CUDA_VISIBLE_DEVICES if that is set."
+    )
+
+
+def is_launched() -> bool:
+    return "LOCAL_RANK" in os.environ
+
+
+def launched_rank() -> int:
+    """This process's rank among all hosts, as the launcher gave it."""
+    return int(os.environ.get("RANK", 0)) if is_launched() else 0
+
+
+def launched_world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1)) if is_launched() else 1
+
+
+def slurm_variables() -> dict[str, str]:
+    """torchrun's variables for a task of `srun`; none unless that started several."""
+    # A batch script and an interactive shell have task numbers too, but run alone.
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
+    if tasks == 1 or is_launched() or "SLURM_PTY_PORT" in os.environ:
+        return {}
+    hosts = int(os.environ["SLURM_STEP_NUM_NODES"])
+    # As in gpu[03-05,9],cpu1.
+    first_host = re.sub(r"\[(\d+)[^\]]*\]", r"\1", os.environ["SLURM_STEP_NODELIST"]).split(",")[0]
+    step = 97 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])
+    sees_own_gpus_only = "SLURM_GPUS_PER_TASK" in os.environ
+    return {
+        "RANK": os.environ["SLURM_PROCID"],
+        "WORLD_SIZE": str(tasks),
+        "LOCAL_RANK": "0" if sees_own_gpus_only else os.environ["SLURM_LOCALID"],
+        "LOCAL_WORLD_SIZE": "1" if sees_own_gpus_only else str(-(-tasks // hosts)),
+        "MASTER_ADDR": LOOPBACK if hosts == 1 else first_host,
+        "MASTER_PORT": str(_FIRST_SLURM_PORT + 2 * step % _SLURM_PORTS),
+    }
+
+
+def require_free_port(port: int) -> None:
+    if _is_busy(port):
+        raise InputError(
+            f"Port {port} is in use. End what listens there, or choose another with "
+            "--master_port or MASTER_PORT."
+        )
+
+
+def free_port() -> int:
+    """One whose successor is free too, since JAX's coordinator takes that."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind((LOOPBACK, 0))
+            port = probe.getsockname()[1]
+        if port < 2**16 - 1 and not _is_busy(port + 1):
+            return port
+
+
+def _is_busy(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except OSError as error:
+            return error.errno == errno.EADDRINUSE
+    return False

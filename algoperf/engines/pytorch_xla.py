@@ -1,0 +1,83 @@
+"""PyTorch on XLA devices, such as TPUs. One process drives all those of its host."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xla_model
+import torch_xla.distributed.spmd as spmd
+import torch_xla.runtime as runtime
+from torch import nn
+
+from algoperf.engines import pytorch_codecs
+from algoperf.engines.base import map_leaves
+from algoperf.engines.codecs import Codec, Parts
+from algoperf.engines.placement import Request
+from algoperf.engines.pytorch_engine import PytorchEngine
+
+
+def _is_on_xla(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == "xla"
+
+
+def _split(tensor: torch.Tensor) -> Parts:
+    return {"data": tensor.detach().cpu(), "grad": tensor.grad if tensor.is_leaf else None}
+
+
+def _join(parts: Parts, target: Any, _: type) -> torch.Tensor:
+    value = parts["data"].to(torch_xla.device())
+    if target is None or (target.shape, target.dtype) != (value.shape, value.dtype):
+        target = value
+    else:
+        target.data = value
+    target.grad = parts["grad"]
+    return target
+
+
+class XlaEngine(PytorchEngine):
+    # An XLA tensor has no storage to read.
+    codecs = (Codec("xla tensor", _is_on_xla, _split, _join, bulk=True), *pytorch_codecs.CODECS)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        count = self.device_count = runtime.global_runtime_device_count()
+        self._mesh = spmd.Mesh(np.arange(count), (count,), ("batch",)) if count > 1 else None
+        self.version += f" with torch_xla {torch_xla.__version__}"
+
+    def _choose_device(self, request: Request) -> torch.device:
+        if torch_xla._XLAC._xla_num_global_devices_hint() > 1:
+            runtime.use_spmd()
+        return torch_xla.device()
+
+    def place(self, batch: Any) -> Any:
+        # Tensors are lazy. A new batch is where one step's graph ends and is sent off.
+        torch_xla.sync()
+        return map_leaves(self._to_devices, batch)
+
+    def _to_devices(self, array: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(array).to(self._device)
+        if self._mesh:
+            spmd.mark_sharding(tensor, self._mesh, ("batch", *[None] * (tensor.ndim - 1)))
+        return tensor
+
+    def wait(self) -> None:
+        torch_xla.sync(wait=True)
+
+    def compile(self, params: nn.Module) -> None:
+        """XLA compiles whatever runs."""
+
+    def release(self) -> None:
+        super().release()
+        runtime.clear_computation_cache()
+
+    def seed_dropout(self, seed: int) -> None:
+        super().seed_dropout(seed)
+        torch_xla.manual_seed(seed >> 1)
+
+    def random_state(self) -> dict[str, Any]:
+        return super().random_state() | {"xla": xla_model.get_rng_state()}
+
+    def set_random_state(self, state: dict[str, Any]) -> None:
+        super().set_random_state(state)
+        xla_model.set_rng_state(state["xla"])

@@ -1,0 +1,18 @@
+"""Dataclass fields that are also flags."""
+
+import dataclasses
+import math
+from typing import Any
+
+from algoperf.errors import InputError
+
+
+def setting(topic: str, kind: type, default: Any, help: str) -> Any:
+    """A `list` flag is repeatable."""
+    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
+
+
+def require_at_least(settings: object, **limits: float) -> None:
+    for name, limit in limits.items():
+        if (value := getattr(settings, name)) is not None and not limit <= value < math.inf:
+            raise InputError(f"--{name} must be at least {limit}, not {value}.")
