@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := .cache/data
-MARKS := not slow
+MARKS := not slow and not hardware
 
-.PHONY: demo test test-all lint format bench
+.PHONY: demo test test-all lint format bench gpu-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/python submission_runner.py --framework=pytorch --workload=mnist --scale=mini \
@@ -14,7 +14,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 -m '$(MARKS)'
 
 test-all:
-	$(MAKE) test MARKS=
+	$(MAKE) test MARKS='not hardware'
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -30,6 +30,23 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/rank_clock.py pytorch
+	$(BIN)/python benchmarks/rank_clock.py jax
+
+gpu-check: .venv/installed
+	$(BIN)/python benchmarks/gpu_check.py
+
+slurm-check: .venv/installed
+	tests/hardware/slurm.sh $(BIN)/pytest tests/hardware/test_slurm.py
+
+xla-check: .cache/xla/installed
+	.cache/xla/bin/pytest tests/hardware/test_xla.py
+
+# torch_xla ends at 2.9, and needs the torch of its own version.
+.cache/xla/installed: setup.cfg
+	$(PYTHON) -m venv .cache/xla
+	.cache/xla/bin/pip install --quiet --editable . torch==2.9.0 torch_xla==2.9.0 wrapt hypothesis pytest
+	touch $@
 
 .venv/installed: setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "algoperf needs Python 3.11 or later: make PYTHON=python3.11")'

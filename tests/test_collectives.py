@@ -1,4 +1,4 @@
-"""`algoperf.distributed`. The same checks run with no process group and, as a script, on 3 ranks."""
+"""`algoperf.distributed`. The checks run with no process group and, as a script, on 3 ranks."""
 
 import collections
 from unittest import mock

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return importlib.import_module(f"algoperf.cli.{command}").main(rest)
     except InputError as error:
         if int(os.environ.get("LOCAL_RANK", 0)):
-            # If this host's first rank met the same error, the launcher ends us before we repeat it.
+            # If this host's first rank met the same error, the launcher ends us first.
             time.sleep(_WAIT_FOR_LAUNCHER_SEC)
         return _fail(str(error), 2)
     except StorageError as error:
