@@ -24,17 +24,17 @@ RUN pip wheel --no-deps --wheel-dir=/package /src && cp /src/docker/entrypoint.s
 FROM base AS cpu
 RUN /opt/algoperf/install.sh dependencies cpu
 RUN --mount=from=package,source=/package,target=/package /opt/algoperf/install.sh package /package
-USER algoperf
+USER 1000
 VOLUME ["/data", "/submissions", "/experiments"]
 
 FROM base AS cuda-pytorch
 RUN /opt/algoperf/install.sh dependencies cuda-pytorch
 RUN --mount=from=package,source=/package,target=/package /opt/algoperf/install.sh package /package
-USER algoperf
+USER 1000
 VOLUME ["/data", "/submissions", "/experiments"]
 
 FROM base AS cuda-jax
 RUN /opt/algoperf/install.sh dependencies cuda-jax
 RUN --mount=from=package,source=/package,target=/package /opt/algoperf/install.sh package /package
-USER algoperf
+USER 1000
 VOLUME ["/data", "/submissions", "/experiments"]
