@@ -8,6 +8,7 @@ from algoperf.errors import InputError
 if TYPE_CHECKING:
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.runner import run
+    from algoperf.scoring.scorer import score
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
@@ -17,6 +18,7 @@ __all__ = [
     "check_conformance",
     "load_workload",
     "run",
+    "score",
     "weights_to_jax",
     "weights_to_pytorch",
 ]
@@ -26,6 +28,7 @@ _LAZY = {
     "check_conformance": "algoperf.conformance.suite",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.runner",
+    "score": "algoperf.scoring.scorer",
     "weights_to_jax": "algoperf.workloads.conversion",
     "weights_to_pytorch": "algoperf.workloads.conversion",
 }

@@ -3,9 +3,9 @@
 import json
 import math
 
+from algoperf import score
 from algoperf.definitions import load_definition
 from algoperf.rules import RULES
-from algoperf.scoring.scorer import score
 
 NINE = RULES["v1.0"].workloads
 

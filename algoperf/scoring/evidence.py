@@ -1,4 +1,4 @@
-"""Intervals over studies, and the verdict. docs/scoring.md gives the method and its error rates."""
+"""Intervals over studies, and the verdict. docs/statistics.md has the method and error rates."""
 
 import collections
 import enum
