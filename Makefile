@@ -28,6 +28,7 @@ format: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
 

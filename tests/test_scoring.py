@@ -247,6 +247,14 @@ def test_steps_can_rank_otherwise_than_seconds(logs):
         scored(logs, cost="examples")
 
 
+@pytest.mark.parametrize(("baseline", "named"), [("plain", "batched"), ("batched", "heavy, plain")])
+def test_steps_of_very_unequal_length_get_a_warning(logs, baseline, named):
+    for name, steps in {"plain": 1000, "heavy": 200, "batched": 5}.items():
+        write_rows(logs / name / "mnist_jax" / "trial_1", [(1, 1, 0.5), (10, steps, 0.98)])
+    (warning,) = scored(logs, baseline=baseline)["warnings"]
+    assert warning.startswith(f"The steps of {named} differ")
+
+
 @pytest.mark.parametrize(
     ("rules", "ruleset", "budget"),
     [("v0.5", "external", 18477), ("v0.5", "self", 55431), ("v0.6", "self", 18016.5)],

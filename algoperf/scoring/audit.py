@@ -9,6 +9,7 @@ from algoperf.rules import RULES
 from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.pool import Pool
 
+_MOST_STEP_RATIO = 10
 _ENDED_EARLY = {
     None: "have not finished",
     "failed": "ended in an error",
@@ -77,6 +78,21 @@ def warnings(pool: Pool) -> Iterator[str]:
         yield (
             f"The published entries ran on {RULES[pool.rules].hardware}. Seconds from other "
             "hardware do not compare with theirs."
+        )
+
+
+def unlike_steps(speedups: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    """Two entries of the first competition make hundreds of updates in what is logged as a step."""
+    ratios = {
+        name: costs["steps"] / costs["seconds"]
+        for name, costs in speedups.items()
+        if "steps" in costs
+    }
+    if names := [name for name, x in ratios.items() if max(x, 1 / x) > _MOST_STEP_RATIO]:
+        yield (
+            f"The steps of {', '.join(names)} differ from the baseline's in length by more than "
+            f"{_MOST_STEP_RATIO} times. A step is one call of update_params, which may make many "
+            "updates, so a speed-up in steps may mislead."
         )
 
 
