@@ -8,12 +8,14 @@ from algoperf.errors import InputError
 if TYPE_CHECKING:
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.runner import run
+    from algoperf.preflight.checking import check
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "check",
     "check_conformance",
     "load_workload",
     "run",
@@ -23,6 +25,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for NumPy.
 _LAZY = {
+    "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.runner",

@@ -44,7 +44,7 @@ def timer(algorithm: str, framework: str) -> Callable[[int], float]:
     labels = generator.integers(10, size=BATCH)
     batch = engine.place(workload.lay_out({"inputs": images, "targets": labels}))
     submission = resolve(algorithm, framework).load()
-    point = collections.namedtuple("Point", list(POINT))(**POINT)  # type: ignore[misc]
+    point = collections.namedtuple("Point", list(POINT))(**POINT)
     params, model_state = workload.init_model_fn(rng)
     state: Any = submission.init_optimizer_state(workload, params, model_state, point, rng)
 

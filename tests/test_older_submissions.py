@@ -119,8 +119,9 @@ PMAP = {
     "update": """
         devices = jax.local_device_count()
         assert batch["inputs"].shape == (devices, 8 // devices, 28, 28, 1)
+        rngs = jax.random.split(rng, devices)
         optimizer_state, current_param_container = step(
-            workload, optimizer_state, current_param_container, batch, jax.random.split(rng, devices))
+            workload, optimizer_state, current_param_container, batch, rngs)
     """,
 }
 

@@ -9,6 +9,7 @@ import optax
 import pytest
 import torch
 from support import (
+    ROOT,
     as_flags,
     both_frameworks,
     eval_rows,
@@ -70,9 +71,31 @@ def test_the_search_is_around_the_optimizers_own_default_and_repeats_no_rate(fla
     assert len(set(rates)) == 20 and results[7].hyperparameters["eps"] == 1e-6
 
 
-def test_hparams_lie_over_a_search_space_and_replace_a_bundled_one(flags, space):
+@pytest.mark.parametrize(
+    ("fixed", "replaced"),
+    [
+        ({"weight_decay": 0.5}, ()),
+        ({"lr": 0.01}, ("learning_rate",)),
+        ({"beta1": 0.5, "grad_clip": 1}, ("one_minus_beta1",)),
+    ],
+)
+def test_hparams_keep_the_rest_of_a_bundled_search_space(flags, fixed, replaced):
+    points = read_json(ROOT / "submissions/nadamw/tuning_search_space.json")[:2]
+    results = algoperf.run(**flags, hparams=fixed, num_tuning_trials=2, max_global_steps=1)
+    kept = [{k: v for k, v in point.items() if k not in replaced} for point in points]
+    assert [result.hyperparameters for result in results] == [point | fixed for point in kept]
+
+
+def test_a_name_that_a_submission_of_functions_may_ignore_is_reported(flags, caplog):
+    (result,) = algoperf.run(**flags, submission_path="template", hparams="lr=1,beta2=0.5")
+    assert result.error is None and result.hyperparameters["beta2"] == 0.5
+    assert "tuning_search_space.json has no lr. " in caplog.text
+
+
+def test_hparams_with_no_search_space_and_with_ones_own(flags, space):
     flags |= {"submission_path": "lion", "hparams": {"beta2": 0.5}, "max_global_steps": 1}
-    assert algoperf.run(**flags)[0].hyperparameters == {"learning_rate": 2e-4, "beta2": 0.5}
+    (result,) = algoperf.run(**flags, tuning_search_space="none")
+    assert result.hyperparameters == {"learning_rate": 2e-4, "beta2": 0.5}
     ranges = {"lr": {"min": 1, "max": 2, "scaling": "log"}, "beta2": {"feasible_points": [0.9]}}
     (result,) = algoperf.run(**flags | space(ranges, 1), overwrite=True)
     assert result.hyperparameters["beta2"] == 0.5 and 1 < result.hyperparameters["lr"] < 2
@@ -200,7 +223,7 @@ def test_resolving_a_name_imports_no_framework(mine):
     assert finished.returncode == 0, finished.stderr
 
 
-def test_batch_sizes_are_the_baselines_unless_given(mine):
+def test_batch_sizes_are_the_baselines_unless_given(mine, caplog):
     def sizes(rest):
         path = mine(f"import torch\nsubmission = pytorch_submission(torch.optim.SGD{rest}")
         submission = sources.resolve(str(path), "pytorch").load()
@@ -210,8 +233,9 @@ def test_batch_sizes_are_the_baselines_unless_given(mine):
     assert sizes(")") == [128, 128, 1024, 512]
     assert sizes(", batch_sizes={'wmt': 64})") == [64, 64, 1024, 512]
     assert sizes(")\ndef get_batch_size(name): return 32") == [32] * 4
-    with pytest.raises(InputError, match="Did you mean 'wmt'"):
-        sizes(", batch_sizes={'wtm': 64})")
+    assert sizes(", batch_sizes={'spirals': 64})")[0] == 128 and not caplog.text
+    sizes(", batch_sizes={'wtm': 64})")
+    assert "'wtm', which is no bundled workload. Did you mean 'wmt'?" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,8 +23,12 @@ class _Target(NamedTuple):
     """Where a hyperparameter goes: an argument, or one item of it."""
 
     argument: str
-    index: int | None = None
+    item: int | None = None
     complement: bool = False
+
+    def overlaps(self, other: "_Target") -> bool:
+        items = {self.item, other.item}
+        return self.argument == other.argument and (len(items) == 1 or None in items)
 
 
 class Factory:
@@ -69,6 +74,11 @@ class Factory:
                 )
         return Recipe(**step).checked(), arguments
 
+    def are_synonyms(self, name: str, other: str) -> bool:
+        """Whether they set the same thing, as `lr` and `learning_rate`, or `betas` and `beta2`."""
+        targets = self._targets
+        return name in targets and other in targets and targets[name].overlaps(targets[other])
+
     def sets_rate(self, point: Mapping[str, Any]) -> bool:
         return any(name in point for name in _RATE_NAMES)
 
@@ -104,15 +114,12 @@ class Factory:
         arguments[argument] = tuple(value) if isinstance(value, list) else value
 
     def _refuse_repeats(self, layer: Mapping[str, Any]) -> None:
-        named = [(name, self._targets[name]) for name in layer if name in self._targets]
-        for position, (name, target) in enumerate(named):
-            for earlier, other in named[:position]:
-                overlap = target.index == other.index or None in (target.index, other.index)
-                if target.argument == other.argument and overlap:
-                    raise InputError(
-                        f"{earlier!r} and {name!r} both set {target.argument} of {self.name}. "
-                        "Keep one."
-                    )
+        for earlier, name in itertools.combinations(layer, 2):
+            if self.are_synonyms(earlier, name):
+                raise InputError(
+                    f"{earlier!r} and {name!r} both set {self._targets[name].argument} of "
+                    f"{self.name}. Keep one."
+                )
 
     def _unknown(self, name: str) -> InputError:
         step = [field for field in Recipe._fields if field not in self._targets]

@@ -84,7 +84,8 @@ class PerDevice:
 
     def prepare_for_eval(self, **arguments: Any) -> spec.UpdateReturn:
         triple = _call(self._prepare, arguments) if self._prepare else arguments["optimizer_state"]
-        return triple, *self._first(tuple(triple[1:]))
+        params, model_state = self._first(tuple(triple[1:]))
+        return triple, params, model_state
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> spec.UpdateReturn:

@@ -1,6 +1,7 @@
 """The submission functions around an optimizer, as far as both frameworks share them."""
 
 import abc
+import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
@@ -10,7 +11,6 @@ from algoperf import spec
 from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.recipe import Recipe
 from algoperf.definitions import workload_names
-from algoperf.errors import require_choice
 
 Weights = tuple[spec.ParameterContainer, spec.ModelAuxiliaryState]
 
@@ -31,8 +31,11 @@ class WrappedSubmission(abc.ABC):
     def __init__(
         self, factory: Factory, batch_sizes: Mapping[str, int], defaults: Mapping[str, Any]
     ) -> None:
-        for name in batch_sizes:
-            require_choice("workload in batch_sizes", name, workload_names())
+        # No error, since a user's own workload may have any name.
+        for name in batch_sizes.keys() - workload_names():
+            for close in difflib.get_close_matches(name, workload_names(), n=1):
+                message = "batch_sizes has %r, which is no bundled workload. Did you mean %r?"
+                logging.warning(message, name, close)
         self.factory = factory
         self._batch_sizes = batch_sizes
         self._defaults = defaults

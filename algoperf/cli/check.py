@@ -30,7 +30,9 @@ def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(CheckSettings, arguments)
     if len(words) + bool(values["submission_path"]) + bool(values["optimizer"]) > 1:
         raise InputError("Name one submission, and give all else as --flag=value.")
-    settings = CheckSettings(**values | ({"submission_path": words[0]} if words else {}))
+    if words:
+        values["submission_path"] = words[0]
+    settings = CheckSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.preflight.checking import run_checks
 

@@ -134,8 +134,8 @@ class OwnFiles:
             return True
         if found is None:
             return False
-        places = found.submodule_search_locations or ([found.origin] if found.has_location else [])
-        paths = [Path(str(place)).resolve() for place in places]
+        file = [found.origin] if found.has_location and found.origin else []
+        paths = [Path(place).resolve() for place in found.submodule_search_locations or file]
         if any(path.parent == self.folder or self.folder.is_relative_to(path) for path in paths):
             return False
         return found.origin is not None or any(_module_at(path, rest) for path in paths)

@@ -6,7 +6,7 @@ import keyword
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -89,6 +89,12 @@ def with_fixed(space: SearchSpace, fixed: Point) -> SearchSpace:
     if isinstance(space, list):
         return [point | fixed for point in space]
     return space | {name: Choice([value]) for name, value in fixed.items()}
+
+
+def without(space: SearchSpace, names: Container[str]) -> SearchSpace:
+    if isinstance(space, list):
+        return [{k: v for k, v in point.items() if k not in names} for point in space]
+    return {name: each for name, each in space.items() if name not in names}
 
 
 def _is_constant(dimension: Range | Choice) -> bool:

@@ -58,14 +58,17 @@ class RunSettings:
         _TUNING, str, "external", "external (a search space) or self (none, and a longer budget)."
     )
     tuning_search_space: str | None = setting(
-        _TUNING, str, None, "A JSON file of ranges or points. Bundled algorithms have their own."
+        _TUNING,
+        str,
+        None,
+        "A JSON file of ranges or points. Bundled algorithms have their own; `none` leaves it out.",
     )
     hparams: str | Mapping[str, Any] | None = setting(
         _TUNING,
         str,
         None,
         "Hyperparameters for every trial, as in lr=1e-3,weight_decay=0.1; or a JSON object, or "
-        "its file.",
+        "its file. The search space sets the others.",
     )
     num_tuning_trials: int = setting(_TUNING, int, 1, "How many points to try.")
     hparam_start_index: int | None = setting(

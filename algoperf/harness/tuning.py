@@ -15,6 +15,7 @@ from algoperf.harness.settings import RunSettings
 from algoperf.harness.sources import SubmissionSource
 from algoperf.harness.submission import Submission
 
+_NO_SEARCH_SPACE = "none"
 _DECADES_EACH_WAY = 2
 
 
@@ -30,21 +31,24 @@ def read(settings: RunSettings, source: SubmissionSource) -> Given:
     if settings.tuning_ruleset == "self":
         return Given()
     fixed = spaces.read_point(settings.hparams) if settings.hparams else None
-    path = None if fixed else source.search_space
-    if settings.tuning_search_space:
-        path = Path(settings.tuning_search_space).expanduser()
-    return Given(path, path and spaces.read_search_space(path), fixed)
+    path = source.search_space
+    if named := settings.tuning_search_space:
+        path = None if named.lower() == _NO_SEARCH_SPACE else Path(named).expanduser()
+    return Given(path, spaces.read_search_space(path) if path else None, fixed)
 
 
 def search_space(settings: RunSettings, given: Given, submission: Submission) -> SearchSpace | None:
     """None under self-tuning. For a wrapped optimizer, the names and values are checked."""
     wrapped, fixed, count = submission.wrapped, given.fixed or {}, settings.num_tuning_trials
+    space = _overlaid(given.space or [{}], fixed, wrapped)
     if wrapped:
-        _check(wrapped, given, settings)
+        _check(wrapped, space, given, settings)
     if settings.tuning_ruleset == "self":
         return None
     if given.space:
-        return spaces.with_fixed(given.space, fixed)
+        if fixed:
+            _explain_overlay(given, space, wrapped)
+        return space
     if wrapped and (rates := _rates_to_try(wrapped, fixed, count)):
         return [{"learning_rate": rate} | fixed for rate in rates]
     if not wrapped and not fixed:
@@ -55,11 +59,32 @@ def search_space(settings: RunSettings, given: Given, submission: Submission) ->
     return [fixed] * count
 
 
-def _check(wrapped: WrappedSubmission, given: Given, settings: RunSettings) -> None:
+def _overlaid(space: SearchSpace, fixed: Point, wrapped: WrappedSubmission | None) -> SearchSpace:
+    """For a wrapped optimizer, a fixed `lr` also takes the place of a searched `learning_rate`."""
+    replaced = [
+        name
+        for name in spaces.middle_point(space)
+        if wrapped and any(wrapped.factory.are_synonyms(name, other) for other in fixed)
+    ]
+    return spaces.with_fixed(spaces.without(space, replaced), fixed)
+
+
+def _explain_overlay(given: Given, space: SearchSpace, wrapped: WrappedSubmission | None) -> None:
+    assert given.space and given.fixed
+    if rest := ", ".join(name for name in spaces.middle_point(space) if name not in given.fixed):
+        logging.info("%s still sets %s.", given.path, rest)
+    searched = spaces.middle_point(given.space)
+    # Nothing tells which names a submission of functions takes, and it ignores the others.
+    if not wrapped and (added := ", ".join(name for name in given.fixed if name not in searched)):
+        logging.warning("%s has no %s. Does the submission read that?", given.path, added)
+
+
+def _check(
+    wrapped: WrappedSubmission, space: SearchSpace, given: Given, settings: RunSettings
+) -> None:
     where = [str(given.path)] if given.path else []
     where += ["--hparams"] if given.fixed else []
     try:
-        space = spaces.with_fixed(given.space or [{}], given.fixed or {})
         for point in spaces.extreme_points(space):
             wrapped.configure(point)
     except InputError as error:

@@ -32,10 +32,10 @@ def check(submission: str | os.PathLike[str], **flags: Any) -> list[Finding]:
 def run_checks(
     settings: CheckSettings, on_finding: Callable[[Finding], None] = lambda _: None
 ) -> list[Finding]:
-    workloads = _workloads(settings)
+    plan = _workloads_by_framework(settings)
     found = []
     with tempfile.TemporaryDirectory(prefix="algoperf-check-") as scratch:
-        for framework in _frameworks(settings):
+        for framework, workloads in plan.items():
             for finding in _findings(settings, framework, workloads, Path(scratch)):
                 on_finding(finding)
                 found.append(finding)
@@ -67,20 +67,29 @@ def _is_installed(framework: str) -> bool:
     return True
 
 
-def _workloads(settings: CheckSettings) -> list[str]:
-    names = [name.strip() for name in (settings.workloads or "").split(",") if name.strip()]
-    definitions = [
-        load_definition(name, "smoke", settings.rules) for name in names or workload_names()
-    ]
-    if not names:
-        return [each.name for each in definitions if "code" in each and each.name == each.base_name]
-    if without_code := [each.name for each in definitions if "code" not in each]:
-        raise InputError(f"This release cannot run {without_code[0]}. Drop it from --workloads.")
-    return list(dict.fromkeys(names))
+def _workloads_by_framework(settings: CheckSettings) -> dict[str, dict[str, str]]:
+    """Each workload's name, by what the user wrote. One's own may exist in one framework only."""
+    named, frameworks = settings.named_workloads, _frameworks(settings)
+    plan: dict[str, dict[str, str]] = {framework: {} for framework in frameworks}
+    for written in named or workload_names():
+        definition = load_definition(written, "smoke", settings.rules)
+        if not named and ("code" not in definition or definition.name != definition.base_name):
+            continue
+        if "code" not in definition:
+            raise InputError(f"This release cannot run {written}. Drop it from --workloads.")
+        only = definition.get("framework")
+        if only and only not in frameworks:
+            raise InputError(
+                f"{written} is written in {only}, but the check is in {frameworks[0]}. Drop it "
+                "from --workloads."
+            )
+        for framework in [only] if only else frameworks:
+            plan[framework][written] = definition.name
+    return {framework: workloads for framework, workloads in plan.items() if workloads}
 
 
 def _findings(
-    settings: CheckSettings, framework: str, workloads: list[str], scratch: Path
+    settings: CheckSettings, framework: str, workloads: dict[str, str], scratch: Path
 ) -> Iterator[Finding]:
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
@@ -90,7 +99,8 @@ def _findings(
             problems = worker.ask([vars(settings), framework, subject, str(scratch)])
         finally:
             idle.put(worker)
-        return [Finding(framework, subject, *each) for each in problems or [Problem("passed", "")]]
+        name = workloads.get(subject, subject)
+        return [Finding(framework, name, *each) for each in problems or [Problem("passed", "")]]
 
     count = min(_MOST_WORKERS, len(workloads), _cores())
     with ThreadPoolExecutor(count) as pool, contextlib.ExitStack() as scope:

@@ -1,47 +1,55 @@
 """The checks that need no training: hyperparameters' names, and batch sizes."""
 
 import ast
+import collections
 import difflib
 import traceback
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from algoperf.definitions import load_definition, workload_names
+from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.harness.search_space import Point
 from algoperf.harness.sources import SubmissionSource
 from algoperf.harness.submission import Submission
 from algoperf.preflight import findings
-from algoperf.preflight.findings import Problem
+from algoperf.preflight.findings import Problem, Status
 from algoperf.rules import RULES
 
 _ARGUMENT = "hyperparameters"
+_NO_ANSWER = Problem("failed", "get_batch_size has no answer.", "Add one for each.")
+_SIZE_CURE = "Return a size; or raise ValueError, to be asked for a variant's base."
 
 
-def batch_sizes(submission: Submission, rules: str) -> Iterator[Problem]:
-    missing: dict[str, dict[str, None]] = {"failed": {}, "warning": {}}
-    for name in workload_names():
+def batch_sizes(submission: Submission, rules: str, named: list[str]) -> Iterator[Problem]:
+    """For the named workloads. With none, for all; a fault in an unscored one is then a warning."""
+    needed = named or [*RULES[rules].workloads, *RULES[rules].held_out.values()]
+    faults: dict[tuple[Status, bool], dict[str, Problem]] = collections.defaultdict(dict)
+    faulty = set()
+    for name in named or workload_names():
         definition = load_definition(name, "full", rules)
-        try:
-            if submission.asked_batch_size(definition) is None:
-                is_scored = definition.base_name in RULES[rules].workloads
-                missing["failed" if is_scored else "warning"][definition.base_name] = None
-            if "code" in definition:
-                submission.eval_batch_size(definition)
-        except InputError as error:
-            yield findings.from_refusal(str(error))
-            return
-        except Exception:
-            problem = findings.from_traceback(traceback.format_exc())
-            yield problem._replace(
-                message=f"For {name}: {problem.message}",
-                cure="Return a size, or for a variant raise ValueError, to be asked for its base.",
-            )
-            return
-    if names := ", ".join(missing["failed"]):
-        yield Problem("failed", f"get_batch_size has no answer for {names}.", "Add one for each.")
-    if names := ", ".join(missing["warning"]):
-        yield Problem("warning", f"No batch size for the unscored {names}.", "Add one to run them.")
+        is_repeat = name not in needed and definition.base_name in faulty
+        if not is_repeat and (problem := _batch_size_problem(submission, definition)):
+            status: Status = "failed" if name in needed else "warning"
+            faults[status, problem is _NO_ANSWER][definition.name] = problem
+            faulty.add(name)
+    for (status, _), problems in sorted(faults.items()):
+        first, *_ = problems.values()
+        which = f"{'the unscored ' if status == 'warning' else ''}{', '.join(problems)}"
+        yield first._replace(status=status, message=f"For {which}: {first.message}")
+
+
+def _batch_size_problem(submission: Submission, definition: Definition) -> Problem | None:
+    try:
+        if submission.asked_batch_size(definition) is None:
+            return _NO_ANSWER
+        if "code" in definition:
+            submission.eval_batch_size(definition)
+    except InputError as error:
+        return Problem("failed", str(error), _SIZE_CURE)
+    except Exception:
+        return findings.from_traceback(traceback.format_exc())._replace(cure=_SIZE_CURE)
+    return None
 
 
 def hyperparameter_names(source: SubmissionSource, point: Point) -> Iterator[Problem]:

@@ -23,7 +23,10 @@ class CheckSettings:
         _WHAT, str, None, "pytorch or jax. If not given: each that the submission is written for."
     )
     workloads: str | None = setting(
-        _WHAT, str, None, "Names, with commas. If not given: all that can run, without variants."
+        _WHAT,
+        str,
+        None,
+        "Names or definitions' YAML files, with commas. If not given: all, without variants.",
     )
     tuning_ruleset: str | None = setting(
         _WHAT, str, None, "external or self. If not given: self if there is nothing to tune."
@@ -44,8 +47,15 @@ class CheckSettings:
         for name, value in vars(self).items():
             if isinstance(value, os.PathLike):
                 object.__setattr__(self, name, os.fspath(value))
+        if not isinstance(self.workloads, str | None):
+            object.__setattr__(self, "workloads", ",".join(map(os.fspath, self.workloads)))
         if self.framework is not None:
             require_choice("--framework", self.framework, FRAMEWORKS)
+
+    @property
+    def named_workloads(self) -> list[str]:
+        names = map(str.strip, (self.workloads or "").split(","))
+        return list(dict.fromkeys(filter(None, names)))
 
     def for_run(self, framework: str, workload: str, **others: Any) -> RunSettings:
         shared = {

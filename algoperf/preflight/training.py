@@ -5,12 +5,14 @@ import dataclasses
 import logging
 import math
 import shutil
+import sys
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from absl import logging as absl_logging
 
+from algoperf.definitions import load_definition
 from algoperf.harness import runner
 from algoperf.harness.logs import Table
 from algoperf.harness.records import Outcome, TrialResult
@@ -22,6 +24,8 @@ from algoperf.preflight.probes import Probe
 
 _STEPS = 6
 _RESUME_AT = 3
+# Long enough that a warm-up of 1% is a step, not a division by 0; short enough that weights move.
+_STEP_HINT = 100
 _STEPS_THAT_MAY_COMPILE = 2
 _UNSAVED = "A checkpoint cannot hold"
 
@@ -34,22 +38,15 @@ class _Run(NamedTuple):
     warnings: list[str]
 
     def ends_as(self, other: "_Run") -> bool:
-        ends = ({**run.probe.last, **run.metrics} for run in (self, other))
-        ours, theirs = ends
+        ours: dict[str, Any] = {**self.probe.last, **self.metrics}
+        theirs: dict[str, Any] = {**other.probe.last, **other.metrics}
         return ours.keys() == theirs.keys() and all(
             np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours
         )
 
 
 def problems(settings: RunSettings) -> Iterator[Problem]:
-    settings = dataclasses.replace(
-        settings,
-        scale="smoke",
-        config=[f"eval_period_steps={_RESUME_AT}"],
-        max_global_steps=_STEPS,
-        eval_splits="validation",
-        rng_seed=0,
-    )
+    settings = _shortened(settings)
     whole = _run(settings)
     if whole.result.error:
         yield findings.from_traceback(whole.result.error)
@@ -74,6 +71,27 @@ def problems(settings: RunSettings) -> Iterator[Problem]:
     yield from _resume(settings, whole)
 
 
+def _shortened(settings: RunSettings) -> RunSettings:
+    definition = load_definition(settings.workload, "smoke", settings.rules)
+    config = {
+        "eval_period_steps": _RESUME_AT,
+        "step_hint": _STEP_HINT,
+        # Out of reach, so that every step runs.
+        "validation_target_value": sys.float_info.max * (1 if definition.higher_is_better else -1),
+    }
+    # The tiny batch need not divide as the real one does.
+    parts = [n for n in range(1, settings.micro_batches + 1) if definition.batch_size % n == 0]
+    return dataclasses.replace(
+        settings,
+        scale="smoke",
+        config=[f"{field}={value}" for field, value in config.items()],
+        micro_batches=parts[-1],
+        max_global_steps=_STEPS,
+        eval_splits="validation",
+        rng_seed=0,
+    )
+
+
 def _movement(probe: Probe) -> Iterator[Problem]:
     # Compared by broadcasting: under pmap, the last weights have a device axis.
     still = [name for name, start in probe.first.items() if np.all(probe.last.get(name) == start)]
@@ -95,7 +113,11 @@ def _movement(probe: Probe) -> Iterator[Problem]:
 
 def _resume(settings: RunSettings, whole: _Run) -> Iterator[Problem]:
     folder = whole.result.folder
-    if whole.result.global_step <= _RESUME_AT:
+    if (step := whole.result.global_step) <= _RESUME_AT:
+        message = f"It ended the trial at step {step}, so the resume could not be checked."
+        yield Problem(
+            "warning", message, "Unless that is meant, raise TrainingCompleteError later."
+        )
         return
     for path in folder.glob("checkpoint_*"):
         if path.name != f"checkpoint_{_RESUME_AT}":

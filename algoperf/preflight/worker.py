@@ -8,7 +8,6 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from algoperf import engines
 from algoperf.errors import InputError
@@ -48,7 +47,7 @@ def _problems(
                 yield Problem("passed", f"As an older submission, with {', '.join(source.aids)}.")
             return
         if subject == BATCH_SIZES:
-            yield from reading.batch_sizes(submission, check.rules)
+            yield from reading.batch_sizes(submission, check.rules, check.named_workloads)
             return
         point = _point(check, settings, source, submission)
     finally:
@@ -72,14 +71,15 @@ def _point(
 
 
 def _at(point: Point | None, settings: RunSettings, folder: Path, data: str | Path) -> RunSettings:
-    tuned: dict[str, Any] = {"tuning_ruleset": "self", "tuning_search_space": None}
-    if point:
-        tuned["tuning_ruleset"] = "external"
-    elif point is not None:  # An empty point is still a tuple, but --hparams would count as absent.
-        (folder / "space.json").write_text("[{}]")
-        tuned = {"tuning_search_space": str(folder / "space.json")}
+    # The point goes over an empty one: a search space could not hold its lists, such as `betas`.
+    (space := folder / "space.json").write_text("[{}]")
     return dataclasses.replace(
-        settings, hparams=point, experiment_dir=str(folder), data_dir=str(data), **tuned
+        settings,
+        tuning_ruleset="self" if point is None else "external",
+        tuning_search_space=None if point is None else str(space),
+        hparams=point,
+        experiment_dir=str(folder),
+        data_dir=str(data),
     )
 
 

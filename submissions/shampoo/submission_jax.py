@@ -54,7 +54,7 @@ def shampoo(
         zeros = {side: jnp.zeros((n, n)) for side, n in sides if n <= max_side}
         return Sides(zeros, zeros)
 
-    def observe(info: ParameterInfo, g: jax.Array, sides: Sides, t: jax.Array) -> Sides:
+    def observe(t: Any, info: ParameterInfo, g: jax.Array, sides: Sides) -> Sides:
         statistics = {}
         for side, statistic in sides.statistics.items():
             rows = jnp.moveaxis(g.reshape(info.matrix_shape), side, 0)
@@ -66,7 +66,7 @@ def shampoo(
 
         return Sides(statistics, jax.lax.cond(t % root_period == 0, new_roots, lambda: sides.roots))
 
-    def graft(info: ParameterInfo, a: jax.Array, m: jax.Array, sides: Sides, t: Any) -> jax.Array:
+    def graft(t: Any, info: ParameterInfo, a: jax.Array, m: jax.Array, sides: Sides) -> jax.Array:
         if not sides.roots:
             return a
         s = m.reshape(info.matrix_shape)
@@ -82,8 +82,8 @@ def shampoo(
         a, moments = adam.update(g, state[0])
         t = moments.count
         m = optax.tree.bias_correction(moments.mu, beta1, t)
-        sides = jax.tree.map(lambda *leaves: observe(*leaves, t=t), param_info, g, state[1])
-        direction = jax.tree.map(lambda *leaves: graft(*leaves, t=t), param_info, a, m, sides)
+        sides = jax.tree.map(lambda *leaves: observe(t, *leaves), param_info, g, state[1])
+        direction = jax.tree.map(lambda *leaves: graft(t, *leaves), param_info, a, m, sides)
         return direction, (moments, sides)
 
     return optax.chain(
