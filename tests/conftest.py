@@ -1,6 +1,7 @@
 import builtins
 import json
 import os
+import textwrap
 
 import pytest
 from hypothesis import settings
@@ -39,6 +40,18 @@ def own(flags, tmp_path):
     def make(**statements):
         path = write_submission(tmp_path / "mine.py", **statements)
         return flags | {"submission_path": path, "tuning_ruleset": "self"}
+
+    return make
+
+
+@pytest.fixture
+def mine(tmp_path):
+    """Writes a file that has the helpers of `algoperf.algorithms`, and returns its path."""
+
+    def make(text, name="mine.py"):
+        header = "from algoperf.algorithms import jax_submission, pytorch_submission\n"
+        (tmp_path / name).write_text(header + textwrap.dedent(text))
+        return tmp_path / name
 
     return make
 

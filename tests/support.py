@@ -99,6 +99,10 @@ def without_times(rows):
     return [{name: cell for name, cell in row.items() if name not in TIME_COLUMNS} for row in rows]
 
 
+def curve(folder):
+    return without_times(eval_rows(folder))
+
+
 def read_json(path):
     return json.loads(path.read_text())
 

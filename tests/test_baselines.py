@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+import pytorch_optimizer
 import scipy.linalg
 import torch
 from support import ROOT, both_frameworks, read_json
@@ -226,8 +227,9 @@ def test_relative_adafactor_without_momentum_is_pytorchs():
 @both_frameworks
 def test_sam_agrees_with_pytorch_optimizers(framework):
     def make(params):
-        sam = pytest.importorskip("pytorch_optimizer").SAM
-        return sam(params, torch.optim.AdamW, rho=5.0, lr=RATE, weight_decay=DECAY)
+        return pytorch_optimizer.SAM(
+            params, torch.optim.AdamW, rho=5.0, lr=RATE, weight_decay=DECAY
+        )
 
     expected = laid_out(library_path(make, START, use_closure=True), framework)
     assert_close(own_end("sam", framework, START, rho=5.0, weight_decay=DECAY), expected, 2e-5)
