@@ -205,7 +205,7 @@ def test_a_resume_is_exact(flags, caplog, framework, name, hparams):
     resumed, whole = resumed_and_whole(flags, lambda flags: algoperf.run(**flags))
     assert final_arrays(resumed) == final_arrays(whole)
     assert curve(resumed) == curve(whole) and len(curve(whole)) == 4
-    assert "checkpoint" not in caplog.text
+    assert [record.message for record in caplog.records if record.levelname == "WARNING"] == []
 
 
 @both_frameworks

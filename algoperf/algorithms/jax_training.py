@@ -178,8 +178,8 @@ def _update(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) 
     try:
         return transform.update(*arguments, **extras)
     except TypeError as error:
-        taken = {k: v for k, v in extras.items() if f"keyword argument '{k}'" not in str(error)}
-        if len(taken) == len(extras):
+        taken = {name: value for name, value in extras.items() if repr(name) not in str(error)}
+        if len(taken) == len(extras) or "keyword argument" not in str(error):
             raise
     return _update(transform, arguments, taken)
 
