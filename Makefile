@@ -31,6 +31,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/wrapped_overhead.py pytorch
+	$(BIN)/python benchmarks/wrapped_overhead.py jax
 	$(BIN)/python benchmarks/rank_clock.py pytorch
 	$(BIN)/python benchmarks/rank_clock.py jax
 
