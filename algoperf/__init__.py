@@ -8,8 +8,9 @@ from algoperf.errors import InputError
 if TYPE_CHECKING:
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.worker import run
-    from algoperf.scoring.scorer import score
     from algoperf.preflight.checking import check
+    from algoperf.scoring.scorer import score
+    from algoperf.studies.comparison import compare
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
@@ -18,6 +19,7 @@ __all__ = [
     "InputError",
     "check",
     "check_conformance",
+    "compare",
     "load_workload",
     "run",
     "score",
@@ -29,6 +31,7 @@ __all__ = [
 _LAZY = {
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
+    "compare": "algoperf.studies.comparison",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.worker",
     "score": "algoperf.scoring.scorer",

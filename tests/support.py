@@ -1,5 +1,6 @@
 """Starts the product as a user would, and reads what it leaves behind."""
 
+import contextlib
 import csv
 import json
 import os
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
 from pathlib import Path
 
@@ -83,6 +85,22 @@ def python(*arguments, env=None, ranks=1, **options):
 
 def runner(flags, **options):
     return python(ROOT / "submission_runner.py", *as_flags(flags), **options)
+
+
+def is_running(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        return bool(state) and not state.startswith(b"Z")
+    return False
+
+
+def wait_until(condition, seconds):
+    for _ in range(10 * seconds):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail(f"Not within {seconds} s")
 
 
 def read_rows(path):

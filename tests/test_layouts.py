@@ -1,12 +1,9 @@
 """Every layout of devices and hosts, with real processes on loopback."""
 
-import contextlib
-import os
 import signal
 import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -16,8 +13,10 @@ from support import (
     environment,
     eval_rows,
     free_port,
+    is_running,
     read_json,
     runner,
+    wait_until,
     without_times,
 )
 
@@ -154,22 +153,6 @@ def test_state_that_depends_on_the_ranks_does_not_move(own, init, before, after)
     algoperf.run(**flags, nproc=before, max_global_steps=4)
     with pytest.raises(InputError, match="depends on their number"):
         algoperf.run(**flags, nproc=after, resume_last_run=True)
-
-
-def is_running(pid):
-    with contextlib.suppress(ProcessLookupError):
-        os.kill(pid, 0)
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-        return bool(state) and not state.startswith(b"Z")
-    return False
-
-
-def wait_until(condition, seconds):
-    for _ in range(10 * seconds):
-        if condition():
-            return
-        time.sleep(0.1)
-    pytest.fail(f"Not within {seconds} s")
 
 
 @both_frameworks

@@ -27,7 +27,9 @@ def wants_help(arguments: Sequence[str]) -> bool:
     return not {"-h", "--help", "-help", "--helpfull", "--helpshort"}.isdisjoint(arguments)
 
 
-def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+def parse(
+    settings_class: type, arguments: Sequence[str], only_given: bool = False
+) -> tuple[dict[str, Any], list[str]]:
     """The value of each field, and the arguments that are no flags."""
     # Not absl's global registry, which belongs to the submission and its libraries.
     values = flags.FlagValues()
@@ -44,7 +46,9 @@ def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any
         ) from None
     except flags.Error as error:
         raise InputError(f"{error}. See --help.") from None
-    return {field.name: values[field.name].value for field in fields}, rest
+    return {
+        name: values[name].value for name in values if values[name].present or not only_given
+    }, rest
 
 
 def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> Iterator[str]:

@@ -14,6 +14,7 @@ from algoperf.errors import InputError, RankFailedError, StorageError, require_c
 _USAGE = """\
 Usage: algoperf COMMAND [flags]
 
+  compare Tunes several algorithms on several workloads, and says which is faster.
   run     Trains with one submission on one workload, and reports the time to target.
   check   Tries a submission on every workload, on a CPU, before any GPU time is spent.
   score   Scores a folder of logs, and writes a report.
@@ -22,7 +23,7 @@ Usage: algoperf COMMAND [flags]
   conform Checks that workloads compute what the benchmark's do.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("run", "check", "score", "data", "list", "conform")
+_COMMANDS = ("compare", "run", "check", "score", "data", "list", "conform")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 

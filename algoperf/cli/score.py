@@ -32,20 +32,16 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError("Write `algoperf score DIR`, and give all else as --flag=value.")
     settings = ScoreSettings(**values)
     show_logs()
-    score_and_show(Path(words[0]), settings)
-    return 0
-
-
-def score_and_show(directory: Path, settings: ScoreSettings) -> None:
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.scoring.scorer import score_logs, write_files
 
-    results = score_logs(directory, settings)
-    _show(results)
+    results = score_logs(Path(words[0]), settings)
+    show(results)
     print(f"\nResults: {write_files(results, settings)}")
+    return 0
 
 
-def _show(results: "Results") -> None:
+def show(results: "Results") -> None:
     from algoperf.scoring import tables
 
     print(" ".join(tables.captions(results)))

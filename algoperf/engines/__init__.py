@@ -21,6 +21,10 @@ def select_framework(framework: str) -> None:
     _active = framework
 
 
+def is_installed(framework: str) -> bool:
+    return all(map(importlib.util.find_spec, _PACKAGES[framework]))
+
+
 def active_framework() -> str:
     return _active
 

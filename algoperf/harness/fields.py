@@ -12,6 +12,12 @@ def setting(topic: str, kind: type, default: Any, help: str) -> Any:
     return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
 
 
+def setting_of(settings_class: type, name: str, topic: str) -> Any:
+    """One that means what it does in another command."""
+    (field,) = (field for field in dataclasses.fields(settings_class) if field.name == name)
+    return setting(topic, field.metadata["kind"], field.default, field.metadata["help"])
+
+
 def require_at_least(settings: object, **limits: float) -> None:
     for name, limit in limits.items():
         if (value := getattr(settings, name)) is not None and not limit <= value < math.inf:

@@ -70,7 +70,7 @@ def claim(
         raise InputError(f"--overwrite refuses {folder}: a link takes it outside {root}.")
     if not (folder / _LOCK).exists():
         refuse_if_taken()
-    _lock(folder, trials if settings.is_split_job else None, until)
+    lock(folder, trials if settings.is_split_job else None, until)
     refuse_if_taken()
     if settings.overwrite:
         for path in present():
@@ -78,7 +78,12 @@ def claim(
                 _remove(path)
 
 
-def _lock(folder: Path, trials: Sequence[int] | None, until: contextlib.ExitStack) -> None:
+def lock(
+    folder: Path,
+    trials: Sequence[int] | None,
+    until: contextlib.ExitStack,
+    flag: str = "--experiment_name",
+) -> None:
     """Byte n of the lock file stands for trial n. The system frees it however the process ends."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -91,8 +96,7 @@ def _lock(folder: Path, trials: Sequence[int] | None, until: contextlib.ExitStac
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             raise InputError(
-                f"{folder} is in use by another run. Wait for it, or choose another "
-                "--experiment_name."
+                f"{folder} is in use by another run. Wait for it, or choose another {flag}."
             ) from None
         logging.warning("%s cannot be locked (%s). Start no second run in it.", folder, error)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from absl import logging
 
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, seeds
+from algoperf.harness.provenance import MAY_MOVE
 from algoperf.harness.records import Outcome, TrialResult
 from algoperf.harness.search_space import Point, SearchSpace, draw_points
 from algoperf.harness.settings import RunSettings
@@ -18,7 +20,6 @@ _SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_finge
 # A checkpoint continues exactly only if these are the same too.
 _SAME_TRAINING = ("batch_size", "precision", "micro_batches", "submission_aids")
 _LAYOUT = ("world_size", "device_count")
-_MAY_MOVE = ("workload.code", "workload.source")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,9 +110,11 @@ def _finished(folder: Path, settings: RunSettings) -> TrialResult | None:
     result = records.read_result(folder)
     if result is None or result.outcome == Outcome.FAILED:
         return None
-    limit = settings.max_global_steps
-    may_go_on = result.outcome == Outcome.MAX_STEPS and (not limit or limit > result.global_step)
-    return None if may_go_on else result
+    if result.outcome == Outcome.MAX_STEPS:
+        return result if result.global_step >= (settings.max_global_steps or math.inf) else None
+    if result.outcome == Outcome.MAX_TIME:
+        return result if result.submission_time >= (settings.max_time_sec or math.inf) else None
+    return result
 
 
 def _check_resumable(
@@ -124,7 +127,7 @@ def _check_resumable(
     fields = _SAME_EXPERIMENT if finished else _SAME_EXPERIMENT + _SAME_TRAINING
     # Under pmap, the weights have an axis for the devices.
     layout = _LAYOUT if "pmap" in provenance["submission_aids"] and not finished else ()
-    facts = [name for name in provenance if name.startswith("workload.") and name not in _MAY_MOVE]
+    facts = [name for name in provenance if name.startswith("workload.") and name not in MAY_MOVE]
     # Through JSON, as the stored values went.
     wanted = json.loads(json.dumps({name: provenance[name] for name in (*fields, *layout, *facts)}))
     if settings.rng_seed is not None:

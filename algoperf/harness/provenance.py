@@ -1,7 +1,6 @@
 """What a reader needs in order to judge a result: what ran, on which data and machine."""
 
 import contextlib
-import os
 import platform
 import subprocess
 from pathlib import Path
@@ -11,7 +10,11 @@ import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
+from algoperf.harness.launching import usable_cores
 from algoperf.harness.sources import SubmissionSource
+
+# Facts that say where the code lies, and nothing about the workload.
+MAY_MOVE = ("workload.code", "workload.source")
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
         "gpu_model_name": engine.gpu_names[0] if engine.gpu_names else None,
         "gpu_count": engine.device_count if engine.gpu_names else 0,
         "cpu_model_name": _cpu_model_name(),
-        "cpu_count": os.cpu_count(),
+        "cpu_count": usable_cores(),
         "os_platform": platform.platform(),
         "python_version": platform.python_version(),
         "algoperf_version": algoperf.__version__,

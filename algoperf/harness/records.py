@@ -21,6 +21,7 @@ class Outcome(enum.StrEnum):
     TARGET = "target_reached"
     BUDGET = "budget_spent"
     MAX_STEPS = "max_global_steps"
+    MAX_TIME = "max_time_sec"
     COMPLETE = "training_complete"
     DIVERGED = "diverged"
     FAILED = "failed"

@@ -38,7 +38,7 @@ from algoperf.scoring import trials as scoring
 _SAME_ON_ALL_RANKS = (
     *("workload", "scale", "rules", "overrides", "data_fingerprint", "submission_sha256"),
     *("batch_size", "precision", "tuning_ruleset", "micro_batches", "rng_seed", "hparams"),
-    *("max_global_steps", "eval_splits", "skip_evals", "stop_at_validation_target"),
+    *("max_global_steps", "max_time_sec", "eval_splits", "skip_evals", "stop_at_validation_target"),
     *("save_checkpoints", "experiment_name"),
 )
 
@@ -59,7 +59,7 @@ def run_trials(
     workloads.require_framework(definition, settings.framework)
     if settings.use_wandb:
         mirrors.require_wandb()
-    prepared = workloads.find_data(definition, _locations(settings))
+    prepared = workloads.find_data(definition, locations(settings))
 
     with contextlib.ExitStack() as run_scope:
         run_scope.callback(source.unload)
@@ -93,7 +93,7 @@ def source_of(settings: RunSettings) -> SubmissionSource:
     return resolve(settings.algorithm, settings.framework, settings.micro_batches, settings.pmap)
 
 
-def _locations(settings: RunSettings) -> store.Locations:
+def locations(settings: RunSettings) -> store.Locations:
     others = (settings.imagenet_v2_data_dir, settings.librispeech_tokenizer_vocab_path)
     return store.Locations(
         Path(settings.data_dir).expanduser(),

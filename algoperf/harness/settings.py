@@ -80,6 +80,7 @@ class RunSettings(DeviceSettings):
     max_epochs: float | None = setting(
         _STOP, float, None, "Or after the steps that cover the training set so many times."
     )
+    max_time_sec: float | None = setting(_STOP, float, None, "Or once its clock has passed this.")
     stop_at_validation_target: bool = setting(
         _STOP, bool, False, "Does not wait for the test target. The score is the same."
     )
@@ -202,8 +203,9 @@ class RunSettings(DeviceSettings):
     def _check_numbers(self) -> None:
         require_at_least(self, num_tuning_trials=1, max_global_steps=1, micro_batches=1)
         require_at_least(self, hparam_start_index=0, hparam_end_index=1, pytorch_eval_num_workers=0)
-        if self.max_epochs is not None and not 0 < self.max_epochs < math.inf:
-            raise InputError(f"--max_epochs must be above 0, not {self.max_epochs}.")
+        for name in ("max_epochs", "max_time_sec"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"--{name} must be above 0, not {value}.")
 
     def _check_combinations(self) -> None:
         if self.overwrite and self.resume_last_run:

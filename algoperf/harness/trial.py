@@ -153,7 +153,7 @@ class Trial:
 
     def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
         self.progress = Progress(**progress)
-        if self.progress.outcome == Outcome.MAX_STEPS:
+        if self.progress.outcome in (Outcome.MAX_STEPS, Outcome.MAX_TIME):
             self.progress.outcome = None  # The limit may have been raised.
         self._began -= self.progress.total_duration
         engine, params = self._engine, state["params"]
@@ -275,8 +275,10 @@ class Trial:
             return Outcome.BUDGET
         if self.progress.training_complete:
             return Outcome.COMPLETE
-        limit = self._setup.settings.max_global_steps
-        return Outcome.MAX_STEPS if limit and self.progress.global_step >= limit else None
+        steps, seconds = self._setup.settings.max_global_steps, self._setup.settings.max_time_sec
+        if steps and self.progress.global_step >= steps:
+            return Outcome.MAX_STEPS
+        return Outcome.MAX_TIME if seconds and self._clock.elapsed >= seconds else None
 
     def _eval_is_due(self) -> bool:
         step, last = self.progress.global_step, self._last_eval

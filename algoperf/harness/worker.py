@@ -11,6 +11,7 @@ from algoperf.engines.placement import launched_rank
 from algoperf.errors import InputError, RankFailedError, StorageError
 from algoperf.harness import launching
 from algoperf.harness.interrupts import Interrupted
+from algoperf.harness.progress import Watcher
 from algoperf.harness.records import TrialResult
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
@@ -18,12 +19,17 @@ from algoperf.harness.settings import RunSettings
 
 def run(**flags: Any) -> list[TrialResult]:
     """Runs one submission on one workload. The keywords are the flags of `algoperf run`."""
-    settings = RunSettings(**flags)
+    return run_here_or_in_workers(RunSettings(**flags))
+
+
+def run_here_or_in_workers(
+    settings: RunSettings, watcher: Watcher | None = None
+) -> list[TrialResult]:
     if not (job := launching.job_to_start(settings)):
-        return run_trials(settings)
+        return run_trials(settings, watcher)
     with tempfile.TemporaryDirectory() as name:
         request, answer = Path(name, "request"), Path(name, "answer")
-        request.write_bytes(pickle.dumps((sys.path, settings)))
+        request.write_bytes(pickle.dumps((sys.path, settings, watcher)))
         status = launching.launch(job, ["-m", __name__, str(request), str(answer)])
         if status > 128:
             raise Interrupted(status - 128)
@@ -41,10 +47,10 @@ def _work(request: Path, answer: Path) -> None:
         own.write_bytes(pickle.dumps(outcome))
         own.replace(answer)
 
-    sys.path[:], settings = pickle.loads(request.read_bytes())
+    sys.path[:], settings, watcher = pickle.loads(request.read_bytes())
     try:
         launching.job_to_start(settings)
-        results = run_trials(settings)
+        results = run_trials(settings, watcher)
     except (InputError, StorageError) as error:
         reply(error)
         os._exit(2)  # An orderly exit would wait for ranks that are waiting for this one.

@@ -16,6 +16,7 @@ from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.harness import runner, sources, tuning
+from algoperf.harness.launching import usable_cores
 from algoperf.preflight.findings import Finding, Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
@@ -51,20 +52,12 @@ def _frameworks(settings: CheckSettings) -> list[str]:
     if not frameworks:
         raise InputError(f"The code of {name} does not tell its framework. Give --framework.")
     if len(frameworks) > 1:
-        frameworks = list(filter(_is_installed, frameworks)) or frameworks
+        frameworks = list(filter(engines.is_installed, frameworks)) or frameworks
     for framework in frameworks:
         for_run = settings.for_run(framework, "any")
         engines.select_framework(framework)
         tuning.read(for_run, runner.source_of(for_run))
     return frameworks
-
-
-def _is_installed(framework: str) -> bool:
-    try:
-        engines.select_framework(framework)
-    except InputError:
-        return False
-    return True
 
 
 def _workloads_by_framework(settings: CheckSettings) -> dict[str, dict[str, str]]:
@@ -102,7 +95,7 @@ def _findings(
         name = workloads.get(subject, subject)
         return [Finding(framework, name, *each) for each in problems or [Problem("passed", "")]]
 
-    count = min(_MOST_WORKERS, len(workloads), _cores())
+    count = min(_MOST_WORKERS, len(workloads), usable_cores())
     with ThreadPoolExecutor(count) as pool, contextlib.ExitStack() as scope:
         for _ in range(count):
             idle.put(scope.enter_context(contextlib.closing(_Worker(scratch))))
@@ -114,10 +107,6 @@ def _findings(
             is_fatal = found[0].subject in (LOADING, SEARCH_SPACE)
             if is_fatal and any(each.status == "failed" for each in found):
                 return
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class _Worker:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from algoperf.errors import require_choice
-from algoperf.harness.fields import setting
+from algoperf.harness.fields import setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS
 
@@ -14,8 +14,7 @@ _WHAT, _HOW = "What to check", "As in `algoperf run`"
 
 
 def _of_run(name: str) -> Any:
-    (field,) = (field for field in dataclasses.fields(RunSettings) if field.name == name)
-    return setting(_HOW, field.metadata["kind"], field.default, field.metadata["help"])
+    return setting_of(RunSettings, name, _HOW)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

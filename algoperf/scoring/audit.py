@@ -14,6 +14,7 @@ _ENDED_EARLY = {
     None: "have not finished",
     "failed": "ended in an error",
     "max_global_steps": "were stopped by --max_global_steps",
+    "max_time_sec": "were stopped by --max_time_sec",
 }
 
 
@@ -62,7 +63,16 @@ def unfinished(pool: Pool) -> Iterator[str]:
             for trial in pool.trials
             if trial.is_ours and trial.outcome == outcome and math.isinf(_seconds(pool, trial))
         ]
+        if outcome == "max_time_sec":
+            trials = [trial for trial in trials if not _was_outrun(pool, trial)]
         yield from _about(trials, f"{phrase}, and count as misses")
+
+
+def _was_outrun(pool: Pool, trial: Trial) -> bool:
+    """Whether it had already trained for longer than its study's fastest trial needed."""
+    submission, study, workload, *_ = trial.place
+    fastest = min(_seconds(pool, rival) for rival in pool.studies[submission][workload][study])
+    return max(trial.curve.seconds, default=0) >= fastest
 
 
 def warnings(pool: Pool) -> Iterator[str]:

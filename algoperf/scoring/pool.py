@@ -59,8 +59,12 @@ class Pool:
         return [trial for studies in chosen for study in studies.values() for trial in study]
 
 
-def gather(root: Path, settings: ScoreSettings, notes: Notes) -> Pool:
+def gather(
+    root: Path, settings: ScoreSettings, notes: Notes, only: Collection[Path] | None = None
+) -> Pool:
     places, strays = find_trials(root, Path(settings.output_dir).expanduser())
+    if only is not None:
+        places, strays = [place for place in places if place.folder in only], []
     owners = {place.folder: place.submission for place in places}
     places = _split_by_framework(places)
     is_chosen = _chooser(settings, {*owners.values(), *(place.submission for place in places)})

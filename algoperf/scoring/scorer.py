@@ -1,6 +1,7 @@
 """A scoring from start to end: reads the logs, computes the results, and writes the files."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,12 @@ def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
     return outputs.as_json(results)
 
 
-def score_logs(directory: Path, settings: ScoreSettings) -> Results:
+def score_logs(
+    directory: Path, settings: ScoreSettings, only: Collection[Path] | None = None
+) -> Results:
+    """`only` names the folders of the trials that count."""
     notes = Notes()
-    results = compute(gather(directory.expanduser(), settings, notes), settings, notes)
+    results = compute(gather(directory.expanduser(), settings, notes, only), settings, notes)
     notes.log()
     return results
 

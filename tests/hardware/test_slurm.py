@@ -4,7 +4,15 @@ import subprocess
 import sys
 
 import pytest
-from support import as_flags, both_frameworks, environment, eval_rows, read_json, without_times
+from support import (
+    DATA_DIR,
+    as_flags,
+    both_frameworks,
+    environment,
+    eval_rows,
+    read_json,
+    without_times,
+)
 
 import algoperf
 
@@ -34,3 +42,34 @@ def test_a_task_that_raises_ends_the_job(own, framework):
     update = "assert global_step < 5 or os.environ['RANK'] == '0', 'mine'"
     job = srun(own(top="import os", update=update) | {"framework": framework})
     assert job.returncode != 0 and "AssertionError: mine" in job.stderr
+
+
+# Adam, which has Slurm warn it of a pre-emption, once, at step 100.
+PRE_EMPTED = """
+import os, subprocess, time, torch
+
+class Adam(torch.optim.Adam):
+    steps = 0
+
+    def step(self):
+        self.steps += 1
+        if self.steps == 100 and "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ:
+            subprocess.run(["scancel", "--signal=USR2", os.environ["SLURM_JOB_ID"]], check=True)
+            time.sleep(60)
+        return super().step()
+"""
+
+
+def test_a_comparison_runs_as_an_array_and_outlives_a_pre_emption(tmp_path):
+    (tmp_path / "adam.py").write_text(PRE_EMPTED)
+    study = {"workloads": "mnist", "studies": 1, "trials": 2, "data_dir": DATA_DIR, "check": False}
+    on_slurm = {"executor": "slurm", "slurm_partition": "main", "slurm_option": "comment=test"}
+    rows = {}
+    for place, flags in {"here": {}, "there": on_slurm}.items():
+        algoperf.compare(
+            f"a={tmp_path}/adam.py:Adam", **study | flags, experiment_dir=tmp_path / place
+        )
+        run = tmp_path / place / "a/study_0/mnist_pytorch"
+        rows[place] = [row for n in (1, 2) for row in eval_rows(run / f"trial_{n}")]
+    assert without_times(rows["there"]) == without_times(rows["here"])
+    assert {row["preemption_count"] for row in rows["there"]} == {0, 1}

@@ -1,0 +1,48 @@
+"""`algoperf compare`."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from algoperf.cli import flags
+from algoperf.cli.main import show_logs
+from algoperf.studies.settings import CompareSettings
+
+_USAGE = """
+    Tunes each algorithm on each workload, several times over, and says which is faster.
+
+    Usage: algoperf compare BASELINE [ALGORITHM...] [flags]
+           algoperf compare STUDY.yaml [ALGORITHM...] [flags]
+
+    An algorithm is a bundled name, a file or folder, an import name such as torch.optim.AdamW, or
+    FILE.py:NAME. Put LABEL= before it to give it another name. Running the command again does only
+    what is missing.
+"""
+
+
+def main(arguments: Sequence[str]) -> int:
+    if not arguments or flags.wants_help(arguments):
+        print(flags.describe(CompareSettings, _USAGE))
+        return 0
+    values, words = flags.parse(CompareSettings, arguments, only_given=True)
+    # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf.cli.score import show
+    from algoperf.studies.comparison import Comparison
+    from algoperf.studies.study_file import with_study_file
+
+    show_logs()
+    comparison = Comparison(with_study_file(words, values))
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        comparison.run()
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if not comparison.settings.dry_run:
+        results, report = comparison.score()
+        print()
+        show(results)
+        print(f"\nReport: {report}")
+    return int(bool(comparison.failed))

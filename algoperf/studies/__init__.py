@@ -1,0 +1,1 @@
+"""Many trials: what a comparison consists of, and running it here or on Slurm."""

@@ -1,0 +1,114 @@
+"""The settings of a comparison: the flags, `--help` and the study file are made from these."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from algoperf.errors import InputError, require_choice
+from algoperf.harness.fields import require_at_least, setting, setting_of
+from algoperf.harness.settings import RunSettings
+from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES
+
+_WHAT, _HOW, _SLURM = "What to compare", "How to run", "Slurm"
+_OF_RUN = "As in `algoperf run`"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CompareSettings:
+    algorithms: Sequence[str] = setting(_WHAT, list, (), "As the arguments. Repeatable.")
+    workloads: Sequence[str] = setting(
+        _WHAT, list, (), "Names or YAML files, with commas. If not given: those the rules score."
+    )
+    framework: str | None = setting(
+        _WHAT, str, None, "pytorch or jax. If not given: the first that all algorithms can use."
+    )
+    scale: str = setting(_WHAT, str, "mini", "mini, full or smoke.")
+    rules: str = setting(_WHAT, str, DEFAULT_RULES, f"The rules version: {', '.join(RULES)}.")
+    tuning_ruleset: str = setting(_WHAT, str, "external", "external or self.")
+    search_spaces: Sequence[str] | Mapping[str, Any] = setting(
+        _WHAT, list, (), "NAME=FILE gives an algorithm that search space. Repeatable."
+    )
+    studies: int | None = setting(
+        _WHAT, int, None, "Repeats of the whole tuning, with other seeds. If not given: the rules'."
+    )
+    trials: int | None = setting(
+        _WHAT, int, None, "Points tried in each study. If not given: the rules' 5."
+    )
+    rng_seed: int = setting(_WHAT, int, 0, "Study n has this seed plus n, for every algorithm.")
+
+    experiment_dir: str = setting(_HOW, str, "experiments/compare", "Where logs and report go.")
+    dry_run: bool = setting(_HOW, bool, False, "Checks the algorithms, prints the plan, and stops.")
+    check: bool = setting(_HOW, bool, True, "Tries each algorithm for a few steps first.")
+    jobs: int | None = setting(
+        _HOW,
+        int,
+        None,
+        "Trials at a time, each on cores and GPUs of its own. If not given: 1, or 64 on Slurm.",
+    )
+    gpus_per_trial: int | None = setting(
+        _HOW, int, None, "If not given: 1 where there are GPUs; on Slurm, none."
+    )
+    prune: bool = setting(
+        _HOW, bool, False, "Stops a trial that is slower than its study's best. Scores stay."
+    )
+    hang_sec: int = setting(_HOW, int, 3600, "Ends a trial that shows no progress for so long.")
+    eval_splits: str = setting(_HOW, str, "validation", "Which splits an eval covers.")
+    executor: str = setting(_HOW, str, "local", "local or slurm.")
+
+    slurm_partition: str | None = setting(_SLURM, str, None, "Where the job array goes.")
+    slurm_cpus: int | None = setting(_SLURM, int, None, "Cores a trial.")
+    slurm_mem_gb: int | None = setting(_SLURM, int, None, "Memory a trial.")
+    slurm_time_min: int = setting(_SLURM, int, 1440, "After this, a trial is requeued and goes on.")
+    slurm_option: Sequence[str] = setting(
+        _SLURM, list, (), "Any other option of sbatch, as in account=lab. Repeatable."
+    )
+
+    data_dir: str = setting_of(RunSettings, "data_dir", _OF_RUN)
+    imagenet_v2_data_dir: str | None = setting_of(RunSettings, "imagenet_v2_data_dir", _OF_RUN)
+    librispeech_tokenizer_vocab_path: str = setting_of(
+        RunSettings, "librispeech_tokenizer_vocab_path", _OF_RUN
+    )
+    precision: str | None = setting_of(RunSettings, "precision", _OF_RUN)
+    micro_batches: int = setting_of(RunSettings, "micro_batches", _OF_RUN)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.metadata["kind"] is list:
+                object.__setattr__(self, field.name, _texts(value))
+            elif isinstance(value, os.PathLike):
+                object.__setattr__(self, field.name, os.fspath(value))
+        names = (name.strip() for entry in self.workloads for name in entry.split(","))
+        object.__setattr__(self, "workloads", tuple(dict.fromkeys(filter(None, names))))
+        if not self.algorithms:
+            raise InputError("Name the algorithms, as in `algoperf compare nadamw muon`.")
+        require_choice("--framework", self.framework or FRAMEWORKS[0], FRAMEWORKS)
+        require_choice("--executor", self.executor, ("local", "slurm"))
+        require_at_least(self, studies=1, trials=1, jobs=1, gpus_per_trial=0, hang_sec=1)
+        require_at_least(self, slurm_cpus=1, slurm_mem_gb=1, slurm_time_min=2)
+        self.for_run(FRAMEWORKS[0], "any")
+        for name in ("search_spaces", "slurm_option"):
+            if bare := [entry for entry in getattr(self, name) if "=" not in entry]:
+                raise InputError(f"--{name} takes NAME=VALUE, not {bare[0]!r}.")
+        if self.tuning_ruleset == "self" and (self.search_spaces or (self.trials or 1) > 1):
+            raise InputError("Self-tuning has one trial and no search space. Drop those flags.")
+        if self.executor != "slurm" and (self.slurm_partition or self.slurm_option):
+            raise InputError("The Slurm flags need --executor=slurm.")
+
+    def for_run(self, framework: str, workload: str, **others: Any) -> RunSettings:
+        fields = dataclasses.fields(self)
+        names = [field.name for field in fields if field.metadata["topic"] == _OF_RUN]
+        names += ["scale", "rules", "tuning_ruleset", "eval_splits", "experiment_dir"]
+        shared = {name: getattr(self, name) for name in names}
+        return RunSettings(framework=framework, workload=workload, **shared | others)
+
+
+def pairs(entries: Any) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in entries)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    if isinstance(value, Mapping):
+        return tuple(f"{name}={each}" for name, each in value.items())
+    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value or ()))

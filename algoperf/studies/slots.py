@@ -1,0 +1,103 @@
+"""Shares this machine's cores and GPUs among trials, each of which gets a process of its own."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from algoperf.errors import InputError
+from algoperf.harness.launching import usable_cores
+from algoperf.studies.fork_server import Answer, Task
+
+
+class Share(NamedTuple):
+    cores: tuple[int, ...]
+    gpus: tuple[str, ...]
+
+
+def shares(jobs: int, gpus_per_trial: int | None) -> list[Share]:
+    cores, gpus = _cores(), _gpus()
+    if gpus_per_trial is None:
+        gpus_per_trial = min(len(gpus), 1)
+    if jobs > len(cores):
+        raise InputError(f"--jobs={jobs} needs a core for each, but there are {len(cores)}.")
+    if jobs * gpus_per_trial > len(gpus):
+        raise InputError(
+            f"{jobs * gpus_per_trial} GPUs are needed, but nvidia-smi and CUDA_VISIBLE_DEVICES "
+            f"give {len(gpus)}. Lower --jobs or --gpus_per_trial."
+        )
+
+    def part(items: list[Any], size: int, job: int) -> tuple[Any, ...]:
+        return tuple(items[job * size : (job + 1) * size])
+
+    return [
+        Share(part(cores, len(cores) // jobs, job), part(gpus, gpus_per_trial, job))
+        for job in range(jobs)
+    ]
+
+
+def _cores() -> list[int]:
+    """Threads of one physical core stand together, so that two trials do not share it."""
+    if sys.platform != "linux":
+        return list(range(usable_cores()))
+
+    def siblings(core: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings")
+        return path.read_text() if path.exists() else ""
+
+    return sorted(sorted(os.sched_getaffinity(0)), key=siblings)
+
+
+def _gpus() -> list[str]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in visible.split(",") if name and name != "-1"]
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return [] if listing.returncode else listing.stdout.split()
+
+
+class Slot:
+    """A fork server on one share of the machine. It ends, with its task, when we do."""
+
+    def __init__(self, share: Share, modules: list[str]) -> None:
+        launcher = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+        variables = {name: text for name, text in os.environ.items() if name not in launcher}
+        variables |= {
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "CUDA_VISIBLE_DEVICES": ",".join(share.gpus),
+        }
+        variables.setdefault(
+            "OMP_NUM_THREADS", str(len(share.cores) // (len(share.gpus) or 1) or 1)
+        )
+        if not share.gpus:
+            variables.setdefault("JAX_PLATFORMS", "cpu")
+        cores = ",".join(map(str, share.cores))
+        self._server = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-m", "algoperf.studies.fork_server", cores, *modules],
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+        )
+
+    def do(self, output: Path, hang_sec: float, function: Callable[..., Any], *args: Any) -> Answer:
+        """What the process prints is added to `output`."""
+        server = self._server
+        assert server.stdin and server.stdout
+        try:
+            task = Task(pickle.dumps((function, args)), output, hang_sec)
+            pickle.dump(task, server.stdin)
+            server.stdin.flush()
+            return pickle.load(server.stdout)
+        except (EOFError, BrokenPipeError, ValueError):
+            raise ChildProcessError(f"A fork server ended, with status {server.wait()}.") from None
+
+    def close(self) -> None:
+        self._server.terminate()
+        self._server.wait()

@@ -1,0 +1,107 @@
+"""Runs trials as Slurm job arrays, through submitit."""
+
+import contextlib
+import getpass
+import importlib.util
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from algoperf.errors import InputError, StorageError, missing_extra
+from algoperf.harness.settings import RunSettings
+from algoperf.studies import tasks
+from algoperf.studies.fork_server import Answer
+from algoperf.studies.plan import Plan, Trial, digest
+from algoperf.studies.settings import pairs
+
+CLUSTER = "slurm"
+_LARGEST_ARRAY = 1000  # Slurm's default limit is 1,001.
+_MOST_REQUEUES = 100
+JOBS = 64
+
+
+class _Train:
+    def __call__(self, settings: RunSettings, planned: dict[str, Any]) -> Answer:
+        try:
+            tasks.train(settings, planned)
+        except (InputError, StorageError) as error:
+            return Answer(refusal=error)
+        return Answer()
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        """Before a pre-emption or the time limit. The same call resumes from the trial's folder."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self, *arguments)
+
+
+def require_slurm() -> None:
+    if importlib.util.find_spec("submitit") is None:
+        raise missing_extra("submitit", "slurm")
+    if CLUSTER == "slurm" and not shutil.which("sbatch"):
+        raise InputError("--executor=slurm needs sbatch. Run this on the cluster's login node.")
+
+
+def cancel_jobs(plan: Plan) -> None:
+    """Those of this folder, as a killed comparison leaves them. Each saves itself first."""
+    own = [f"--name={_job_name(plan)}", f"--user={getpass.getuser()}"]
+    if CLUSTER == "slurm":
+        subprocess.run(["scancel", *own], check=False)
+        while subprocess.run(["squeue", "--noheader", *own], capture_output=True).stdout:
+            time.sleep(2)
+
+
+def run(
+    plan: Plan,
+    trials: Sequence[Trial],
+    arguments: Callable[[Trial], tuple[RunSettings, dict[str, Any]]],
+    on_end: Callable[[Trial, Answer], None],
+) -> None:
+    import submitit
+
+    executor = submitit.AutoExecutor(
+        plan.root / ".slurm", CLUSTER, slurm_max_num_timeout=_MOST_REQUEUES
+    )
+    executor.update_parameters(**_parameters(plan))
+    try:
+        for start in range(0, len(trials), _LARGEST_ARRAY):
+            part = trials[start : start + _LARGEST_ARRAY]
+            try:
+                jobs = executor.map_array(_Train(), *zip(*map(arguments, part), strict=True))
+            except submitit.core.utils.FailedJobError as error:
+                raise InputError(f"Slurm refused the jobs: {error}") from None
+            trial_of = dict(zip(jobs, part, strict=True))
+            for job in submitit.helpers.as_completed(jobs, poll_frequency=2):
+                on_end(trial_of[job], _answer(job))
+    except BaseException:
+        cancel_jobs(plan)
+        raise
+
+
+def _answer(job: Any) -> Answer:
+    import submitit
+
+    with contextlib.suppress(submitit.core.utils.UncompletedJobError):
+        return job.result()
+    return Answer(crash=f"Job {job.job_id} did not complete; see {job.paths.stderr}.")
+
+
+def _job_name(plan: Plan) -> str:
+    return f"algoperf-{digest({'root': str(plan.root.resolve())})}"
+
+
+def _parameters(plan: Plan) -> dict[str, Any]:
+    settings = plan.settings
+    parameters = {
+        "name": _job_name(plan),
+        "timeout_min": settings.slurm_time_min,
+        "cpus_per_task": settings.slurm_cpus,
+        "mem_gb": settings.slurm_mem_gb,
+        "gpus_per_node": settings.gpus_per_trial,
+        "slurm_partition": settings.slurm_partition,
+        "slurm_array_parallelism": settings.jobs or JOBS,
+        "slurm_additional_parameters": pairs(settings.slurm_option),
+    }
+    return {name: value for name, value in parameters.items() if value}

@@ -1,0 +1,68 @@
+"""What a comparison does in processes of their own."""
+
+import dataclasses
+import logging
+import math
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from absl import logging as absl_logging
+
+from algoperf import workloads
+from algoperf.definitions import Definition, load_definition
+from algoperf.engines.base import map_leaves
+from algoperf.errors import InputError
+from algoperf.harness import worker
+from algoperf.harness.progress import Status, Watcher
+from algoperf.harness.settings import RunSettings
+from algoperf.preflight import worker as preflight
+from algoperf.preflight.findings import Problem
+from algoperf.preflight.settings import CheckSettings
+from algoperf.studies import plan
+
+
+class _Lines(Watcher):
+    """They also show that the trial does not hang."""
+
+    def paused(self, status: Status) -> None:
+        print(status, file=sys.stderr, flush=True)
+
+
+def train(settings: RunSettings, planned: dict[str, Any]) -> None:
+    """One trial. Its result is in its folder."""
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    absl_logging.get_absl_logger().setLevel(logging.INFO)
+    definition = load_definition(settings.workload, settings.scale, settings.rules)
+    facts = plan.algorithm_facts(settings) | plan.workload_facts(definition)
+    if changed := [name for name in facts if facts[name] != planned[name]]:
+        raise InputError(
+            f"The {changed[0]} behind {settings.experiment_name} has changed while the comparison "
+            "was running. Run the command again."
+        )
+    worker.run_here_or_in_workers(settings, _Lines())
+
+
+def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:
+    """What `algoperf check` finds, as far as the `trained` workloads show it."""
+    shared = {field.name for field in dataclasses.fields(CheckSettings)} & vars(run).keys()
+    flags = {name: getattr(run, name) for name in shared} | {"workloads": named, "data_dir": None}
+    settings, found = CheckSettings(**flags), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for subject in (preflight.LOADING, preflight.SEARCH_SPACE, preflight.BATCH_SIZES, *trained):
+            problems = preflight.problems(settings, run.framework, subject, Path(scratch))
+            found += [(subject, each) for each in problems if each.status != "passed"]
+            if any(each.status == "failed" for each in problems):
+                break
+    return found
+
+
+def count_parameters(definitions: list[Definition], framework: str) -> list[int]:
+    def count(definition: Definition) -> int:
+        sizes: list[int] = []
+        shapes = workloads.build_workload(definition, framework).param_shapes
+        map_leaves(lambda shape: sizes.append(math.prod(shape.shape_tuple)), shapes)
+        return sum(sizes)
+
+    return list(map(count, definitions))

@@ -1,0 +1,140 @@
+"""What a comparison would run, from flags and from study files."""
+
+import codecs
+import collections
+
+import pytest
+
+from algoperf import InputError
+from algoperf.harness import records
+from algoperf.studies import slots
+from algoperf.studies.ledger import Ledger
+from algoperf.studies.plan import Plan
+from algoperf.studies.study_file import with_study_file
+
+STUDY = """\
+algorithms: [nadamw, other=mine.py]
+workloads:
+  - mnist
+  - thin.yaml
+search_spaces:
+  other: space.json
+studies: 2
+prune: yes
+experiment_dir: runs
+"""
+
+
+def plan(*algorithms, **flags):
+    return Plan(with_study_file(list(algorithms), {"workloads": "mnist"} | flags))
+
+
+def test_rivals_run_side_by_side_and_each_goes_first_equally_often():
+    trials = plan("nadamw", "muon", "lion", studies=3, trials=2, workloads="mnist,ogbg").trials
+    turns = [trials[start : start + 3] for start in range(0, 36, 3)]
+    assert len({trial.folder for trial in trials}) == 36
+    assert all(
+        len({(t.run.study, t.run.workload.written, t.number) for t in x}) == 1 for x in turns
+    )
+    firsts = collections.Counter(
+        (x[0].run.algorithm.name, x[0].run.workload.written) for x in turns
+    )
+    assert list(firsts.values()) == [2] * 6
+
+
+def test_the_defaults_are_the_rules():
+    assert len(plan("nadamw", workloads=None).trials) == 9 * 3 * 5
+    assert len(plan("nadamw", workloads=None, rules="v0.5", tuning_ruleset="self").trials) == 8 * 5
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        STUDY.encode(),
+        codecs.BOM_UTF8 + STUDY.replace("\n", "\r\n").replace("  ", "\t").encode(),
+        STUDY.replace("[", "").replace("]", "").replace("2", '"2"').encode("utf-16"),
+    ],
+)
+def test_a_study_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, content):
+    (tmp_path / "study.yaml").write_bytes(content)
+    settings = with_study_file([str(tmp_path / "study.yaml"), "muon"], {"prune": False})
+    assert settings.algorithms == ("nadamw", f"other={tmp_path}/mine.py", "muon")
+    assert settings.workloads == ("mnist", f"{tmp_path}/thin.yaml")
+    assert settings.search_spaces == (f"other={tmp_path}/space.json",)
+    assert (settings.studies, settings.prune) == (2, False)
+    assert settings.experiment_dir == f"{tmp_path}/runs"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("studies", "studys", "line 7.*Did you mean 'studies'"),
+        ("2", "two", "line 7.*a whole number"),
+        ("yes", "maybe", "line 8.*true or false"),
+        (" runs", "", "line 9.*no value"),
+        (":\n  other:", ":", "line 5.*indented lines"),
+    ],
+)
+def test_a_slip_in_a_study_file_is_named(tmp_path, old, new, message):
+    (tmp_path / "study.yaml").write_text(STUDY.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        with_study_file([str(tmp_path / "study.yaml")], {})
+
+
+@pytest.mark.parametrize(
+    ("algorithms", "flags", "message"),
+    [
+        ([], {}, "Name the algorithms"),
+        (["nadamw", "muonn"], {}, "Did you mean 'muon'"),
+        (["nadamw", "NAdamW=muon"], {}, "taken twice"),
+        (["report=muon"], {}, "taken twice"),
+        (["torch.optim.SGD", "optax.sgd"], {}, "a comparison for each"),
+        (["muon"], {"workloads": "mnits"}, "Did you mean 'mnist'"),
+        (["muon"], {"search_spaces": "moun=x.json"}, "Did you mean 'muon'"),
+        (["muon"], {"tuning_ruleset": "self", "trials": 2}, "one trial"),
+        (["muon"], {"studies": 0}, "at least 1"),
+        (["muon"], {"slurm_partition": "gpu"}, "need --executor=slurm"),
+    ],
+)
+def test_bad_input_is_named(algorithms, flags, message):
+    with pytest.raises(InputError, match=message):
+        plan(*algorithms, **flags)
+
+
+def test_each_kind_of_change_is_noticed(tmp_path):
+    def changes(data="a", resources="1 core", width=8, rate=0.1, **flags):
+        (tmp_path / "thin.yaml").write_text(f"base: mnist\nscales.mini.model.width: {width}")
+        (tmp_path / "space.json").write_text(f'[{{"lr": {rate}}}]')
+        flags |= {"workloads": tmp_path / "thin.yaml", "experiment_dir": tmp_path / "runs"}
+        made = plan("muon", studies=1, search_spaces={"muon": tmp_path / "space.json"}, **flags)
+        return Ledger(made, {str(tmp_path / "thin.yaml"): data}, resources)
+
+    changes().tidy()
+    assert not changes().changes and not changes(trials=9, prune=True, hang_sec=5).changes
+    for change, name in {
+        ("data", "b"): "data",
+        ("resources", "2 cores"): "resources",
+        ("width", 9): "definition",
+        ("rules", "v0.6"): "definition",
+        ("rate", 0.2): "search space",
+        ("rng_seed", 1): "seed",
+        ("precision", "bf16"): "precision",
+        ("micro_batches", 2): "micro_batches",
+    }.items():
+        assert list(changes(**dict([change])).changes.values()) == [[name]]
+
+
+def test_trials_of_another_origin_are_left_alone(tmp_path):
+    made = plan("muon", experiment_dir=tmp_path)
+    made.trials[0].folder.parent.mkdir(parents=True)
+    records.write_start(made.trials[0].folder, 0, {}, {}, None)
+    with pytest.raises(InputError, match="that no comparison made"):
+        Ledger(made, {"mnist": "a"}, "1 core")
+
+
+def test_parallel_trials_get_gpus_of_their_own(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    assert [share.gpus for share in slots.shares(2, 2)] == [("4", "5"), ("6", "7")]
+    assert [share.gpus for share in slots.shares(2, None)] == [("4",), ("5",)]
+    with pytest.raises(InputError, match="6 GPUs are needed"):
+        slots.shares(2, 3)
