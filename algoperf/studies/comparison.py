@@ -176,7 +176,8 @@ class Comparison:
         while waiting or running:
             # No sooner than a slot is free, so that pruning knows all the results before it.
             while waiting and len(running) < self._jobs:
-                running[self._pool.submit(train, trial := waiting.pop())] = trial
+                trial = waiting.pop()
+                running[self._pool.submit(train, trial)] = trial
             ended = next(concurrent.futures.as_completed(running))
             self._record(running.pop(ended), ended.result())
 
