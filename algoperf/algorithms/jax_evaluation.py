@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from algoperf import jax_sharding_utils, spec
@@ -93,10 +94,20 @@ def _batch_statistics(
             state, mode = optax.tree.full_like(model_state, start), spec.ForwardPassMode.TRAIN
             return workload.model_fn(params, part, state, mode, rng, True, dropout_rate=0.0)[1]
 
-        # A layer returns m * start + (1 - m) * statistic, with a momentum m that only it knows.
-        # Two starts give both unknowns, and compile to one forward pass.
-        return jax.tree.map(lambda zero, one: zero / (1 - (one - zero)), after(0.0), after(1.0))
+        return jax.tree.map(_statistic, model_state, after(0.0), after(1.0))
 
     of_parts = jax.lax.map(of_part, split(batch, micro_batches))
-    statistics = jax.tree.map(lambda each: each.mean(axis=0), of_parts)
-    return optax.incremental_update(statistics, model_state, share)
+
+    def move(old: jax.Array, statistics: jax.Array) -> jax.Array:
+        return (old + share * (statistics - old).mean(axis=0)).astype(old.dtype)
+
+    return jax.tree.map(move, model_state, of_parts)
+
+
+def _statistic(old: jax.Array, from_zero: jax.Array, from_one: jax.Array) -> jax.Array:
+    """A layer returns m * start + (1 - m) * statistic, with a momentum m that only it knows.
+
+    Two starts give both unknowns. State that is no such average stays as it is.
+    """
+    batch_share = 1 - (from_one - from_zero)
+    return jnp.where(batch_share > 0, from_zero / batch_share, old)

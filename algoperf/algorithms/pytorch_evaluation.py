@@ -97,7 +97,10 @@ class EvalWeights:
             pytorch_utils.update_batch_norm_fn(layer, True)
         momenta = [layer.momentum for layer in layers]
         mode = spec.ForwardPassMode.TRAIN
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.compiler.set_stance("force_eager"),  # Or each momentum would compile anew.
+        ):
             for count, batch in enumerate(batches, 1):
                 for layer in layers:
                     layer.momentum = 1 / count

@@ -29,8 +29,10 @@ _SEARCH_SPACE = "tuning_search_space.json"
 _GENERIC_STEMS = ("submission", *(f"submission_{framework}" for framework in FRAMEWORKS))
 _IMPORT_NAME = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
 _IMPORTS = {
-    "pytorch": re.compile(r"^\s*(import|from) torch\b|\bpytorch_submission\(", re.MULTILINE),
-    "jax": re.compile(r"^\s*(import|from) (jax|optax|flax)\b|\bjax_submission\(", re.MULTILINE),
+    framework: re.compile(
+        rf"^\s*(from |import ([\w. ]+, *)*)({packages})\b|\b{framework}_submission\(", re.MULTILINE
+    )
+    for framework, packages in (("pytorch", "torch"), ("jax", "jax|optax|flax"))
 }
 
 
