@@ -35,6 +35,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/wrapped_overhead.py jax
 	$(BIN)/python benchmarks/rank_clock.py pytorch
 	$(BIN)/python benchmarks/rank_clock.py jax
+	$(BIN)/python benchmarks/study_overhead.py --data_dir=$(DATA)
 
 gpu-check: .venv/installed
 	$(BIN)/python benchmarks/gpu_check.py

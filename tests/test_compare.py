@@ -104,9 +104,15 @@ def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
     caplog.set_level("INFO", "absl")
     algoperf.compare(mine(tmp_path), **study)
     first = results(study)
+    # The second trial is made the faster, and must still not count where only one is planned.
+    faster = study["experiment_dir"] / "mine/study_0/mnist_pytorch/trial_2/eval_measurements.csv"
+    faster.write_text(
+        "global_step,score,accumulated_submission_time,validation/accuracy\n1,0,0,1\n"
+    )
     scores = algoperf.compare(mine(tmp_path), "adamw", **study | {"trials": 1})
     assert len(register(tmp_path)) == 2 and len(results(study)) == 3
-    assert scores["trials"] == 2
+    (own,) = (each for each in scores["submissions"] if each["name"] == "mine")
+    assert own["workloads"]["mnist"]["time"] == next(iter(first.values()))["time_to_target"]
 
     algoperf.compare(mine(tmp_path, "'edited'"), "adamw", **study | {"trials": 1})
     assert len(register(tmp_path)) == 3 and "Changed since the last run: source." in caplog.text

@@ -38,8 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return importlib.import_module(f"algoperf.cli.{command}").main(rest)
     except InputError as error:
         if int(os.environ.get("LOCAL_RANK", 0)):
-            # If this host's first rank met the same error, the launcher ends us first.
-            time.sleep(_WAIT_FOR_LAUNCHER_SEC)
+            _let_the_first_rank_speak()
         return _fail(str(error), 2)
     except StorageError as error:
         cure = "Nothing saved earlier is lost. Make room; a run goes on with --resume_last_run."
@@ -50,11 +49,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _let_the_first_rank_speak() -> None:
+    """If it met the same error, we are ended meanwhile; by JAX with a report that would bury it."""
+    terminal = os.dup(2)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    time.sleep(_WAIT_FOR_LAUNCHER_SEC)
+    os.dup2(terminal, 2)
+
+
 def _fail(message: str, status: int) -> int:
     print(f"Error: {message}", file=sys.stderr, flush=True)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
         # An orderly exit would wait for ranks that are themselves waiting for this one.
         sys.stdout.flush()
+        time.sleep(1)  # For them to meet the same error.
         os._exit(status)
     return status
 

@@ -73,8 +73,12 @@ def gather(values: Any, axis: int = 0) -> Any:
     return _fused(values, across, join)
 
 
-def gather_objects(value: _T, group: dist.ProcessGroup | None = None) -> list[_T]:
+def gather_objects(value: _T) -> list[_T]:
     """Every rank's picklable value, of any size, in rank order."""
+    return gather_objects_over(None, value)
+
+
+def gather_objects_over(group: dist.ProcessGroup | None, value: _T) -> list[_T]:
     gathered = [value] * world_size()
     if world_size() > 1:
         dist.all_gather_object(gathered, value, group)

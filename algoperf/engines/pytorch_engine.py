@@ -96,7 +96,7 @@ class PytorchEngine(Engine):
         return pytorch_process.maximum(values, "cpu", self._host_group)
 
     def gather(self, value: _T) -> list[_T]:
-        return pytorch_collectives.gather_objects(value, self._host_group)
+        return pytorch_collectives.gather_objects_over(self._host_group, value)
 
     def all_ranks_failed(self) -> bool:
         if self.world_size > 1:

@@ -42,12 +42,11 @@ class XlaEngine(PytorchEngine):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         count = self.device_count = runtime.global_runtime_device_count()
-        self._mesh = spmd.Mesh(np.arange(count), (count,), ("batch",)) if count > 1 else None
+        self._mesh = spmd.Mesh(np.arange(count), (count,), ("batch",))
         self.version += f" with torch_xla {torch_xla.__version__}"
 
     def _choose_device(self, request: Request) -> torch.device:
-        if torch_xla._XLAC._xla_num_global_devices_hint() > 1:
-            runtime.use_spmd()
+        runtime.use_spmd()
         return torch_xla.device()
 
     def place(self, batch: Any) -> Any:
@@ -57,8 +56,7 @@ class XlaEngine(PytorchEngine):
 
     def _to_devices(self, array: np.ndarray) -> torch.Tensor:
         tensor = torch.from_numpy(array).to(self._device)
-        if self._mesh:
-            spmd.mark_sharding(tensor, self._mesh, ("batch", *[None] * (tensor.ndim - 1)))
+        spmd.mark_sharding(tensor, self._mesh, ("batch", *[None] * (tensor.ndim - 1)))
         return tensor
 
     def wait(self) -> None:
@@ -66,10 +64,6 @@ class XlaEngine(PytorchEngine):
 
     def compile(self, params: nn.Module) -> None:
         """XLA compiles whatever runs."""
-
-    def release(self) -> None:
-        super().release()
-        runtime.clear_computation_cache()
 
     def seed_dropout(self, seed: int) -> None:
         super().seed_dropout(seed)

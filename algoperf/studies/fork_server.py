@@ -112,9 +112,8 @@ class _Server:
 
 
 def main(cores: str, *modules: str) -> None:
-    if (
-        sys.platform == "linux"
-    ):  # Elsewhere there are no cores to choose, and such a fork is unsafe.
+    # Elsewhere there are no cores to choose, and a fork after these imports is unsafe.
+    if sys.platform == "linux":
         os.sched_setaffinity(0, set(map(int, cores.split(","))))
         for module in modules:
             importlib.import_module(module)

@@ -53,7 +53,8 @@ class Adam(torch.optim.Adam):
 
     def step(self):
         self.steps += 1
-        if self.steps == 100 and "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ:
+        is_first_start = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
+        if self.steps == 100 and is_first_start:
             subprocess.run(["scancel", "--signal=USR2", os.environ["SLURM_JOB_ID"]], check=True)
             time.sleep(60)
         return super().step()
