@@ -8,7 +8,6 @@ else running, a full-size step is timed. With --engine=cpu the same code runs wi
 """
 
 import argparse
-import collections
 import concurrent.futures
 import functools
 import math
@@ -21,20 +20,24 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import algoperf
 from algoperf import engines, random_utils, workloads
 from algoperf.conformance.subject import Subject
 from algoperf.definitions import load_definition, workload_names
+from algoperf.engines import launcher
 from algoperf.engines.placement import Request
-from algoperf.harness import launching
 from algoperf.harness.device_settings import PRECISIONS
 from algoperf.harness.sources import resolve
 from algoperf.rules import FRAMEWORKS
 
 TIMED_STEPS = 5
 Check = tuple[str, Callable[[], str]]
+
+
+class _Point(NamedTuple):
+    learning_rate: float
 
 
 def smoke(workload: str, framework: str, engine: str, /, **flags: Any) -> str:
@@ -62,7 +65,7 @@ def step_time(name: str, framework: str, engine_name: str) -> str:
     batch, rng = engine.place(row.batch(framework, True)), random_utils.PRNGKey(0)
     workload = workloads.build_workload(load_definition(name), framework)
     adamw = resolve("adamw", framework).load()
-    point = collections.namedtuple("Point", ["learning_rate"])(1e-4)  # type: ignore[call-arg]
+    point = _Point(learning_rate=1e-4)
     params, model_state = workload.init_model_fn(rng)
     state = adamw.init_optimizer_state(workload, params, model_state, point, rng)
     seconds = []
@@ -113,7 +116,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--engine", choices=("gpu", "cpu"), default="gpu")
-    parser.add_argument("--jobs", type=int, default=min(8, launching.usable_cores()))
+    parser.add_argument("--jobs", type=int, default=min(8, launcher.usable_cores()))
     options = parser.parse_args()
     definitions = map(load_definition, workload_names())
     names = options.workloads or sorted({each.base_name for each in definitions if "code" in each})

@@ -10,9 +10,8 @@ import sys
 import time
 
 from algoperf import engines
-from algoperf.engines import placement
+from algoperf.engines import launcher, placement
 from algoperf.engines.base import Engine
-from algoperf.harness import launching
 from algoperf.harness.budget import ExampleBudget
 from algoperf.harness.clock import Clock
 from algoperf.harness.interrupts import Interrupts
@@ -34,8 +33,8 @@ def share_of_a_step(engine: Engine, exchange_period: float) -> float:
 
 def main(framework: str) -> int:
     if not placement.is_launched():
-        job = launching.Job(framework, 2, 1, 0, placement.LOOPBACK, placement.free_port(), None)
-        return launching.launch(job, sys.argv)
+        job = launcher.Job(framework, 2, 1, 0, placement.LOOPBACK, placement.free_port(), None)
+        return launcher.launch(job, sys.argv)
     engine = engines.start_engine(framework)
     periods = ExampleBudget.exchange_period, 0.0
     turns = [[share_of_a_step(engine, period) for period in periods] for _ in range(TURNS)]

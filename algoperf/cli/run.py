@@ -32,10 +32,11 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
     settings = RunSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf.engines import launcher
     from algoperf.harness import launching
 
     if job := launching.job_to_start(settings):
-        return launching.launch(job, ["-m", "algoperf", "run", *arguments])
+        return launcher.launch(job, ["-m", "algoperf", "run", *arguments])
     return _run(settings)
 
 

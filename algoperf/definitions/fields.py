@@ -60,9 +60,11 @@ def convert(field: str, raw: Any, kind: type, what: str) -> Any:
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
         expected = _KINDS.get(kind, f"a {kind.__name__}")
         raise InputError(f"{what} {field} takes {expected}, not {raw!r}.")
-    if kind in (int, float) and value <= 0 and _MUST_BE_POSITIVE.fullmatch(field):
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return value
+    if value <= 0 and _MUST_BE_POSITIVE.fullmatch(field):
         raise InputError(f"{what} {field} must be above 0, not {value}.")
-    if kind in (int, float) and value < 0 and field.startswith(("model.", "data.")):
+    if value < 0 and field.startswith(("model.", "data.")):
         raise InputError(f"{what} {field} must not be negative, but is {value}.")
     return value
 

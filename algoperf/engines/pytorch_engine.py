@@ -14,6 +14,7 @@ from torch import nn
 from algoperf import spec
 from algoperf.engines import pytorch_codecs, pytorch_collectives, pytorch_process
 from algoperf.engines.base import Engine, map_leaves
+from algoperf.engines.codecs import Codec
 from algoperf.engines.placement import Request
 from algoperf.errors import InputError
 
@@ -24,7 +25,7 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 class PytorchEngine(Engine):
     version = str(torch.__version__)
-    codecs = pytorch_codecs.CODECS
+    codecs: tuple[Codec, ...] = pytorch_codecs.CODECS
     stateless_types = (dist.ProcessGroup,)
 
     def __init__(self, request: Request) -> None:

@@ -36,6 +36,10 @@ def layout() -> Layout:
     return Layout(placement.is_launched(), local_rank, device, gpus)
 
 
+def count_gpus() -> int:
+    return torch.cuda.device_count()
+
+
 def default_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")

@@ -10,7 +10,7 @@ import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
-from algoperf.harness.launching import usable_cores
+from algoperf.engines.launcher import usable_cores
 from algoperf.harness.sources import SubmissionSource
 
 # Facts that say where the code lies, and nothing about the workload.

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from algoperf.engines import launcher
 from algoperf.engines.placement import launched_rank
 from algoperf.errors import InputError, RankFailedError, StorageError
 from algoperf.harness import launching
@@ -30,7 +31,7 @@ def run_here_or_in_workers(
     with tempfile.TemporaryDirectory() as name:
         request, answer = Path(name, "request"), Path(name, "answer")
         request.write_bytes(pickle.dumps((sys.path, settings, watcher)))
-        status = launching.launch(job, ["-m", __name__, str(request), str(answer)])
+        status = launcher.launch(job, ["-m", __name__, str(request), str(answer)])
         if status > 128:
             raise Interrupted(status - 128)
         outcome = pickle.loads(answer.read_bytes()) if answer.exists() else None

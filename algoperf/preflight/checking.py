@@ -14,9 +14,9 @@ from typing import Any
 
 from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
+from algoperf.engines.launcher import usable_cores
 from algoperf.errors import InputError
 from algoperf.harness import runner, sources, tuning
-from algoperf.harness.launching import usable_cores
 from algoperf.preflight.findings import Finding, Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE

@@ -38,7 +38,7 @@ def compare(*algorithms: str | os.PathLike[str], **flags: Any) -> dict[str, Any]
 
     The arguments and keywords are those of `algoperf compare`.
     """
-    comparison = Comparison(with_study_file(list(map(os.fspath, algorithms)), flags))
+    comparison = Comparison(with_study_file(list(map(str, algorithms)), flags))
     comparison.run()
     return None if comparison.settings.dry_run else outputs.as_json(comparison.score()[0])
 

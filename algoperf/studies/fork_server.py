@@ -77,7 +77,7 @@ class _Server:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
-            importlib.import_module("algoperf.harness.launching").end_with(server)
+            importlib.import_module("algoperf.engines.launcher").end_with(server)
             function, arguments = pickle.loads(task.call)
             try:
                 answer = Answer(function(*arguments))

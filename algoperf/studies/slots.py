@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from algoperf.engines.launcher import usable_cores
 from algoperf.errors import InputError
-from algoperf.harness.launching import usable_cores
 from algoperf.studies.fork_server import Answer, Task
 
 

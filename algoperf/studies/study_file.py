@@ -28,7 +28,8 @@ def with_study_file(arguments: list[str], flags: dict[str, Any]) -> CompareSetti
         *arguments,
         *([more] if type(more) is str else more),
     ]
-    return CompareSettings(**stated | flags | {"algorithms": algorithms})
+    stated |= flags | {"algorithms": algorithms}
+    return CompareSettings(**stated)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -47,7 +47,8 @@ def train(settings: RunSettings, planned: dict[str, Any]) -> None:
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:
     """What `algoperf check` finds, as far as the `trained` workloads show it."""
     shared = {field.name for field in dataclasses.fields(CheckSettings)} & vars(run).keys()
-    flags = {name: getattr(run, name) for name in shared} | {"workloads": named, "data_dir": None}
+    flags = {name: getattr(run, name) for name in shared}
+    flags.update(workloads=named, data_dir=None)
     settings, found = CheckSettings(**flags), []
     with tempfile.TemporaryDirectory() as scratch:
         for subject in (preflight.LOADING, preflight.SEARCH_SPACE, preflight.BATCH_SIZES, *trained):

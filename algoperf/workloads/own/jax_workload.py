@@ -42,7 +42,7 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
     def init_variables(self, rng: jax.Array) -> spec.ModelInitState:
         inputs = data.examples_at(self.source, "train", [0])["inputs"]
         variables = self._model.init(rng, inputs, **accepted(self._model.__call__, train=False))
-        params = variables.pop("params")
+        params: Any = variables.pop("params")
         # In the order of their use, which JAX is about to sort away.
         self._layers: list[str] = list(params)
         return params, variables or None
