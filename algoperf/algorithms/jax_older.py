@@ -61,11 +61,12 @@ class PerDevice:
         self._first = jax.jit(_first, out_shardings=replicated)
 
     def init_optimizer_state(
-        self, workload: spec.Workload, params: Any, model_state: Any, *others: Any
+        self, workload: spec.Workload, params: Any, model_state: Any, point: Any, rng: jax.Array
     ) -> spec.UpdateReturn:
         params, model_state = self._stack((params, model_state))
         self._first((params, model_state))  # Compiled off the clock: it is not the submission's.
-        return self._init(workload, params, model_state, *others), params, model_state
+        state = self._init(workload, params, model_state, point, _unplaced(rng))
+        return state, params, model_state
 
     def data_selection(
         self,
@@ -76,7 +77,9 @@ class PerDevice:
         _model_state: Any,
         *others: Any,
     ) -> Any:
-        return self._select(workload, map(self._split, input_queue), *triple, *others)
+        *context, rng = others
+        batches = map(self._split, input_queue)
+        return self._select(workload, batches, *triple, *context, _unplaced(rng))
 
     def update_params(self, **arguments: Any) -> spec.UpdateReturn:
         triple = _call(self._update, arguments)
@@ -91,8 +94,13 @@ class PerDevice:
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> spec.UpdateReturn:
     names = ("optimizer_state", "current_param_container", "model_state")
     own = dict(zip(names, arguments["optimizer_state"], strict=True))
-    state, params, model_state = function(**arguments | own)
+    state, params, model_state = function(**arguments | own | {"rng": _unplaced(arguments["rng"])})
     return state, params, model_state
+
+
+def _unplaced(rng: jax.Array) -> jax.Array:
+    """`jax.pmap` refuses keys that were split from one that is committed to all devices."""
+    return jnp.asarray(jax.device_get(rng))
 
 
 def _stack(tree: Any) -> Any:
