@@ -60,6 +60,7 @@ def test_the_figures_are_those_measured_on_the_reference():
     assert {path.stem: path.read_text() for path in subject.FIGURES.iterdir()} == {
         name: reference_figures.trimmed(measured, name) for name in NAMES
     }
+    assert reference_figures.SPEECH_FIGURES.read_text() == reference_figures.speech_cases(measured)
 
 
 def after(original, change):

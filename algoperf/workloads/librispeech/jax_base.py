@@ -52,7 +52,7 @@ class JaxSpeech(base.Speech, jax_base.JaxWorkload):
         outputs, updated = self.build_model().apply(
             {"params": params, **(model_state or {})},
             *augmented_and_preprocessed_input_batch["inputs"],
-            Pass(training, use_running, dropout_rate),
+            Pass(training, use_running, dropout_rate if training else 0.0),
             rngs={"dropout": rng} if training else None,
             mutable=["batch_stats"] if training and update_batch_norm else [],
         )

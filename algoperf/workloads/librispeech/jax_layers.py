@@ -23,20 +23,12 @@ class Pass(NamedTuple):
     training: bool
     use_running_statistics: bool
     dropout_rate: float | Array
+    """A plain 0 in an eval."""
 
 
 def masked(x: Array, paddings: Array) -> Array:
     """Zero at padded frames. It selects, since a product would let NaN through."""
     return jnp.where(paddings[..., None] == 0, x, 0)
-
-
-def dropout(module: nn.Module, x: Array, how: Pass) -> Array:
-    """Unlike `nn.Dropout`, this takes a traced rate."""
-    rate = how.dropout_rate
-    if not how.training or (not isinstance(rate, Array) and rate == 0):
-        return x
-    kept = jax.random.bernoulli(module.make_rng("dropout"), 1 - rate, x.shape)
-    return x * jnp.where(kept, jnp.divide(1, 1 - rate), 0)
 
 
 def log_mel(audio: Array, paddings: Array) -> tuple[Array, Array]:

@@ -50,7 +50,7 @@ class PytorchSpeech(base.Speech, pytorch_base.PytorchWorkload):
             mask_batch = mask_batch.to(logits.device)
             tokens = torch.where(mask_batch != 0, tokens, 0)
         losses = functional.ctc_loss(
-            logits.log_softmax(dim=-1).transpose(0, 1),
+            logits.log_softmax(dim=-1, dtype=paddings.dtype).transpose(0, 1),
             targets.long(),
             (paddings == 0).sum(dim=1),
             tokens,

@@ -50,7 +50,9 @@ class LogMel(nn.Module):
         earlier = torch.cat([frames[..., :1], frames[..., :-1]], dim=-1)
         emphasised = frames - features.PREEMPHASIS * earlier
         spectrum = torch.fft.rfft(emphasised * self.window, features.FFT_SIZE)
-        energy = (spectrum.real.square() + spectrum.imag.square()) @ self.filters
+        # Energies span more than half precision holds.
+        with torch.autocast(audio.device.type, enabled=False):
+            energy = (spectrum.real.square() + spectrum.imag.square()) @ self.filters
         normalised = (energy.clamp(min=features.ENERGY_FLOOR).log() - self.mean) / self.stddev
         return normalised, paddings[:, :: features.HOP][:, : frames.shape[1]]
 
@@ -157,6 +159,7 @@ class MaskedBatchNorm(nn.Module):
         self.momentum = momentum
 
     def forward(self, x: Tensor, paddings: Tensor) -> Tensor:
+        x = x.to(self.bias.dtype)  # Under autocast, sums over a whole batch would overflow.
         if self.training:
             mean, variance = self._batch_statistics(x, paddings)
             if not self._is_frozen():

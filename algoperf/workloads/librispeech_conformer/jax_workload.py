@@ -8,6 +8,7 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf.definitions import Definition
+from algoperf.workloads.jax_dropout import dropout
 from algoperf.workloads.librispeech import base, features
 from algoperf.workloads.librispeech.jax_base import JaxSpeech
 from algoperf.workloads.librispeech.jax_layers import (
@@ -17,7 +18,6 @@ from algoperf.workloads.librispeech.jax_layers import (
     LayerNorm,
     Pass,
     Subsample,
-    dropout,
     masked,
 )
 
@@ -100,7 +100,7 @@ class ConformerBlock(nn.Module):
             (ConvolutionBlock, 1),
             (FeedForwardModule, 0.5),
         ):
-            x = x + share * dropout(self, branch(self.config)(x, paddings, how), how)
+            x = x + share * dropout(self, branch(self.config)(x, paddings, how), how.dropout_rate)
         return LayerNorm()(x) if self.config.use_post_layer_norm else x
 
 
@@ -111,7 +111,7 @@ class Conformer(nn.Module):
     def __call__(self, inputs: Array, paddings: Array, how: Pass) -> tuple[Array, Array]:
         config = self.config
         x, paddings = Subsample(config, nn.relu)(inputs, paddings, how)
-        x = dropout(self, x + features.position_table(x.shape[1], config.width), how)
+        x = dropout(self, x + features.position_table(x.shape[1], config.width), how.dropout_rate)
         for _ in range(config.blocks):
             x = ConformerBlock(config)(x, paddings, how)
         return Dense(config.classes)(LayerNorm()(x)), paddings

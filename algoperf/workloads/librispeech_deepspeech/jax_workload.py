@@ -6,6 +6,7 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf.definitions import Definition
+from algoperf.workloads.jax_dropout import dropout
 from algoperf.workloads.librispeech.jax_base import JaxSpeech
 from algoperf.workloads.librispeech.jax_layers import (
     BatchNorm,
@@ -13,7 +14,6 @@ from algoperf.workloads.librispeech.jax_layers import (
     LayerNorm,
     Pass,
     Subsample,
-    dropout,
     masked,
 )
 from algoperf.workloads.librispeech_deepspeech import jax_lstm
@@ -44,7 +44,7 @@ class FeedForwardModule(nn.Module):
     @nn.compact
     def __call__(self, x: Array, paddings: Array, how: Pass) -> Array:
         x = Dense(self.config.width)(_normalise(self.config, x, paddings, how))
-        return dropout(self, masked(_activation(self.config)(x), paddings), how)
+        return dropout(self, masked(_activation(self.config)(x), paddings), how.dropout_rate)
 
 
 class DeepSpeech(nn.Module):
@@ -54,7 +54,7 @@ class DeepSpeech(nn.Module):
     def __call__(self, inputs: Array, paddings: Array, how: Pass) -> tuple[Array, Array]:
         config = self.config
         x, paddings = Subsample(config, _activation(config))(inputs, paddings, how)
-        x = dropout(self, x, how)
+        x = dropout(self, x, how.dropout_rate)
         layers = [BatchRNN] * config.recurrent_layers
         for layer in (*layers, *[FeedForwardModule] * config.feed_forward_layers):
             update = layer(config)(x, paddings, how)
