@@ -58,6 +58,10 @@ class Probe(abc.ABC):
 
     def perturbed(self) -> Arrays:
         """Initial weights plus noise, since layers that start at zero would hide faults."""
+        return {name: array.copy() for name, array in self._perturbed.items()}
+
+    @functools.cached_property
+    def _perturbed(self) -> Arrays:
         return {
             name: np.asarray(array + 0.1 * recipe.uniform(name, array.shape), array.dtype)
             if array.dtype.kind == "f"
@@ -175,7 +179,9 @@ class JaxProbe(Probe):
             gradients, results = differentiate(params) if training else ({}, mean_loss(params)[1])
             return *results[:-1], gradients, results[-1]
 
-        return jax.jit(run, static_argnums=(0, 1))
+        # Compiling takes far longer than these few calls.
+        options = {"xla_backend_optimization_level": 0}
+        return jax.jit(run, static_argnums=(0, 1), compiler_options=options)
 
 
 PROBES: dict[str, type[Probe]] = {"pytorch": PytorchProbe, "jax": JaxProbe}
