@@ -136,7 +136,7 @@ def steady_shapes(subject: Subject) -> str:
         for job in subject.data.eval_batches(split, size, 0, stream.Shard())
     ]
     require(all(each == in_evals[0] for each in in_evals), "eval batches change shape")
-    weights = subject.smoke.initial()
+    weights = subject.smoke.perturbed()
     state = subject.smoke.run(weights, batch, training=True).state
     require_equal("states before and after a step", form(weights | state), form(weights))
     return f"{_BATCHES} training and {len(in_evals)} eval batches"
