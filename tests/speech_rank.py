@@ -37,8 +37,7 @@ def step(name, rank):
     found["grad_norm"] = float(np.sqrt(sum(each.square().sum().item() for each in gradients)))
     workload.align_ranks(model)
     found["aligned"] = statistics()
-    with torch.no_grad():
-        found["frozen_outputs"] = forward(False)[0]
+    found["frozen_outputs"] = forward(False)[0].detach()
     return found | {"frozen": statistics()}
 
 

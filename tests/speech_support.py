@@ -15,7 +15,7 @@ both_models = pytest.mark.parametrize("name", MODELS)
 
 
 def paddings(lengths, size):
-    return np.float32(np.arange(size) >= np.array(lengths)[:, None])
+    return np.float32(np.arange(size) >= np.asarray(lengths)[:, None])
 
 
 def assert_matches(array, figure):

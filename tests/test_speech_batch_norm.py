@@ -198,7 +198,7 @@ def test_two_ranks(tmp_path):
             figure = expected[f"on_rank_{number}"]
             assert figure_gap(rank["updated"][statistic].numpy(), figure) * figure["rms"] <= 1e-6
             torch.testing.assert_close(rank["frozen"], rank["aligned"], rtol=0, atol=0)
-            torch.testing.assert_close(rank["frozen_outputs"], rank["outputs"])
+            assert torch.equal(rank["frozen_outputs"], rank["outputs"])
         first, second = (rank["updated"][statistic] for rank in ranks)
         assert torch.equal(first, second) == (name == DEEPSPEECH)
         for rank in ranks:

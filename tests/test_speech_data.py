@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 from speech_support import CONFORMER
-from support import DATA_DIR
+from support import DATA_DIR, read_json
 
 import algoperf
 from algoperf import InputError, workloads
@@ -202,7 +202,9 @@ def test_a_folder_that_the_reference_prepared_is_read_in_place(reference, tmp_pa
         for split in SPLITS:
             np.testing.assert_equal(whole(theirs, split), whole(ours, split))
     (result,) = run_on(reference, tmp_path, max_global_steps=1)
-    assert (result.error, result.global_step, result.official) == (None, 1, False)
+    assert (result.error, result.global_step) == (None, 1)
+    reasons = read_json(result.folder / "meta_data_0.json")["unofficial_because"]
+    assert "fewer examples than the definition states" in reasons
     assert main(["data", "prepare", "librispeech", f"--data_dir={reference}"]) == 0
     assert sorted(reference.parent.rglob("*")) == before
 

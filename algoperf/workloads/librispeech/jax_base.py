@@ -53,7 +53,7 @@ class JaxSpeech(base.Speech, jax_base.JaxWorkload):
             {"params": params, **(model_state or {})},
             *augmented_and_preprocessed_input_batch["inputs"],
             Pass(training, use_running, dropout_rate if training else 0.0),
-            rngs={"dropout": rng} if training else None,
+            rngs={"dropout": rng} if training and rng is not None else None,
             mutable=["batch_stats"] if training and update_batch_norm else [],
         )
         return outputs, updated or model_state

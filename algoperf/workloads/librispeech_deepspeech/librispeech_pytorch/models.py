@@ -66,8 +66,11 @@ def run_packed(lstm: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
     return rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=x.shape[1])[0]
 
 
+# On most CPUs, the fused kernel has no half precision.
+@torch.autocast("cpu", enabled=False)
 def run_unpacked(lstm: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
     """The same at real frames: the backward direction reads each example's real frames reversed."""
+    x = x.to(lstm.weight_ih_l0.dtype)
     examples, frames, _ = x.shape
     zeros = [x.new_zeros(1, examples, lstm.hidden_size)] * 2
     order = (lengths[:, None] - 1 - torch.arange(frames)) % frames
