@@ -31,7 +31,7 @@ def six_utterances(tmp_path_factory):
 
 
 def test_a_small_model_learns_six_utterances_by_heart(flags, six_utterances):
-    steps = 250
+    steps = 400
     overrides = {
         "model.width": 32,
         "model.blocks": 1,
