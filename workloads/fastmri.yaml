@@ -1,4 +1,6 @@
 # MRI reconstruction on fastMRI with a U-Net.
+code: algoperf.workloads.fastmri
+
 loss_type: MEAN_ABSOLUTE_ERROR
 target_metric_name: ssim
 higher_is_better: true
@@ -9,6 +11,25 @@ max_allowed_runtime_sec: 2745
 eval_period_time_sec: 110
 step_hint: 18094
 baseline_batch_size: 32
+eval_batch_size: 256
+torch_compile: true
+
+num_train_examples: 34742
+num_eval_train_examples: 3584
+num_validation_examples: 3554
+num_test_examples: 3581
+
+data:
+  center_fraction: 0.08
+  acceleration: 4
+  shuffle_buffer_batches: 16
+  workers: 4
+
+model:
+  width: 32
+  levels: 4
+  use_tanh: false
+  use_layer_norm: false
 
 rules:
   v0.5: {max_allowed_runtime_sec: 8859, eval_period_time_sec: 80, step_hint: 36189}
@@ -18,9 +39,57 @@ variants:
   model_size:
     validation_target_value: 0.723559
     test_target_value: 0.740726
+    model: {width: 64, levels: 3}
+    scales:
+      mini:
+        model: {width: 16, levels: 2}
+      smoke:
+        model: {width: 8, levels: 1}
   tanh:
     validation_target_value: 0.71784
     test_target_value: 0.734505
+    model: {use_tanh: true}
   layernorm:
     validation_target_value: 0.723284
     test_target_value: 0.739996
+    model: {use_layer_norm: true}
+
+scales:
+  mini:
+    validation_target_value: 0.99  # measured: see docs/images.md
+    test_target_value: null
+    batch_size: 8
+    step_hint: 500
+    eval_period_steps: 25
+    timeout_sec: 1800
+    max_allowed_runtime_sec: 20  # nominal
+    eval_period_time_sec: 1  # nominal
+    eval_batch_size: 64
+    num_train_examples: 1536
+    num_eval_train_examples: 64
+    num_validation_examples: 192
+    num_test_examples: 192
+    data:
+      center_fraction: 0.16  # 8% of so few columns would leave no shape to see
+      # A complete shuffle, so that the order of examples does not depend on the batch size.
+      shuffle_buffer_batches: 0
+      workers: 0
+    model:
+      width: 8
+      levels: 3
+
+  smoke:
+    validation_target_value: 1.0  # cannot be beaten, so that every step runs
+    test_target_value: null
+    batch_size: 4
+    step_hint: 6
+    eval_period_steps: 3
+    timeout_sec: 600
+    eval_batch_size: 8
+    num_train_examples: 20
+    num_eval_train_examples: 6
+    num_validation_examples: 10
+    num_test_examples: 10
+    model:
+      width: 4
+      levels: 2

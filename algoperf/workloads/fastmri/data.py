@@ -1,0 +1,73 @@
+"""Batches of undersampled slices, and what they should look like."""
+
+import copy
+import functools
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from algoperf.data import stream
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+from algoperf.workloads.base import EvalBatch, WorkloadData
+from algoperf.workloads.fastmri import kspace, preparation, ssim, volumes
+from algoperf.workloads.images.base import require_all
+
+
+class Data(WorkloadData):
+    def __init__(self, definition: Definition, prepared: Prepared) -> None:
+        super().__init__(definition, prepared)
+        splits = preparation.read_splits(prepared.folder)
+        self._slices = {
+            split: [(volume, index) for volume in each for index in range(volume.slices)]
+            for split, each in splits.items()
+        }
+        _check(definition, min(splits["train"][0].shape))
+        read = volumes.Volume.read
+        self._read = read if definition.scale == "full" else functools.cache(read)
+        self._eval_seed = 0
+
+    def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
+        # The position in the stream has no say: a slice keeps its mask from epoch to epoch.
+        examples = [self._example(split, row, seed[0] if seed else self._eval_seed) for row in rows]
+        return {name: np.stack([each[name] for each in examples]) for name in examples[0]}
+
+    def _example(self, split: str, row: int, seed: int) -> dict[str, np.ndarray]:
+        volume, index = self._slices[split][row]
+        measured, target = self._read(volume, index)
+        width, config = measured.shape[1], self.definition.data
+        if split == "train":
+            draws = np.random.default_rng([seed, row, 1]).random(width, np.float32)
+        else:
+            draws = kspace.eval_draws(width)
+        mask = kspace.column_mask(draws, config.center_fraction, config.acceleration)
+        try:
+            example = kspace.example(measured, target, mask)
+        except ValueError as error:
+            raise InputError(f"{volume.path}, slice {index}: {error}. {volumes.CURE}") from None
+        return example | {"volume_max": np.array(volume.maximum, np.float32)}
+
+    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
+        buffer = self.definition.data.shuffle_buffer_batches * batch_size
+        return stream.TrainOrder(self.examples["train"], batch_size, seed, buffer)
+
+    def eval_batches(
+        self, split: str, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Iterable[Callable[[], EvalBatch]]:
+        seeded = copy.copy(self)
+        seeded._eval_seed = seed
+        return WorkloadData.eval_batches(seeded, split, batch_size, seed, shard)
+
+
+def _check(definition: Definition, side: int) -> None:
+    config = definition.data
+    require_all(
+        {
+            "data.acceleration must be at least 1": config.acceleration >= 1,
+            "data.center_fraction must be above 0 and below 1": 0 < config.center_fraction < 1,
+            f"model.levels is too high for slices of {side} pixels a side": (
+                side >= max(ssim.WINDOW, 2 ** (definition.model.levels + 1))
+            ),
+        }
+    )

@@ -1,0 +1,60 @@
+"""From a slice's k-space to the blurred image that the model sees."""
+
+import functools
+
+import numpy as np
+
+_CLIP = 6
+# Philox-4x32-10 (Salmon et al. 2011), started as TensorFlow starts it for the seed (0, 0).
+_ROUNDS = 10
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY = (0xDD5B9083, 0xDF7A3EF6)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_COUNTER_TAIL = (0, 0x33DA8054, 0xFF2F51A8)
+_WORD = 2**32
+_MANTISSA = 2**23
+
+
+@functools.cache
+def eval_draws(count: int) -> np.ndarray:
+    """The uniform numbers behind the mask of every validation and test slice."""
+    words = [word for block in range(-(-count // 4)) for word in _philox(block)]
+    return (np.array(words[:count]) % _MANTISSA / _MANTISSA).astype(np.float32)
+
+
+def _philox(block: int) -> tuple[int, int, int, int]:
+    (c0, c1, c2, c3), (k0, k1) = (block, *_COUNTER_TAIL), _KEY
+    for _ in range(_ROUNDS):
+        high_a, low_a = divmod(_MULTIPLIERS[0] * c0, _WORD)
+        high_b, low_b = divmod(_MULTIPLIERS[1] * c2, _WORD)
+        c0, c1, c2, c3 = high_b ^ c1 ^ k0, low_b, high_a ^ c3 ^ k1, low_a
+        k0, k1 = (k0 + _KEY_STEPS[0]) % _WORD, (k1 + _KEY_STEPS[1]) % _WORD
+    return c0, c1, c2, c3
+
+
+def column_mask(draws: np.ndarray, center_fraction: float, acceleration: float) -> np.ndarray:
+    """The central columns, and enough random ones to keep 1 in `acceleration` on average."""
+    width = len(draws)
+    central = int(center_fraction * width)
+    mask = draws < np.float32((width / acceleration - central) / (width - central))
+    start = (width - central + 1) // 2
+    mask[start : start + central] = True
+    return mask
+
+
+def magnitude(kspace: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The centre of the image."""
+    from scipy import fft
+
+    image = fft.fftshift(fft.ifft2(fft.ifftshift(kspace), norm="ortho", overwrite_x=True))
+    top, left = ((have - want) // 2 for have, want in zip(image.shape, shape, strict=True))
+    return np.abs(image[top : top + shape[0], left : left + shape[1]])
+
+
+def example(kspace: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
+    image = magnitude(kspace * mask, target.shape)
+    mean, std = image.mean(), image.std()
+    if not (0 < std < np.inf and np.isfinite(target).all()):
+        raise ValueError("it is blank, or not finite")
+    inputs, targets = (((each - mean) / std).clip(-_CLIP, _CLIP) for each in (image, target))
+    return {"inputs": inputs, "targets": targets, "mean": mean, "std": std}

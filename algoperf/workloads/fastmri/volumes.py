@@ -1,0 +1,80 @@
+"""fastMRI's HDF5 files: one volume each, of which each slice is an example."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algoperf.errors import InputError
+
+KSPACE, TARGET = "kspace", "reconstruction_esc"
+CURE = "Replace it with a whole copy."
+
+_VALIDATION_VOLUMES = 100
+
+
+class Volume(NamedTuple):
+    path: Path
+    slices: int
+    shape: tuple[int, ...]
+    """Of a target."""
+    maximum: float
+
+    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        with _opened(self.path, f"{self.path}, slice {index},") as file:
+            kspace, target = file[KSPACE][index], file[TARGET][index]
+        return kspace.astype(np.complex64, copy=False), target.astype(np.float32, copy=False)
+
+
+def describe(path: Path, name: object = None) -> Volume:
+    """`name` stands for the path in messages."""
+    name = name or path
+    with _opened(path, name) as file:
+        for dataset in (KSPACE, TARGET):
+            if dataset not in file or len(getattr(file[dataset], "shape", ())) != 3:
+                raise InputError(
+                    f"{name} has no {dataset} of [slice, row, column]. Use the single-coil knee "
+                    "volumes for training and validation."
+                )
+        measured, wanted = file[KSPACE].shape, file[TARGET].shape
+        if measured[0] != wanted[0] or np.less(measured, wanted).any():
+            raise ValueError(f"a k-space of {measured} cannot give targets of {wanted}")
+        if file[KSPACE].dtype.kind != "c":
+            raise ValueError("its k-space is not complex")
+        return Volume(path, wanted[0], wanted[1:], float(file.attrs.get("max", 0)))
+
+
+def write(path: Path, kspace: np.ndarray, targets: np.ndarray) -> None:
+    import h5py
+
+    with h5py.File(path, "w") as file:
+        file[KSPACE], file[TARGET] = kspace.astype(np.complex64), targets.astype(np.float32)
+        file.attrs["max"] = float(targets.max())
+
+
+def split(train: Sequence[Path], held_out: Sequence[Path]) -> dict[str, list[Volume]]:
+    """The first 100 held-out volumes are for validation, or half of them if there are fewer."""
+    count = len(held_out)
+    cut = _VALIDATION_VOLUMES if count >= _VALIDATION_VOLUMES else (count + 1) // 2
+    first, rest = ([describe(path) for path in sorted(paths)] for paths in (train, held_out))
+    for volume in first + rest:
+        if volume.shape != first[0].shape:
+            raise InputError(
+                f"{volume.path} has targets of {volume.shape}, but {first[0].path} of "
+                f"{first[0].shape}. Remove the one that does not belong."
+            )
+    return {"train": first, "validation": rest[:cut], "test": rest[cut:]}
+
+
+@contextlib.contextmanager
+def _opened(path: Path, name: object) -> Iterator[Any]:
+    import h5py
+
+    try:
+        # Locks are no use to a reader, and fail on some network disks.
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
+        raise InputError(f"{name} is damaged ({error}). {CURE}") from None

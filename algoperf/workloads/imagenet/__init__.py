@@ -1,0 +1,1 @@
+"""ImageNet's data, which the ResNet and ViT workloads share."""

@@ -1,0 +1,100 @@
+"""Batches of cropped, augmented and normalised photographs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from algoperf.data import processes, stream
+from algoperf.data.store import Prepared
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+from algoperf.workloads.base import WorkloadData
+from algoperf.workloads.imagenet import listings, photos
+from algoperf.workloads.imagenet.crops import Cropping
+from algoperf.workloads.images import base
+from algoperf.workloads.images.pixels import Normaliser
+from algoperf.workloads.mnist.preparation import read_split
+
+_PHOTOS_PER_JOB = 8
+
+
+class _InMemory:
+    def __init__(self, images: np.ndarray, labels: np.ndarray) -> None:
+        self._images, self._labels = images, labels
+
+    def photo(self, index: int) -> photos.DecodedPhoto:
+        return photos.DecodedPhoto(self._images[index], int(self._labels[index]))
+
+    def classes(self) -> int:
+        return int(self._labels.max()) + 1
+
+
+class Data(WorkloadData):
+    """All decoders share each batch, so few batches need be under way, whatever their number."""
+
+    def __init__(self, definition: Definition, prepared: Prepared) -> None:
+        base.check_definition(definition)
+        super().__init__(definition, prepared)
+        self._splits: dict[str, _InMemory | listings.Listing] = {
+            split: _InMemory(*read_split(prepared.folder, split))
+            if definition.scale == "mini"
+            else listings.read(prepared.companions.get(split, prepared.folder), split)
+            for split, count in self.examples.items()
+            if count
+        }
+        if (classes := max(each.classes() for each in self._splits.values())) > definition.model.classes:
+            raise InputError(
+                f"{prepared.folder} has {classes:,} classes, but model.classes is "
+                f"{definition.model.classes:,}. Raise it with --config=model.classes=N."
+            )
+        self._cropping = Cropping(*(definition.data[name] for name in Cropping._fields))
+        self._normalise = Normaliser(definition, full_scale=255)
+        self._pool = processes.ProcessPool(min(definition.data.decoders, processes.share_of_cores()))
+
+    def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
+        side = self._cropping.crop_size
+        inputs = np.empty((len(rows), side, side, 3), np.float32)
+        targets = np.empty(len(rows), np.int64)
+
+        def fill(start: int) -> None:
+            part = slice(start, start + _PHOTOS_PER_JOB)
+            own = rows[part].tolist()
+            wanted = [self._splits[split].photo(row) for row in own]
+            # The last number keeps these apart from the seeds of the order and of mixup.
+            seeds = [(*seed, row, 1) if seed else None for row in own]
+            pixels, targets[part] = self._pool.call(photos.cropped, wanted, self._cropping, seeds)
+            self._normalise(pixels, out=inputs[part])
+
+        self._pool.each(fill, range(0, len(rows), _PHOTOS_PER_JOB))
+        return {"inputs": inputs, "targets": targets}
+
+    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
+        drop_tail = self.definition.data.drop_tail
+        return stream.TrainOrder(self.examples["train"], batch_size, seed, drop_tail=drop_tail)
+
+    def train_batches(
+        self, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Callable[[int], stream.Batch]:
+        if not (alpha := self.definition.data.mixup_alpha):
+            return super().train_batches(batch_size, seed, shard)
+        order = self.train_order(batch_size, seed)
+
+        def batch(position: int) -> stream.Batch:
+            # With the example before its first, a shard mixes just as the global batch would.
+            rows = order[position]
+            rows = np.concatenate([shard.of(np.roll(rows, 1))[:1], shard.of(rows)])
+            weight = np.random.default_rng([seed, position, 0, 2]).beta(alpha, alpha)
+            loaded = self.load("train", rows, (seed, position))
+            return mixup(loaded, float(weight), self.definition.model.classes)
+
+        return batch
+
+
+def mixup(batch: stream.Batch, weight: float, classes: int) -> stream.Batch:
+    """Each example but the first, mixed with the one before it. It overwrites the inputs."""
+    inputs, labels = batch["inputs"], batch["targets"]
+    for index in range(len(inputs) - 1):
+        inputs[index] *= 1 - weight
+        inputs[index] += weight * inputs[index + 1]
+    one_hot = (labels[:, None] == np.arange(classes)).astype(np.float32)
+    return {"inputs": inputs[:-1], "targets": weight * one_hot[1:] + (1 - weight) * one_hot[:-1]}

@@ -1,0 +1,88 @@
+"""One photograph: where it lies, and how it is decoded. Worker processes run this."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from algoperf.data import tfrecord
+from algoperf.errors import InputError
+from algoperf.workloads.imagenet.crops import Cropping
+
+WHOLE_FILE = -1
+"""As a size."""
+IN_THE_RECORD = -1
+"""As a label: the bytes are a TFRecord's, and hold the label as well as the image."""
+SUFFIXES = (".jpeg", ".jpg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+
+_FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
+
+
+class StoredPhoto(NamedTuple):
+    path: str
+    offset: int
+    size: int
+    label: int
+    number: int
+    """Of the record within its file."""
+
+    def read(self) -> tuple[Image.Image, int]:
+        place = "" if self.size == WHOLE_FILE else f", record {self.number},"
+        with _naming_damage(self.path + place):
+            content, label = tfrecord.read_extent(self.path, self.offset, self.size), self.label
+            if label == IN_THE_RECORD:
+                example = tfrecord.decode(content)
+                (content,), (label,) = example["image"], example["label"]
+            image = _open(content)
+            image.load()
+            return image if image.mode == "RGB" else image.convert("RGB"), label
+
+
+class DecodedPhoto(NamedTuple):
+    pixels: np.ndarray
+    label: int
+
+    def read(self) -> tuple[Image.Image, int]:
+        return Image.fromarray(self.pixels), self.label
+
+
+def cropped(
+    photos: Sequence[StoredPhoto | DecodedPhoto],
+    cropping: Cropping,
+    seeds: Sequence[Sequence[int] | None],
+) -> tuple[np.ndarray, list[int]]:
+    """Their pixels and labels. One with a seed is augmented, and one without is cut centrally."""
+    pixels = np.empty((len(photos), cropping.crop_size, cropping.crop_size, 3), np.uint8)
+    labels = []
+    for out, photo, seed in zip(pixels, photos, seeds, strict=True):
+        image, label = photo.read()
+        if seed is None:
+            out[:] = cropping.central(image)
+        else:
+            out[:] = cropping.augmented(image, np.random.default_rng(seed))
+        labels.append(label)
+    return pixels, labels
+
+
+def require_sound(content: bytes, name: object) -> None:
+    with _naming_damage(name):
+        image = _open(content)
+        image.draft(None, (1, 1))  # A JPEG is still read to its end, in a fraction of the time.
+        image.load()
+
+
+def _open(content: bytes) -> Image.Image:
+    """By content, since some files named .JPEG are not."""
+    return Image.open(io.BytesIO(content), formats=_FORMATS)
+
+
+@contextlib.contextmanager
+def _naming_damage(name: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = "not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise InputError(f"{name} is damaged ({reason}). Replace it with a whole copy.") from None

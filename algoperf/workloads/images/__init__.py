@@ -1,0 +1,1 @@
+"""Image classification: all that the CIFAR and ImageNet workloads share."""

@@ -1,0 +1,21 @@
+"""From bytes of colour to a model's inputs."""
+
+import numpy as np
+
+from algoperf.definitions import Definition
+
+
+class Normaliser:
+    """For images of [example, row, column, channel]."""
+
+    def __init__(self, definition: Definition, full_scale: float) -> None:
+        """`full_scale` is white, in the units of the definition's mean and deviation."""
+        # A whole row of each, since NumPy is several times slower along an axis of 3.
+        self._mean, self._stddev = (
+            np.tile(np.multiply(each, 255 / full_scale), (definition.data.crop_size, 1)).astype("f4")
+            for each in (definition.train_mean, definition.train_stddev)
+        )
+
+    def __call__(self, images: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.subtract(images, self._mean, out=out)
+        return np.divide(out, self._stddev, out=out)
