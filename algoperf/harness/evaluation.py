@@ -25,6 +25,7 @@ class Evaluator:
         self, params: spec.ParameterContainer, model_state: spec.ModelAuxiliaryState
     ) -> dict[str, float]:
         """Collective. Every rank gets the same metrics, named `<split>/<metric>`."""
+        self.workload.align_ranks(params)
         return {
             f"{split}/{name}": value
             for split in self.splits
@@ -37,7 +38,7 @@ class Evaluator:
         engine, workload = self.engine, self.workload
         # Padding does not count, so the size may be rounded up to suit the devices.
         batch_size = self.batch_size + -self.batch_size % engine.device_count
-        shard = stream.Shard(engine.rank, engine.world_size)
+        shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         jobs = self.data.eval_batches(split, batch_size, self.seed, shard)
         own = []
         for batch in stream.prefetched(_do, jobs, self.workers):

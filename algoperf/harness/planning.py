@@ -1,6 +1,7 @@
 """Which trials a run consists of: their points, their seeds, and what is already done."""
 
 import dataclasses
+import json
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ from absl import logging
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, seeds
 from algoperf.harness.records import Outcome, TrialResult
-from algoperf.harness.search_space import Point, SearchSpace, draw_points, read_search_space
+from algoperf.harness.search_space import Point, SearchSpace, draw_points
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.submission import bundled_folder
 
 # Results that differ in one of these do not belong in one folder.
 _SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint")
 # A checkpoint continues exactly only if these are the same too.
-_SAME_TRAINING = ("batch_size", "world_size", "device_count")
+_SAME_TRAINING = ("batch_size", "world_size", "device_count", "micro_batches", "submission_aids")
+_MAY_MOVE = ("workload.code", "workload.source")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +34,6 @@ class TrialPlan:
     @property
     def seed(self) -> int:
         return seeds.trial_seed(self.run_seed, self.number)
-
-
-def search_space_of(settings: RunSettings) -> SearchSpace | None:
-    if settings.tuning_ruleset == "self":
-        return None
-    path = settings.tuning_search_space or bundled_folder() / "tuning_search_space.json"
-    return read_search_space(Path(path).expanduser())
 
 
 def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
@@ -124,11 +118,13 @@ def _check_resumable(
     finished: bool,
 ) -> None:
     fields = _SAME_EXPERIMENT if finished else _SAME_EXPERIMENT + _SAME_TRAINING
-    wanted = {field: provenance[field] for field in fields}
+    facts = [name for name in provenance if name.startswith("workload.") and name not in _MAY_MOVE]
+    # Through JSON, as the stored values went.
+    wanted = json.loads(json.dumps({field: provenance[field] for field in (*fields, *facts)}))
     if settings.rng_seed is not None:
         wanted["run_seed"] = settings.rng_seed
     for field, value in wanted.items():
-        if start[field] != value:
+        if start.get(field, value) != value:
             raise InputError(
                 f"{folder} was started with {field} {start[field]}, and cannot resume with "
                 f"{value}. Go back to that, or choose another --experiment_name."

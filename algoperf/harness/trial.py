@@ -25,7 +25,7 @@ from algoperf.harness.progress import Progress, Status, Watcher
 from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
 from algoperf.harness.snapshot import Snapshotter
-from algoperf.harness.submission import SubmissionFile
+from algoperf.harness.sources import SubmissionSource
 from algoperf.profiler import PassThroughProfiler, Profiler
 from algoperf.scoring.trials import validation_value
 from algoperf.workloads import build_workload
@@ -43,7 +43,7 @@ class Setup:
     definition: Definition
     engine: Engine
     data: WorkloadData
-    submission_file: SubmissionFile
+    submission_file: SubmissionSource
     budget: Budget
     batch_size: int
     eval_batch_size: int
@@ -83,7 +83,7 @@ class Trial:
             engine,
             workload,
             setup.data,
-            setup.settings.splits,
+            [split for split in setup.settings.splits if split in setup.data.examples],
             setup.eval_batch_size,
             setup.settings.pytorch_eval_num_workers,
             seeds.derive(plan.seed, "eval_train"),
@@ -111,8 +111,8 @@ class Trial:
         self._keys.for_step(self.progress.global_step)  # The first block compiles, in JAX.
 
     def _input_queue(self) -> stream.InputQueue[Any]:
-        setup, workload = self._setup, self._workload
-        shard = stream.Shard(self._engine.rank, self._engine.world_size)
+        setup, workload, engine = self._setup, self._workload, self._engine
+        shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         seed = seeds.derive(self._plan.seed, "data")
         batches = setup.data.train_batches(setup.batch_size, seed, shard)
 

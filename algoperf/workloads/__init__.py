@@ -1,7 +1,7 @@
 """The code behind the definitions.
 
-A definition's `code` names a package with `DATASETS` (by scale) and `Data`, and with the modules
-`pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
+A definition's `code` names a package with `DATASETS` (by scale), `Data` and `weight_links`, and
+with the modules `pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
 """
 
 import importlib
@@ -15,6 +15,7 @@ from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
+from algoperf.workloads.links import Link
 
 
 def load_workload(
@@ -29,8 +30,14 @@ def load_workload(
 
 
 def build_workload(definition: Definition, framework: str) -> DefinedWorkload:
-    engines.select_framework(framework)
+    require_framework(definition, framework)
     return _code(definition, f".{framework}_workload").Workload(definition)
+
+
+def require_framework(definition: Definition, framework: str) -> None:
+    if (only := definition.get("framework", framework)) != framework:
+        raise InputError(f"{definition.name} is written in {only}. Use --framework={only}.")
+    engines.select_framework(framework)
 
 
 def dataset_of(definition: Definition) -> Dataset:
@@ -44,11 +51,21 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:
-    return open_prepared(dataset_of(definition), locations.data_dir)
+    if "source" in definition:
+        return _code(definition).find_data(definition)
+    dataset = dataset_of(definition)
+    prepared = open_prepared(dataset, locations.data_dir)
+    return dataset.add_companions(prepared, locations) if dataset.add_companions else prepared
 
 
 def open_data(definition: Definition, prepared: Prepared) -> WorkloadData:
     return _code(definition).Data(definition, prepared)
+
+
+def weight_links(definition: Definition) -> list[Link]:
+    if "source" in definition:
+        raise InputError(f"{definition.name} exists in one framework only.")
+    return list(_code(definition).weight_links(definition))
 
 
 def _code(definition: Definition, submodule: str = "") -> ModuleType:
