@@ -6,6 +6,7 @@ import hashlib
 import http.server
 import io
 import json
+import lzma
 import shutil
 import tarfile
 import threading
@@ -140,7 +141,7 @@ def unpack(path, content):
     return [(str(name), data) for name, data in read_tar(path, 10**6, 2 * 10**6)]
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, lzma.compress])
 def test_a_tar_is_read_in_order_and_may_hold_another(tmp_path, compress):
     inner, long_name = tar(("c", b"3")), "é" * 200
     content = tar(("./b/a", CONTENT), special(tarfile.DIRTYPE), (long_name, inner))
@@ -162,6 +163,7 @@ BAD_TARS = {
     "cut in a file": (TWO_FILES[:9000], "is damaged"),
     "garbled header": (TWO_FILES[:1024] + b"x" + TWO_FILES[1025:], "is damaged"),
     "cut gzip": (gzip.compress(TWO_FILES)[:-4], "is damaged"),
+    "cut xz": (lzma.compress(TWO_FILES)[:-4], "is damaged"),
     "wrong CRC": (gzip.compress(TWO_FILES)[:-8] + bytes(8), "is damaged"),
     "web page": (b"<html>", "is damaged"),
     "empty": (b"", "is damaged"),

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
+import lzma
 import tarfile
 import zipfile
 import zlib
@@ -14,7 +15,8 @@ from typing import IO
 from algoperf.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_XZ_MAGIC = b"\xfd7zXZ\0"
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 _MAX_HEADER_BYTES = 2**20
 
 
@@ -33,7 +35,7 @@ def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> byte
 def read_tar(
     path: Path, max_file_bytes: int, max_total_bytes: int, content: bytes | None = None
 ) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """Each file of a tar archive, gzipped or not, in one pass and in the order stored.
+    """Each file of a tar archive, plain, gzip or xz, in one pass and in the order stored.
 
     Names are safe to put under a folder: one that leads out of it is refused, as are links and
     devices. With `content`, as for an archive within an archive, `path` serves only in messages.
@@ -41,7 +43,7 @@ def read_tar(
     total = 0
     try:
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            plain = _gunzipped(file)
+            plain = lzma.LZMAFile(file) if _starts_with(file, _XZ_MAGIC) else _gunzipped(file)
             with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]
@@ -124,9 +126,13 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 
 def _gunzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
-    is_gzip = file.read(2) == _GZIP_MAGIC
+    return gzip.GzipFile(fileobj=file) if _starts_with(file, _GZIP_MAGIC) else file
+
+
+def _starts_with(file: IO[bytes], magic: bytes) -> bool:
+    start = file.read(len(magic))
     file.seek(0)
-    return gzip.GzipFile(fileobj=file) if is_gzip else file
+    return start == magic
 
 
 @contextlib.contextmanager

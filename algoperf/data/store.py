@@ -68,6 +68,8 @@ class Dataset:
     """What the reference's set-up left in a --data_dir, if anything. It is only ever read."""
     add_companions: Callable[[Prepared, Locations], Prepared] | None = None
     """Checks them before a run starts, and makes the fingerprint cover them."""
+    related: tuple["Dataset", ...] = ()
+    """Companions that are prepared under names of their own."""
 
     def folder(self, data_dir: Path) -> Path:
         return data_dir / _ROOT / self.name / self.scale
@@ -152,7 +154,8 @@ def prepare(
                 raise InputError(f"{error} What is prepared so far is kept, in {work}.") from None
             shutil.rmtree(work)
             raise
-        as_published &= _UNPACKED not in checksums or workshop.is_published_data
+        if _UNPACKED in checksums or not all(source.sha256 for source in dataset.sources):
+            as_published &= workshop.is_published_data
         manifest = {
             "format_version": FORMAT_VERSION,
             "credit": dataset.credit if as_published else "unknown: not the published files",
@@ -260,7 +263,7 @@ def _check_sources(
     dataset: Dataset, raw: Path, checksums: dict[str, str], allow_other_data: bool
 ) -> bool:
     for source in dataset.sources:
-        if checksums.get(source.name, source.sha256) == source.sha256:
+        if source.sha256 in ("", checksums.get(source.name, source.sha256)):
             continue
         if allow_other_data:
             return False

@@ -47,7 +47,7 @@ class Workshop:
         self.raw = raw
         self.folder = work / "prepared"
         self.is_published_data = False
-        """For a build to set if unpacked files, which have no checksums, are the whole set."""
+        """For a build to set if files that have no known checksums are the whole set."""
         self._receipts = work / "receipts"
         self._files_of_parts: dict[str, dict[str, Any]] = {}
         for folder in (self.folder, self._receipts):

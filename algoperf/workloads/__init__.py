@@ -47,7 +47,8 @@ def dataset_of(definition: Definition) -> Dataset:
 def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     """Each once, though several workloads may share one."""
     definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
-    return list(dict.fromkeys(dataset_of(each) for each in definitions if "code" in each))
+    datasets = (dataset_of(each) for each in definitions if "code" in each)
+    return list(dict.fromkeys(each for dataset in datasets for each in (dataset, *dataset.related)))
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:
