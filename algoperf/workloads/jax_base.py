@@ -50,8 +50,10 @@ class JaxWorkload(DefinedWorkload):
 def softmax_cross_entropy(
     labels: jax.Array, logits: jax.Array, mask: jax.Array | None, smoothing: float | jax.Array
 ) -> dict[str, jax.Array]:
+    """Labels are integers, or a row of probabilities each."""
     classes = logits.shape[-1]
-    targets = (1 - smoothing) * jax.nn.one_hot(labels, classes) + smoothing / classes
+    shares = labels if labels.ndim == logits.ndim else jax.nn.one_hot(labels, classes)
+    targets = (1 - smoothing) * shares + smoothing / classes
     losses = -(targets * jax.nn.log_softmax(logits)).sum(axis=-1)
     return masked_sum(losses, mask)
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from algoperf.workloads.base import DefinedWorkload
 
 # The standard deviation of a unit normal that is cut off at ±2.
 _TRUNCATED_STDDEV = 0.87962566103423978
+_Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
 
 class PytorchWorkload(DefinedWorkload):
@@ -94,10 +95,11 @@ def average_running_statistics(model: nn.Module) -> None:
             value.copy_(mean)
 
 
-def lecun_normal_(layer: nn.Linear) -> nn.Linear:
-    stddev = math.sqrt(1 / layer.in_features) / _TRUNCATED_STDDEV
+def lecun_normal_(layer: _Layer) -> _Layer:
+    stddev = math.sqrt(1 / layer.weight[0].numel()) / _TRUNCATED_STDDEV
     nn.init.trunc_normal_(layer.weight, std=stddev, a=-2 * stddev, b=2 * stddev)
-    nn.init.zeros_(layer.bias)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
     return layer
 
 
