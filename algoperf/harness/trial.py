@@ -300,9 +300,9 @@ class Trial:
             raise Interrupted(signal)
 
     def _has_reached_targets(self) -> bool:
-        return self.progress.validation_goal_reached and (
-            self.progress.test_goal_reached or not self._setup.settings.waits_for_test_target
-        )
+        waits = self._setup.settings.waits_for_test_target and "test" in self._evaluator.splits
+        progress = self.progress
+        return progress.validation_goal_reached and (progress.test_goal_reached or not waits)
 
     def _evaluate(self) -> dict[str, float] | None:
         progress, settings = self.progress, self._setup.settings
@@ -320,7 +320,7 @@ class Trial:
             metrics = self._evaluator.evaluate(self._params, self._model_state)
         progress.eval_time += self._agreed_time_since(began)
         progress.validation_goal_reached |= self._workload.has_reached_validation_target(metrics)
-        if "test" in settings.splits:
+        if "test" in self._evaluator.splits:
             progress.test_goal_reached |= self._workload.has_reached_test_target(metrics)
         (progress.data_selection_time,) = self._engine.maximum([progress.data_selection_time])
         row = {

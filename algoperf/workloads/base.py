@@ -32,6 +32,7 @@ class WorkloadData(abc.ABC):
         self.examples = {
             split: min(available, definition[f"num_{split}_examples"])
             for split, available in prepared.examples.items()
+            if available
         }
 
     @abc.abstractmethod
