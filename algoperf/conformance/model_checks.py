@@ -41,8 +41,8 @@ def frameworks(subject: Subject) -> str:
     require_equal("converted weights", conversion.jax_arrays(definition, converted), weights)
     batch, other_batch, gaps = subject.smoke_batch(), other.smoke_batch(), {}
     for mode, training in (("eval", False), ("train", True)):
-        ours = subject.smoke.run(weights, batch, training)
-        theirs = other.smoke.run(converted, other_batch, training)
+        ours = subject.smoke.run(weights, batch, training, training)
+        theirs = other.smoke.run(converted, other_batch, training, training)
         outputs = subject.row.outputs
         gaps[f"{mode} outputs"] = array_gap(
             outputs(ours.logits, batch), outputs(theirs.logits, other_batch)
@@ -86,11 +86,15 @@ def batch_norm(subject: Subject) -> str:
     outputs, moved = run(True, True)
     for name in names:
         require(not np.array_equal(moved[name], before[name]), f"{name} does not move")
+    flag_decides = subject.row.update_flag_picks_statistics
+    in_frozen_step = (
+        run(False, False)[0] if flag_decides and subject.framework == "jax" else outputs
+    )
     for _ in range(2):
         frozen_outputs, after = run(True, False)
         require_equal("statistics before and after a frozen step", after, before)
-        within("a frozen step's outputs", array_gap(frozen_outputs, outputs), 1e-5)
-    for update in (False, True):
+        within("a frozen step's outputs", array_gap(frozen_outputs, in_frozen_step), 1e-5)
+    for update in (False,) if flag_decides else (False, True):
         eval_outputs, after = run(False, update)
         require_equal("statistics before and after an eval", after, before)
         require(array_gap(eval_outputs, outputs) > 1e-3, "an eval uses the batch's statistics")

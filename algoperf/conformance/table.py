@@ -26,6 +26,8 @@ class Row:
     """Initial deviations that differ in JAX, around 0, by a pattern of PyTorch names."""
     statistics_tolerance: float | None = None
     """Absolute, for running statistics that move too little for the relative one to notice."""
+    update_flag_picks_statistics: bool = False
+    """As in the ResNets: an eval may not update, and JAX's frozen step uses running statistics."""
 
 
 def classified_images(channels: int, side: int, classes: int) -> Callable[[str, bool], Batch]:
@@ -38,6 +40,11 @@ def classified_images(channels: int, side: int, classes: int) -> Callable[[str, 
         }
 
     return batch
+
+
+def slices(framework: str, training: bool) -> Batch:
+    images = {name: 2 * recipe.uniform(name, (3, 64, 48)) for name in ("inputs", "targets")}
+    return images | {"weights": np.array([1, 0, 1], np.float32)}
 
 
 def utterances(framework: str, training: bool) -> Batch:
@@ -67,6 +74,26 @@ def _speech(jax_spread: Mapping[str, float]) -> Row:
 
 
 ROWS = {
+    "cifar": Row(
+        classified_images(3, 32, 10), has_dropout=False, update_flag_picks_statistics=True
+    ),
+    "fastmri": Row(
+        slices,
+        has_dropout=True,
+        jax_spread={f"up_transpose_conv.{j}.*": math.sqrt(2**j / 2048) for j in range(4)},
+    ),
+    "imagenet_resnet": Row(
+        classified_images(3, 64, 1000), has_dropout=False, update_flag_picks_statistics=True
+    ),
+    "imagenet_vit": Row(
+        classified_images(3, 64, 1000),
+        has_dropout=True,
+        jax_spread={
+            "map.probe": math.sqrt(2 / 385),
+            "map.mha.kv_proj.weight": math.sqrt(1 / 384),
+            "map.mha.*.bias": 0,
+        },
+    ),
     "librispeech_conformer": _speech({"*.in_proj.weight": math.sqrt(1 / 512)}),
     "librispeech_deepspeech": _speech(
         {"*.weight_ih_*": math.sqrt(1 / 512), "*.weight_hh_*": 1 / 16, "*.lstm.bias_*": 0}

@@ -43,7 +43,7 @@ def read_tar(
     total = 0
     try:
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            plain = lzma.LZMAFile(file) if _starts_with(file, _XZ_MAGIC) else _gunzipped(file)
+            plain = _decompressed(file)
             with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]
@@ -127,6 +127,10 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 def _gunzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
     return gzip.GzipFile(fileobj=file) if _starts_with(file, _GZIP_MAGIC) else file
+
+
+def _decompressed(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile | lzma.LZMAFile:
+    return lzma.LZMAFile(file) if _starts_with(file, _XZ_MAGIC) else _gunzipped(file)
 
 
 def _starts_with(file: IO[bytes], magic: bytes) -> bool:

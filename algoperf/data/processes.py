@@ -75,7 +75,9 @@ class _Worker:
         except (OSError, EOFError, pickle.UnpicklingError):
             self._process.kill()
             status = self._process.wait()
-            raise RuntimeError(f"A data worker ended with status {status}. Out of memory?") from None
+            raise RuntimeError(
+                f"A data worker ended with status {status}. Out of memory?"
+            ) from None
         if error:
             raise error
         return result

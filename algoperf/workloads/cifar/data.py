@@ -10,15 +10,15 @@ from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.cifar import formats
-from algoperf.workloads.images import base
+from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
 from algoperf.workloads.mnist.preparation import read_split
 
 
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
-        base.check_definition(definition)
-        base.require_all(
+        checks.check_data_settings(definition)
+        checks.require_all(
             {
                 f"data.crop_size must be {formats.SIDE}": definition.data.crop_size == formats.SIDE,
                 f"model.classes must be at least {formats.CLASSES}": (
@@ -52,7 +52,9 @@ class Data(WorkloadData):
 
         def batch(position: int) -> stream.Batch:
             # Drawn for the global batch at once, which is far quicker than example by example.
-            draws = np.random.default_rng([seed, position, 1]).integers(choices, size=(batch_size, 3))
+            draws = np.random.default_rng([seed, position, 1]).integers(
+                choices, size=(batch_size, 3)
+            )
             rows, (top, left, flips) = shard.of(order[position]), shard.of(draws).T
             padded = np.pad(images[rows], [(0, 0), (margin, margin), (margin, margin), (0, 0)])
             windows = sliding_window_view(padded, images.shape[1:], axis=(1, 2, 3))

@@ -57,7 +57,9 @@ def _adopt(data_dir: Path) -> Prepared | None:
         arrays = (array for pair in splits.values() for array in pair)
         mark = fingerprint(*(hashlib.sha256(array.data).hexdigest() for array in arrays))
     elif folder := tfds.find(roots, "cifar10/3.0.2"):
-        counts = formats.split_sizes(tfds.count(folder, "train"), tfds.count(folder, "test"), folder)
+        counts = formats.split_sizes(
+            tfds.count(folder, "train"), tfds.count(folder, "test"), folder
+        )
         mark = tfds.folder_fingerprint(folder)
     else:
         return None

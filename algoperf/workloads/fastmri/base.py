@@ -1,8 +1,8 @@
 """What fastMRI has in both frameworks: settings, the loss and the metrics."""
 
-import abc
+import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,24 +11,38 @@ from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.fastmri.ssim import ssim
-from algoperf.workloads.images.base import require_all, setting
+from algoperf.workloads.model_settings import ModelSettings, require, setting
 
 INSTANCE_NORM_EPSILON = 1e-5
 LAYER_NORM_EPSILON = 1e-6
 LEAKY_SLOPE = 0.2
 
 
+@dataclasses.dataclass(frozen=True)
+class Architecture(ModelSettings):
+    width: int
+    levels: int
+    use_tanh: bool
+    use_layer_norm: bool
+
+    def __post_init__(self) -> None:
+        require(self.levels > 0, "levels", "above 0")
+
+
 class Reconstruction(DefinedWorkload):
-    num_channels = setting("model", "width")
-    num_pool_layers = setting("model", "levels")
-    use_tanh = setting("model", "use_tanh")
-    use_layer_norm = setting("model", "use_layer_norm")
+    masked_sum: Callable[..., dict[str, spec.Tensor]]
+    """The framework's."""
+
+    num_channels = setting("width")
+    num_pool_layers = setting("levels")
+    use_tanh = setting("use_tanh")
+    use_layer_norm = setting("use_layer_norm")
     center_fractions = property(lambda self: (self.definition.data.center_fraction,))
     accelerations = property(lambda self: (self.definition.data.acceleration,))
 
     def __init__(self, definition: Definition) -> None:
-        require_all({"model.levels must be above 0": definition.model.levels > 0})
         super().__init__(definition)
+        self.architecture = Architecture.of(definition)
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch
@@ -42,14 +56,7 @@ class Reconstruction(DefinedWorkload):
     ) -> dict[str, spec.Tensor]:
         """The mean absolute error of each slice. It ignores label smoothing."""
         losses = abs(logits_batch - label_batch).reshape(len(label_batch), -1).mean(1)
-        if mask_batch is not None:
-            losses = losses * mask_batch
-        count = self.count(losses) if mask_batch is None else mask_batch.sum()
-        return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}
-
-    @abc.abstractmethod
-    def count(self, rows: spec.Tensor) -> spec.Tensor:
-        """Their number, as a scalar on their device."""
+        return self.masked_sum(losses, mask_batch)
 
     def eval_outputs(
         self,

@@ -12,7 +12,7 @@ from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
 from algoperf.workloads.fastmri import kspace, preparation, ssim, volumes
-from algoperf.workloads.images.base import require_all
+from algoperf.workloads.images.checks import require_all
 
 
 class Data(WorkloadData):

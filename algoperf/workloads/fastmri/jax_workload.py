@@ -8,8 +8,7 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.definitions import Definition
-from algoperf.workloads import jax_base
+from algoperf.workloads import jax_base, jax_dropout
 from algoperf.workloads.fastmri import base
 from algoperf.workloads.jax_dropout import dropout
 
@@ -17,7 +16,7 @@ _POSITIONS = (1, 2)
 _Type = spec.ParameterType
 
 
-def _activate(x: Array, config: Definition) -> Array:
+def _activate(x: Array, config: base.Architecture) -> Array:
     return nn.tanh(x) if config.use_tanh else nn.leaky_relu(x, base.LEAKY_SLOPE)
 
 
@@ -30,12 +29,14 @@ def _instance_norm(x: Array) -> Array:
 def _halve(x: Array) -> Array:
     """An average pool. XLA differentiates this far better on a CPU than it does a window."""
     count, rows, columns, channels = len(x), x.shape[1] // 2, x.shape[2] // 2, x.shape[3]
-    return x[:, : 2 * rows, : 2 * columns].reshape(count, rows, 2, columns, 2, channels).mean((2, 4))
+    return (
+        x[:, : 2 * rows, : 2 * columns].reshape(count, rows, 2, columns, 2, channels).mean((2, 4))
+    )
 
 
 class ConvBlock(nn.Module):
     channels: int
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, x: Array, rate: float | Array) -> Array:
@@ -51,7 +52,7 @@ class ConvBlock(nn.Module):
 
 class TransposeConvBlock(nn.Module):
     channels: int
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -60,7 +61,7 @@ class TransposeConvBlock(nn.Module):
 
 
 class UNet(nn.Module):
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, images: Array, rate: float | Array) -> Array:
@@ -79,9 +80,11 @@ class UNet(nn.Module):
 
 
 class Workload(base.Reconstruction, jax_base.JaxWorkload):
+    masked_sum = staticmethod(jax_base.masked_sum)
+
     def init_variables(self, rng: Array) -> spec.ModelInitState:
         smallest = jnp.zeros((1, *[2**self.num_pool_layers] * 2))
-        return UNet(self.definition.model).init(rng, smallest, 0.0)["params"], None
+        return UNet(self.architecture).init(rng, smallest, 0.0)["params"], None
 
     def model_fn(
         self,
@@ -93,17 +96,8 @@ class Workload(base.Reconstruction, jax_base.JaxWorkload):
         update_batch_norm: bool,
         dropout_rate: float | Array = 0.0,
     ) -> tuple[spec.Tensor, None]:
-        training = mode == spec.ForwardPassMode.TRAIN
-        images = UNet(self.definition.model).apply(
-            {"params": params},
-            augmented_and_preprocessed_input_batch["inputs"],
-            dropout_rate if training else 0.0,
-            rngs={"dropout": rng} if training and rng is not None else None,
-        )
-        return images, None
-
-    def count(self, rows: Array) -> Array:
-        return jnp.asarray(len(rows), rows.dtype)
+        model, slices = UNet(self.architecture), augmented_and_preprocessed_input_batch["inputs"]
+        return jax_dropout.apply(model, params, slices, mode, rng, dropout_rate), None
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         is_bias = path[-1] == "bias"

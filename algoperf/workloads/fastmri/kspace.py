@@ -42,17 +42,24 @@ def column_mask(draws: np.ndarray, center_fraction: float, acceleration: float) 
     return mask
 
 
-def magnitude(kspace: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The centre of the image."""
+def magnitude(kspace: np.ndarray, shape: tuple[int, ...], mask: np.ndarray) -> np.ndarray:
+    """The centre of the image. An axis at a time, to skip the columns and rows that are dropped."""
+    kept = _centre_of_transform(kspace.T[mask], shape[0])
+    rows = np.zeros((shape[0], len(mask)), kept.dtype)
+    rows[:, mask] = kept.T
+    return np.abs(_centre_of_transform(rows, shape[1]))
+
+
+def _centre_of_transform(lines: np.ndarray, size: int) -> np.ndarray:
     from scipy import fft
 
-    image = fft.fftshift(fft.ifft2(fft.ifftshift(kspace), norm="ortho", overwrite_x=True))
-    top, left = ((have - want) // 2 for have, want in zip(image.shape, shape, strict=True))
-    return np.abs(image[top : top + shape[0], left : left + shape[1]])
+    whole = fft.fftshift(fft.ifft(fft.ifftshift(lines, 1), norm="ortho", overwrite_x=True), 1)
+    start = (whole.shape[1] - size) // 2
+    return whole[:, start : start + size]
 
 
 def example(kspace: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[str, np.ndarray]:
-    image = magnitude(kspace * mask, target.shape)
+    image = magnitude(kspace, target.shape, mask)
     mean, std = image.mean(), image.std()
     if not (0 < std < np.inf and np.isfinite(target).all()):
         raise ValueError("it is blank, or not finite")

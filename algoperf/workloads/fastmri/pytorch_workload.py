@@ -7,13 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from algoperf import spec
-from algoperf.definitions import Definition
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.fastmri import base
 from algoperf.workloads.pytorch_base import lecun_normal_
 
 
-def _activation(config: Definition) -> nn.Module:
+def _activation(config: base.Architecture) -> nn.Module:
     return nn.Tanh() if config.use_tanh else nn.LeakyReLU(base.LEAKY_SLOPE, inplace=True)
 
 
@@ -27,7 +26,7 @@ class ChannelDropout(nn.Module):
 
 
 class ConvBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, config: Definition) -> None:
+    def __init__(self, inputs: int, outputs: int, config: base.Architecture) -> None:
         super().__init__()
         self.conv_layers = nn.ModuleList()
         for channels in (inputs, outputs):
@@ -46,7 +45,7 @@ class ConvBlock(nn.Module):
 
 
 class TransposeConvBlock(nn.Module):
-    def __init__(self, outputs: int, config: Definition) -> None:
+    def __init__(self, outputs: int, config: base.Architecture) -> None:
         super().__init__()
         conv = lecun_normal_(nn.ConvTranspose2d(2 * outputs, outputs, 2, stride=2, bias=False))
         self.layers = nn.Sequential(conv, _instance_norm(outputs), _activation(config))
@@ -61,7 +60,7 @@ class LastBlock(nn.Sequential):
 
 
 class UNet(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         widths = [config.width * 2**level for level in range(config.levels)]
         self.down_sample_layers = nn.ModuleList(
@@ -90,8 +89,10 @@ class UNet(nn.Module):
 
 
 class Workload(base.Reconstruction, pytorch_base.PytorchWorkload):
+    masked_sum = staticmethod(pytorch_base.masked_sum)
+
     def build_model(self) -> nn.Module:
-        return UNet(self.definition.model)
+        return UNet(self.architecture)
 
     def model_fn(
         self,
@@ -105,9 +106,6 @@ class Workload(base.Reconstruction, pytorch_base.PytorchWorkload):
     ) -> tuple[Tensor, None]:
         slices = augmented_and_preprocessed_input_batch["inputs"]
         return pytorch_base.forward(params, mode, slices, dropout_rate), None
-
-    def count(self, rows: Tensor) -> Tensor:
-        return torch.full((), len(rows), device=rows.device)
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         # As in the benchmark, this takes in the scales of layer norms.

@@ -47,7 +47,8 @@ def scan(images: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray,
     signal = _INTENSITY * (field * np.exp(1j * phase) + noise[0] + 1j * noise[1])
     spectrum = np.fft.fft2(np.fft.ifftshift(signal, (1, 2)), norm="ortho")
     measured = np.fft.fftshift(spectrum, (1, 2))
-    return measured, np.stack([kspace.magnitude(each, (side, side)) for each in measured])
+    unmasked = np.ones(measured.shape[-1], bool)
+    return measured, np.stack([kspace.magnitude(each, (side, side), unmasked) for each in measured])
 
 
 def brain_scans(raw: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

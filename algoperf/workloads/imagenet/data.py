@@ -11,7 +11,7 @@ from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.imagenet import listings, photos
 from algoperf.workloads.imagenet.crops import Cropping
-from algoperf.workloads.images import base
+from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
 from algoperf.workloads.mnist.preparation import read_split
 
@@ -33,23 +33,26 @@ class Data(WorkloadData):
     """All decoders share each batch, so few batches need be under way, whatever their number."""
 
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
-        base.check_definition(definition)
+        checks.check_data_settings(definition)
         super().__init__(definition, prepared)
         self._splits: dict[str, _InMemory | listings.Listing] = {
             split: _InMemory(*read_split(prepared.folder, split))
             if definition.scale == "mini"
             else listings.read(prepared.companions.get(split, prepared.folder), split)
-            for split, count in self.examples.items()
-            if count
+            for split in self.examples
         }
-        if (classes := max(each.classes() for each in self._splits.values())) > definition.model.classes:
+        if (
+            classes := max(each.classes() for each in self._splits.values())
+        ) > definition.model.classes:
             raise InputError(
                 f"{prepared.folder} has {classes:,} classes, but model.classes is "
                 f"{definition.model.classes:,}. Raise it with --config=model.classes=N."
             )
         self._cropping = Cropping(*(definition.data[name] for name in Cropping._fields))
         self._normalise = Normaliser(definition, full_scale=255)
-        self._pool = processes.ProcessPool(min(definition.data.decoders, processes.share_of_cores()))
+        self._pool = processes.ProcessPool(
+            min(definition.data.decoders, processes.share_of_cores())
+        )
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         side = self._cropping.crop_size

@@ -49,7 +49,9 @@ def of_flat_archive(split: str, archive: Path) -> Iterator[Part]:
 def of_folders(split: str, folders: Iterable[Path]) -> Iterator[Part]:
     for folder in folders:
         paths = [folder / name for name in listings.image_names(folder)]
-        images = ((PurePath(*each.parts[-2:]), read_unpacked(each, _MAX_IMAGE_BYTES)) for each in paths)
+        images = (
+            (PurePath(*each.parts[-2:]), read_unpacked(each, _MAX_IMAGE_BYTES)) for each in paths
+        )
         yield _part(f"{split}-{folder.name}", paths, folder.parent, images)
 
 
@@ -81,7 +83,9 @@ def write_listing(
                 rows.append((label, name, (path, offset, size, label, number)))
             offset += size
     if not rows:
-        raise InputError(f"--archives: {workshop.raw} holds no labelled {split} image. Wrong files?")
+        raise InputError(
+            f"--archives: {workshop.raw} holds no labelled {split} image. Wrong files?"
+        )
     np.save(workshop.folder / f"{split}.npy", listings.table_of(row for *_, row in sorted(rows)))
     return len(rows)
 

@@ -121,7 +121,9 @@ def _add_test_split(prepared: Prepared, locations: Locations) -> Prepared:
     if test:
         classes = listings.read(prepared.folder, "train").classes()
         if listings.read(test.folder, "test").classes() > classes:
-            problem = f"ImageNet-v2's labels do not suit the {classes} classes in {prepared.folder}."
+            problem = (
+                f"ImageNet-v2's labels do not suit the {classes} classes in {prepared.folder}."
+            )
             test = None
     if not test and locations.imagenet_v2:
         raise InputError(f"--imagenet_v2_data_dir: {problem}")
@@ -157,7 +159,9 @@ def _generate(raw: Path) -> None:
 
     classes, counts = list(enumerate(_SMOKE_CLASSES)), _SMOKE_PER_CLASS
     train = {
-        f"{name}.tar": packing.tar({f"{name}_{n}.JPEG": image(label) for n in range(counts["train"])})
+        f"{name}.tar": packing.tar(
+            {f"{name}_{n}.JPEG": image(label) for n in range(counts["train"])}
+        )
         for label, name in classes
     }
     validation = {

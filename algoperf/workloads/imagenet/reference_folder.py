@@ -32,7 +32,9 @@ def adopt_v2(data_dir: Path) -> Prepared | None:
 
 def has_own_test_split(folder: Path) -> bool:
     """ILSVRC's own test images have no labels, so they do not count."""
-    train, test = ({each.name for each in listings.subfolders(folder / x)} for x in ("train", "test"))
+    train, test = (
+        {each.name for each in listings.subfolders(folder / x)} for x in ("train", "test")
+    )
     return bool(test) and test <= train
 
 

@@ -8,16 +8,16 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.definitions import Definition
-from algoperf.workloads.imagenet_vit import constants
-from algoperf.workloads.images.jax_base import JaxImages
+from algoperf.workloads import jax_dropout
+from algoperf.workloads.imagenet_vit import base
+from algoperf.workloads.images.jax_base import JaxImages, refuse_misplaced_rate
 from algoperf.workloads.jax_dropout import dropout
 
 _XAVIER = nn.initializers.xavier_uniform()
 _Attention = functools.partial(nn.MultiHeadDotProductAttention, kernel_init=_XAVIER)
-_LayerNorm = functools.partial(nn.LayerNorm, constants.LAYER_NORM_EPSILON)
+_LayerNorm = functools.partial(nn.LayerNorm, base.LAYER_NORM_EPSILON)
 _MlpLayer = functools.partial(
-    nn.Dense, kernel_init=_XAVIER, bias_init=nn.initializers.normal(constants.MLP_BIAS_STDDEV)
+    nn.Dense, kernel_init=_XAVIER, bias_init=nn.initializers.normal(base.MLP_BIAS_STDDEV)
 )
 
 
@@ -34,7 +34,7 @@ class MlpBlock(nn.Module):
 
 
 class Block(nn.Module):
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, x: Array, rate: float | Array) -> Array:
@@ -50,7 +50,7 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, x: Array, rate: float | Array) -> Array:
@@ -62,7 +62,7 @@ class Encoder(nn.Module):
 class MAPHead(nn.Module):
     """Multi-head attention pooling."""
 
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -72,22 +72,22 @@ class MAPHead(nn.Module):
 
 
 class ViT(nn.Module):
-    config: Definition
+    config: base.Architecture
 
     @nn.compact
     def __call__(self, images: Array, rate: float | Array) -> Array:
         config, patch = self.config, (self.config.patch_size,) * 2
         grid = nn.Conv(config.width, patch, patch, "VALID", name="conv_patch_extract")(images)
-        x = grid.reshape(len(grid), -1, config.width) + constants.position_code(*grid.shape[1:])
+        x = grid.reshape(len(grid), -1, config.width) + base.position_code(*grid.shape[1:])
         x = Encoder(config, name="Transformer")(dropout(self, x, rate), rate)
         pooled = MAPHead(config)(x) if config.use_map else x.mean(axis=1)
         hidden = nn.tanh(nn.Dense(config.width, name="pre_logits")(pooled))
         return nn.Dense(config.classes, kernel_init=nn.initializers.zeros, name="head")(hidden)
 
 
-class Workload(JaxImages):
+class Workload(base.Transformer, JaxImages):
     def init_variables(self, rng: Array) -> spec.ModelInitState:
-        return ViT(self.definition.model).init(rng, self.blank_image(), 0.0)["params"], None
+        return ViT(self.architecture).init(rng, self.blank_image(), 0.0)["params"], None
 
     def model_fn(  # type: ignore[override]
         self,
@@ -100,16 +100,9 @@ class Workload(JaxImages):
         use_running_average_bn: bool | None = None,
         dropout_rate: float | Array = 0.0,
     ) -> tuple[spec.Tensor, None]:
-        if isinstance(use_running_average_bn, float):
-            raise TypeError("use_running_average_bn takes a bool. Pass dropout_rate by name.")
-        training = mode == spec.ForwardPassMode.TRAIN
-        logits = ViT(self.definition.model).apply(
-            {"params": params},
-            augmented_and_preprocessed_input_batch["inputs"],
-            dropout_rate if training else 0.0,
-            rngs={"dropout": rng} if training and rng is not None else None,
-        )
-        return logits, None
+        refuse_misplaced_rate(use_running_average_bn)
+        model, images = ViT(self.architecture), augmented_and_preprocessed_input_batch["inputs"]
+        return jax_dropout.apply(model, params, images, mode, rng, dropout_rate), None
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key == "head"

@@ -7,21 +7,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from algoperf import spec
-from algoperf.definitions import Definition
 from algoperf.workloads import pytorch_base
-from algoperf.workloads.imagenet_vit import constants
+from algoperf.workloads.imagenet_vit import base
 from algoperf.workloads.images.pytorch_base import PytorchImages
 
 
-def _linear(inputs: int, outputs: int, bias_stddev: float = constants.MLP_BIAS_STDDEV) -> nn.Linear:
+def _linear(inputs: int, outputs: int, bias_stddev: float = base.MLP_BIAS_STDDEV) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight)
     nn.init.normal_(layer.bias, std=bias_stddev)
     return layer
 
 
-def _layer_norm(config: Definition) -> nn.LayerNorm:
-    return nn.LayerNorm(config.width, constants.LAYER_NORM_EPSILON)
+def _layer_norm(config: base.Architecture) -> nn.LayerNorm:
+    return nn.LayerNorm(config.width, base.LAYER_NORM_EPSILON)
 
 
 def _attend(heads: int, *projections: Tensor) -> Tensor:
@@ -30,7 +29,7 @@ def _attend(heads: int, *projections: Tensor) -> Tensor:
 
 
 class Mlp(nn.Module):
-    def __init__(self, config: Definition, gated: bool) -> None:
+    def __init__(self, config: base.Architecture, gated: bool) -> None:
         super().__init__()
         self.linear1 = _linear(config.width, config.mlp_width)
         self.glu_linear = _linear(config.mlp_width, config.mlp_width) if gated else None
@@ -44,7 +43,7 @@ class Mlp(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         self.heads = config.heads
         self.query, self.key, self.value, self.out = (
@@ -56,7 +55,7 @@ class SelfAttention(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         self.norms_after = config.use_post_layer_norm
         self.layer_norm0 = _layer_norm(config)
@@ -73,7 +72,7 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         self.net = nn.ModuleList(Block(config) for _ in range(config.blocks))
         self.encoder_norm = nn.Identity() if config.use_post_layer_norm else _layer_norm(config)
@@ -85,7 +84,7 @@ class Encoder(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         self.heads = config.heads
         self.q_proj = _linear(config.width, config.width)
@@ -97,7 +96,7 @@ class CrossAttention(nn.Module):
 
 
 class AttentionPooling(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         self.probe = nn.Parameter(nn.init.xavier_uniform_(torch.empty(1, 1, config.width)))
         self.mha = CrossAttention(config)
@@ -110,7 +109,7 @@ class AttentionPooling(nn.Module):
 
 
 class ViT(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         width, patch = config.width, config.patch_size
         # In the order in which the benchmark lists the parameters.
@@ -137,14 +136,14 @@ class ViT(nn.Module):
         _, width, rows, columns = grid.shape
         key = rows, columns, grid.device, grid.dtype
         if key not in self._position_codes:
-            code = constants.position_code(rows, columns, width)
+            code = base.position_code(rows, columns, width)
             self._position_codes[key] = torch.from_numpy(code).to(grid)
         return self._position_codes[key]
 
 
-class Workload(PytorchImages):
+class Workload(base.Transformer, PytorchImages):
     def build_model(self) -> nn.Module:
-        return ViT(self.definition.model)
+        return ViT(self.architecture)
 
     def model_fn(
         self,

@@ -32,7 +32,9 @@ def _pooling(heads: int) -> Iterator[links.Link]:
     attention = "MAPHead_0/MultiHeadDotProductAttention_0"
     yield links.same("map.probe", "params/MAPHead_0/probe")
     yield from links.into_heads("map.mha.q_proj", [f"{attention}/query"], heads)
-    yield from links.into_heads("map.mha.kv_proj", [f"{attention}/key", f"{attention}/value"], heads)
+    yield from links.into_heads(
+        "map.mha.kv_proj", [f"{attention}/key", f"{attention}/value"], heads
+    )
     yield from links.out_of_heads("map.mha.out_proj", f"{attention}/out", heads)
     yield from links.norm("map.layer_norm", "MAPHead_0/LayerNorm_0")
     yield from _mlp("map.mlp", "MAPHead_0/MlpBlock_0", gated=False)

@@ -28,3 +28,9 @@ class JaxImages(ImageClassification, jax_base.JaxWorkload):
         return jax_base.softmax_cross_entropy(
             label_batch, logits_batch, mask_batch, label_smoothing
         )
+
+
+def refuse_misplaced_rate(use_running_average_bn: object) -> None:
+    """Other workloads take the dropout rate in this argument's place."""
+    if isinstance(use_running_average_bn, float):
+        raise TypeError("use_running_average_bn takes a bool. Pass dropout_rate by name.")

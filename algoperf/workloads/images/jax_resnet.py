@@ -7,16 +7,17 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.definitions import Definition
 from algoperf.workloads.images import resnet
-from algoperf.workloads.images.jax_base import JaxImages
+from algoperf.workloads.images.jax_base import JaxImages, refuse_misplaced_rate
 
 
 def _conv_and_norm(
     x: Array, plan: resnet.Conv, suffix: object, use_running: bool, scale: float = 1.0
 ) -> Array:
     window, padding = (plan.size, plan.size), plan.size // 2
-    conv = nn.Conv(plan.outputs, window, plan.stride, padding, use_bias=False, name=f"Conv_{suffix}")
+    conv = nn.Conv(
+        plan.outputs, window, plan.stride, padding, use_bias=False, name=f"Conv_{suffix}"
+    )
     norm = nn.BatchNorm(
         use_running,
         momentum=1 - resnet.BATCH_NORM_MOMENTUM,
@@ -27,7 +28,7 @@ def _conv_and_norm(
     return norm(conv(x))
 
 
-def _activate(x: Array, config: Definition) -> Array:
+def _activate(x: Array, config: resnet.Architecture) -> Array:
     if config.use_gelu:
         return nn.gelu(x, approximate=True)
     return nn.silu(x) if config.use_silu else nn.relu(x)
@@ -35,7 +36,7 @@ def _activate(x: Array, config: Definition) -> Array:
 
 class Block(nn.Module):
     plan: resnet.Block
-    config: Definition
+    config: resnet.Architecture
 
     @nn.compact
     def __call__(self, x: Array, use_running: bool) -> Array:
@@ -50,7 +51,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    config: Definition
+    config: resnet.Architecture
 
     @nn.compact
     def __call__(self, images: Array, use_running: bool) -> Array:
@@ -64,9 +65,9 @@ class ResNet(nn.Module):
         return nn.Dense(config.classes, kernel_init=spread)(x.mean(axis=(1, 2)))
 
 
-class Workload(JaxImages):
+class Workload(resnet.Residual, JaxImages):
     def init_variables(self, rng: Array) -> spec.ModelInitState:
-        variables = dict(ResNet(self.definition.model).init(rng, self.blank_image(), True))
+        variables = dict(ResNet(self.architecture).init(rng, self.blank_image(), True))
         return variables.pop("params"), variables
 
     def model_fn(  # type: ignore[override]
@@ -81,11 +82,10 @@ class Workload(JaxImages):
         dropout_rate: float | Array = 0.0,
     ) -> tuple[Array, spec.ModelAuxiliaryState]:
         """As in the benchmark, `mode` has no say in which statistics normalise the batch."""
-        if isinstance(use_running_average_bn, float):
-            raise TypeError("use_running_average_bn takes a bool. Pass dropout_rate by name.")
+        refuse_misplaced_rate(use_running_average_bn)
         if use_running_average_bn is None:
             use_running_average_bn = not update_batch_norm
-        logits, updated = ResNet(self.definition.model).apply(
+        logits, updated = ResNet(self.architecture).apply(
             {"params": params, **model_state},
             augmented_and_preprocessed_input_batch["inputs"],
             use_running_average_bn,

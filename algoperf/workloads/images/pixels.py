@@ -12,7 +12,9 @@ class Normaliser:
         """`full_scale` is white, in the units of the definition's mean and deviation."""
         # A whole row of each, since NumPy is several times slower along an axis of 3.
         self._mean, self._stddev = (
-            np.tile(np.multiply(each, 255 / full_scale), (definition.data.crop_size, 1)).astype("f4")
+            np.tile(np.multiply(each, 255 / full_scale), (definition.data.crop_size, 1)).astype(
+                "f4"
+            )
             for each in (definition.train_mean, definition.train_stddev)
         )
 

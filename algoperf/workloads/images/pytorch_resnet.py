@@ -8,7 +8,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from algoperf import pytorch_utils, spec
-from algoperf.definitions import Definition
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.images import resnet
 from algoperf.workloads.images.pytorch_base import PytorchImages
@@ -20,14 +19,14 @@ def _conv_and_norm(plan: resnet.Conv) -> tuple[nn.Conv2d, nn.BatchNorm2d]:
     return pytorch_base.lecun_normal_(conv), norm
 
 
-def _activation(config: Definition) -> nn.Module:
+def _activation(config: resnet.Architecture) -> nn.Module:
     if config.use_gelu:
         return nn.GELU(approximate="tanh")
     return nn.SiLU(inplace=True) if config.use_silu else nn.ReLU(inplace=True)
 
 
 class Block(nn.Module):
-    def __init__(self, plan: resnet.Block, config: Definition) -> None:
+    def __init__(self, plan: resnet.Block, config: resnet.Architecture) -> None:
         super().__init__()
         self._names = [(f"conv{n}", f"bn{n}") for n in range(1, len(plan.convs) + 1)]
         for (conv_name, norm_name), each in zip(self._names, plan.convs, strict=True):
@@ -50,7 +49,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, config: Definition) -> None:
+    def __init__(self, config: resnet.Architecture) -> None:
         super().__init__()
         self.conv1, self.bn1 = _conv_and_norm(resnet.stem(config))
         self.act_fnc = _activation(config)
@@ -69,9 +68,9 @@ class ResNet(nn.Module):
         return self.fc(x.mean(dim=(2, 3)))
 
 
-class Workload(PytorchImages):
+class Workload(resnet.Residual, PytorchImages):
     def build_model(self) -> nn.Module:
-        return ResNet(self.definition.model)
+        return ResNet(self.architecture)
 
     def model_fn(
         self,

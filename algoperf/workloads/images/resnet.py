@@ -1,10 +1,13 @@
 """The plan of a residual network, from which both frameworks build theirs."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from algoperf.definitions import Definition
 from algoperf.workloads import links
+from algoperf.workloads.images.base import ImageClassification
+from algoperf.workloads.model_settings import ModelSettings, require, setting
 
 BATCH_NORM_EPSILON = 1e-5
 BATCH_NORM_MOMENTUM = 0.1
@@ -12,6 +15,34 @@ BATCH_NORM_MOMENTUM = 0.1
 CLASSIFIER_STDDEV = 0.01
 
 _EXPANSION = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture(ModelSettings):
+    classes: int
+    width: int
+    stages: tuple[int, ...]
+    bottleneck: bool
+    strided_stem: bool
+    bn_init_scale: float
+    use_silu: bool
+    use_gelu: bool
+
+    def __post_init__(self) -> None:
+        require(self.classes > 0, "classes", "above 0")
+        require(
+            not (self.use_silu and self.use_gelu), "use_silu", "false if model.use_gelu is true"
+        )
+
+
+class Residual(ImageClassification):
+    use_silu = setting("use_silu")
+    use_gelu = setting("use_gelu")
+    bn_init_scale = setting("bn_init_scale")
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(definition)
+        self.architecture = Architecture.of(definition)
 
 
 class Conv(NamedTuple):
@@ -28,12 +59,12 @@ class Block(NamedTuple):
     shortcut: Conv | None
 
 
-def stem(model: Definition) -> Conv:
+def stem(model: Architecture) -> Conv:
     """One with a stride is followed by a max pool."""
     return Conv(3, model.width, 7, 2) if model.strided_stem else Conv(3, model.width, 3)
 
 
-def stages(model: Definition) -> Iterator[list[Block]]:
+def stages(model: Architecture) -> Iterator[list[Block]]:
     inputs = model.width
     for stage, count in enumerate(model.stages):
         blocks = []
@@ -55,7 +86,7 @@ def _block(inputs: int, width: int, stride: int, bottleneck: bool) -> Block:
     return Block(convs, None if keeps_shape else Conv(inputs, outputs, 1, stride))
 
 
-def jax_block_name(model: Definition, number: int) -> str:
+def jax_block_name(model: Architecture, number: int) -> str:
     return f"{'Bottleneck' if model.bottleneck else ''}ResNetBlock_{number}"
 
 
@@ -64,14 +95,15 @@ def weight_links(definition: Definition) -> Iterator[links.Link]:
         yield from links.layer(pytorch, f"{scope}Conv_{suffix}", bias=False)
         yield from links.batch_norm(pytorch_norm, f"{scope}BatchNorm_{suffix}")
 
+    model = Architecture.of(definition)
     yield from conv("conv1", "bn1", "", "init")
     named = (
         (f"layer{stage}.{index}", block)
-        for stage, blocks in enumerate(stages(definition.model), 1)
+        for stage, blocks in enumerate(stages(model), 1)
         for index, block in enumerate(blocks)
     )
     for number, (name, block) in enumerate(named):
-        scope = jax_block_name(definition.model, number) + "/"
+        scope = jax_block_name(model, number) + "/"
         for index in range(len(block.convs)):
             yield from conv(f"{name}.conv{index + 1}", f"{name}.bn{index + 1}", scope, index)
         if block.shortcut:
