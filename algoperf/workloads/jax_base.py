@@ -21,7 +21,13 @@ class JaxWorkload(DefinedWorkload):
         """The parameters and model state. This is traced."""
 
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
-        return jax_sharding_utils.replicate(jax.jit(self.init_variables)(rng))
+        return jax_sharding_utils.replicate(self._compiled_init(rng))
+
+    @functools.cached_property
+    def _compiled_init(self) -> Callable[..., spec.ModelInitState]:
+        # On a CPU, XLA otherwise spends about a second on optimising each random array's code.
+        quickly = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
+        return jax.jit(self.init_variables, compiler_options=quickly)
 
     @functools.cached_property
     def param_shapes(self) -> spec.ParameterShapeTree:
