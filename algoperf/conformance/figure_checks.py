@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from algoperf.conformance import recipe
 from algoperf.conformance.compare import array_gap, figure_gap, require, require_equal, within
 from algoperf.conformance.probes import LABEL_SMOOTHING, Pass
 from algoperf.conformance.subject import Subject
@@ -14,6 +15,7 @@ from algoperf.workloads.conversion import Arrays
 
 _STANDARD_ERRORS = 5
 _ROUNDING = 0.005  # The figures have three digits.
+_KEPT_SHARE = 0.9  # Of a running statistic, in an update.
 
 
 def parameters(subject: Subject) -> str:
@@ -91,6 +93,10 @@ def _running_statistics(subject: Subject, weights: Arrays) -> None:
     expected = subject.figures["train"].get("running_statistics", {})
     found = subject.to_pytorch(subject.full.workload.definition, weights) if expected else {}
     absolute = subject.row.statistics_tolerance
+    count = subject.row.biased_jax_variance if subject.framework == "jax" else None
     for name, figure in expected.items():
+        if count and name.endswith("running_var"):
+            kept = _KEPT_SHARE * recipe.weights(name, figure["shape"])
+            found[name] = kept + (found[name] - kept) * count / (count - 1)
         tolerance = absolute / figure["rms"] if absolute else subject.figures["tolerance"]
         within(name, figure_gap(found[name], figure), tolerance)

@@ -28,6 +28,8 @@ class Row:
     """Absolute, for running statistics that move too little for the relative one to notice."""
     update_flag_picks_statistics: bool = False
     """As in the ResNets: an eval may not update, and JAX's frozen step uses running statistics."""
+    biased_jax_variance: int | None = None
+    """The values a channel behind the figures' running variance, if JAX's leaves it biased."""
 
 
 def classified_images(channels: int, side: int, classes: int) -> Callable[[str, bool], Batch]:
@@ -45,6 +47,15 @@ def classified_images(channels: int, side: int, classes: int) -> Callable[[str, 
 def slices(framework: str, training: bool) -> Batch:
     images = {name: 2 * recipe.uniform(name, (3, 64, 48)) for name in ("inputs", "targets")}
     return images | {"weights": np.array([1, 0, 1], np.float32)}
+
+
+def _resnet(side: int, classes: int, last_side: int) -> Row:
+    return Row(
+        classified_images(3, side, classes),
+        has_dropout=False,
+        update_flag_picks_statistics=True,
+        biased_jax_variance=3 * last_side**2,
+    )
 
 
 def utterances(framework: str, training: bool) -> Batch:
@@ -74,17 +85,13 @@ def _speech(jax_spread: Mapping[str, float]) -> Row:
 
 
 ROWS = {
-    "cifar": Row(
-        classified_images(3, 32, 10), has_dropout=False, update_flag_picks_statistics=True
-    ),
+    "cifar": _resnet(32, 10, last_side=4),
     "fastmri": Row(
         slices,
         has_dropout=True,
         jax_spread={f"up_transpose_conv.{j}.*": math.sqrt(2**j / 2048) for j in range(4)},
     ),
-    "imagenet_resnet": Row(
-        classified_images(3, 64, 1000), has_dropout=False, update_flag_picks_statistics=True
-    ),
+    "imagenet_resnet": _resnet(64, 1000, last_side=2),
     "imagenet_vit": Row(
         classified_images(3, 64, 1000),
         has_dropout=True,

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 from typing import TypeAlias
 
 import numpy as np
+from absl import logging
 
 from algoperf import files
 from algoperf.data.archives import read_tar, read_unpacked
@@ -74,10 +75,11 @@ def write_listing(
     workshop: Workshop, split: str, packs: list[str], label_of: Callable[[PurePath], int | None]
 ) -> int:
     """By label and then by name, as class folders are read. Images with no label are left out."""
-    rows = []
+    rows, total = [], 0
     for pack in packs:
         offset, path = 0, f"{pack}/images.bin"
         listed = files.read_json(workshop.folder / pack / "images.json")["files"]
+        total += len(listed)
         for number, (name, size) in enumerate(listed):
             if (label := label_of(PurePath(name))) is not None:
                 rows.append((label, name, (path, offset, size, label, number)))
@@ -86,6 +88,8 @@ def write_listing(
         raise InputError(
             f"--archives: {workshop.raw} holds no labelled {split} image. Wrong files?"
         )
+    if left_out := total - len(rows):
+        logging.warning("%d %s images are of no training class, and are left out.", left_out, split)
     np.save(workshop.folder / f"{split}.npy", listings.table_of(row for *_, row in sorted(rows)))
     return len(rows)
 

@@ -6,7 +6,7 @@ from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.mnist.preparation import read_split
+from algoperf.workloads.mnist.preparation import read_split, read_tfds
 
 
 class Data(WorkloadData):
@@ -14,10 +14,12 @@ class Data(WorkloadData):
         super().__init__(definition, prepared)
         levels = np.arange(256, dtype=np.float32) / definition.data.pixel_divisor
         levels = (levels - definition.train_mean) / definition.train_stddev
-        self._splits = {}
-        for split in self.examples:
-            images, labels = read_split(prepared.folder, split)
-            self._splits[split] = levels[images], labels
+        splits = (
+            read_tfds(prepared.folder)
+            if prepared.by_reference
+            else {split: read_split(prepared.folder, split) for split in self.examples}
+        )
+        self._splits = {name: (levels[images], labels) for name, (images, labels) in splits.items()}
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         images, labels = self._splits[split]
