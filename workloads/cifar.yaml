@@ -40,11 +40,11 @@ model:
 
 scales:
   mini:
-    validation_target_value: 0.99  # measured: see docs/images.md
+    validation_target_value: 0.8  # measured: see docs/images.md
     test_target_value: null
     batch_size: 32
     step_hint: 400
-    eval_period_steps: 25
+    eval_period_steps: 20
     timeout_sec: 1800
     max_allowed_runtime_sec: 20  # nominal
     eval_period_time_sec: 1  # nominal
@@ -54,13 +54,15 @@ scales:
     num_validation_examples: 1500
     num_test_examples: 500
     data:
-      padding_size: 2
+      crop_size: 16
+      padding_size: 1
       flip: false  # a mirrored digit is no digit
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:
-      width: 8
-      stages: [1, 1, 1, 1]
+      width: 16
+      stages: [1, 1, 1]
+      bn_init_scale: 1.0  # from 0, the blocks would hardly come into play in so few steps
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

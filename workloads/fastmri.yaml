@@ -56,11 +56,11 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.99  # measured: see docs/images.md
+    validation_target_value: 0.68  # measured: see docs/images.md
     test_target_value: null
     batch_size: 8
-    step_hint: 500
-    eval_period_steps: 25
+    step_hint: 400
+    eval_period_steps: 20
     timeout_sec: 1800
     max_allowed_runtime_sec: 20  # nominal
     eval_period_time_sec: 1  # nominal

@@ -62,14 +62,17 @@ variants:
     validation_target_value: 0.76526
     test_target_value: 0.6423
     model: {bn_init_scale: 8.0}
+    scales:
+      mini:
+        model: {bn_init_scale: 8.0}
 
 scales:
   mini:
-    validation_target_value: 0.99  # measured: see docs/images.md
+    validation_target_value: 0.9  # measured: see docs/images.md
     test_target_value: null
     batch_size: 32
-    step_hint: 600
-    eval_period_steps: 30
+    step_hint: 250
+    eval_period_steps: 10
     timeout_sec: 1800
     max_allowed_runtime_sec: 20  # nominal
     eval_period_time_sec: 1  # nominal
@@ -90,6 +93,7 @@ scales:
       classes: 10
       width: 16
       stages: [1, 1, 1]
+      bn_init_scale: 1.0  # from 0, the blocks would hardly come into play in so few steps
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

@@ -64,11 +64,11 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.99  # measured: see docs/images.md
+    validation_target_value: 0.5  # measured: see docs/images.md
     test_target_value: null
     batch_size: 32
-    step_hint: 800
-    eval_period_steps: 40
+    step_hint: 600
+    eval_period_steps: 25
     timeout_sec: 1800
     max_allowed_runtime_sec: 20  # nominal
     eval_period_time_sec: 1  # nominal

@@ -18,20 +18,19 @@ from algoperf.workloads.mnist.preparation import read_split
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         checks.check_data_settings(definition)
-        checks.require_all(
-            {
-                f"data.crop_size must be {formats.SIDE}": definition.data.crop_size == formats.SIDE,
-                f"model.classes must be at least {formats.CLASSES}": (
-                    definition.model.classes >= formats.CLASSES
-                ),
-            }
-        )
         super().__init__(definition, prepared)
         self._normalise = Normaliser(definition, full_scale=1)
         self._splits = (
             formats.read_folder(prepared.folder)
             if prepared.by_reference
             else {split: read_split(prepared.folder, split) for split in self.examples}
+        )
+        side, classes = self._splits["train"][0].shape[1], formats.CLASSES
+        checks.require_all(
+            {
+                f"data.crop_size must be {side}": definition.data.crop_size == side,
+                f"model.classes must be at least {classes}": definition.model.classes >= classes,
+            }
         )
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:

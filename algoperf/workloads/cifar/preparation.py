@@ -90,7 +90,7 @@ DATASETS = {
         unpacked=_unpacked,
         adopt=_adopt,
     ),
-    "mini": blended_digits.dataset("cifar"),
+    "mini": blended_digits.dataset("cifar", reduction=2),
     "smoke": Dataset(
         "cifar", "smoke", "120 images of noise", "generated", 800_000, _build, generate=_generate
     ),
