@@ -28,7 +28,7 @@ from algoperf.workloads.imagenet import listings
 from algoperf.workloads.imagenet.crops import Cropping
 
 BATCH = 64
-BATCHES = 30
+BATCHES = 20
 WARM_UP = 6
 TURNS = 3
 CLASSES = 100

@@ -1,5 +1,6 @@
 """CIFAR-10 in each of its forms, MNIST's TFDS folder, and the mini scale's images."""
 
+import dataclasses
 import datetime
 import gzip
 import pickle
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from image_support import encoded, in_shards, open_data, record, whole, write_files, write_tfds
 from support import DATA_DIR, shared
+from test_data import server  # noqa: F401
 
 from algoperf import InputError
 from algoperf.data import store
@@ -161,3 +163,11 @@ def test_the_mini_images_are_balanced_and_distinct():
         assert list(np.bincount(labels)) == [per_digit] * 10
         pictures |= set(map(bytes, images))
     assert len(pictures) > 13_900
+
+
+def test_the_archive_is_downloaded_over_a_connection_that_keeps_dropping(server, tmp_path):  # noqa: F811
+    name, content = "cifar-10-binary.tar.gz", gzip.compress(tar(BINARY))
+    server.files, server.limit = {name: content}, 2**16
+    dataset = dataclasses.replace(DATASETS["full"], sources=(server.remote(name, content),))
+    assert store.prepare(dataset, tmp_path).examples == {"train": 18, "validation": 2, "test": 4}
+    assert server.starts == [0, 2**16]
