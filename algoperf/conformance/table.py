@@ -9,6 +9,8 @@ import numpy as np
 
 from algoperf.conformance import recipe
 from algoperf.data.stream import Batch
+from algoperf.workloads.ogbg import batching
+from algoperf.workloads.ogbg.tables import UNKNOWN, Molecule, Molecules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +57,30 @@ def utterances(framework: str, training: bool) -> Batch:
     }
 
 
+def clicks(framework: str, training: bool) -> Batch:
+    numbers = 2 * (recipe.uniform("dense", (8, 13)) + 1)
+    ids = recipe.integers("categorical", (8, 26), 0, 40_000_000)
+    return {
+        "inputs": np.hstack([numbers, ids.astype(np.float32)]),
+        "targets": recipe.integers("targets", (8,), 0, 2).astype(np.float32),
+        "weights": np.array([1] * 7 + [0], np.float32),
+    }
+
+
+def molecules(framework: str, training: bool) -> Batch:
+    def molecule(index: int, atoms: int, bonds: int) -> Molecule:
+        labels = recipe.integers(f"labels_{index}", (128,), 0, 3)
+        return Molecule(
+            recipe.integers(f"node_feat_{index}", (atoms, 9), 0, 6),
+            recipe.integers(f"edge_feat_{index}", (bonds, 3), 0, 4),
+            recipe.integers(f"edge_index_{index}", (bonds, 2), 0, atoms),
+            np.where(labels == 2, UNKNOWN, labels),
+        )
+
+    three = Molecules.of([molecule(0, 5, 4), molecule(1, 9, 10), molecule(2, 3, 2)])
+    return batching.collate(three, [np.arange(3)], batching.Room(4, 4 * 26, 4 * 56), 128)
+
+
 def _speech(jax_spread: Mapping[str, float]) -> Row:
     return Row(
         utterances,
@@ -67,9 +93,15 @@ def _speech(jax_spread: Mapping[str, float]) -> Row:
 
 
 ROWS = {
+    "criteo1tb": Row(clicks, has_dropout=True, figure_overrides={"model.vocab_size": 65_536}),
     "librispeech_conformer": _speech({"*.in_proj.weight": math.sqrt(1 / 512)}),
     "librispeech_deepspeech": _speech(
         {"*.weight_ih_*": math.sqrt(1 / 512), "*.weight_hh_*": 1 / 16, "*.lstm.bias_*": 0}
     ),
     "mnist": Row(classified_images(1, 28, 10), has_dropout=False),
+    "ogbg": Row(
+        molecules,
+        has_dropout=True,
+        outputs=lambda logits, batch: logits[batch["weights"].any(axis=1)],
+    ),
 }

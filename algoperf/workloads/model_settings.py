@@ -1,0 +1,30 @@
+"""A definition's `model` section as a checked, hashable object, which Flax modules can hold."""
+
+from typing import Self
+
+from algoperf.definitions import Definition
+from algoperf.errors import InputError
+
+
+class ModelSettings:
+    """The base of a frozen dataclass with that section's fields. Lists of widths become tuples."""
+
+    @classmethod
+    def of(cls, definition: Definition) -> Self:
+        fields = definition.model.to_dict()
+        for field, value in fields.items():
+            if isinstance(value, list | tuple):
+                is_valid = bool(value) and all(type(each) is int and each > 0 for each in value)
+                require(is_valid, field, "a list of whole numbers above 0")
+                fields[field] = tuple(value)
+        return cls(**fields)
+
+
+def require(condition: bool, field: str, expected: str) -> None:
+    if not condition:
+        raise InputError(f"The field model.{field} must be {expected}.")
+
+
+def setting(name: str) -> property:
+    """Shows submissions one field of a workload's `architecture`."""
+    return property(lambda workload: getattr(workload.architecture, name))

@@ -1,0 +1,95 @@
+"""The graph network and its loss in JAX."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen as nn
+from jax import Array
+from jax.ops import segment_sum
+
+from algoperf import spec
+from algoperf.data import stream
+from algoperf.workloads import jax_base
+from algoperf.workloads.jax_dropout import apply, dropout
+from algoperf.workloads.ogbg import base
+from algoperf.workloads.ogbg.batching import GraphsTuple
+from algoperf.workloads.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
+
+_ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "silu": nn.silu}  # This GELU is the tanh one.
+
+
+class GraphNetwork(nn.Module):
+    architecture: base.Architecture
+
+    @nn.compact
+    def __call__(self, graphs: GraphsTuple, dropout_rate: float | Array) -> Array:
+        settings = self.architecture
+
+        def update(*parts: Array) -> Array:
+            x = jnp.concatenate(parts, axis=1)
+            for width in settings.hidden_dims:
+                x = nn.LayerNorm(base.NORM_EPSILON)(nn.Dense(width)(x))
+                x = dropout(self, _ACTIVATIONS[settings.activation_fn_name](x), dropout_rate)
+            return x
+
+        count, senders, receivers = len(graphs.n_node), graphs.senders, graphs.receivers
+        nodes = nn.Dense(settings.latent_dim, name="node_embedding")(graphs.nodes)
+        edges = nn.Dense(settings.latent_dim, name="edge_embedding")(graphs.edges)
+        wholes = jnp.zeros((count, settings.num_outputs))
+        node_owners = jnp.repeat(jnp.arange(count), graphs.n_node, total_repeat_length=len(nodes))
+        edge_owners = jnp.repeat(jnp.arange(count), graphs.n_edge, total_repeat_length=len(edges))
+        for _ in range(settings.num_message_passing_steps):
+            edges = update(edges, nodes[senders], nodes[receivers], wholes[edge_owners])
+            messages = [segment_sum(edges, each, len(nodes)) for each in (senders, receivers)]
+            nodes = update(nodes, *messages, wholes[node_owners])
+            pooled = segment_sum(nodes, node_owners, count), segment_sum(edges, edge_owners, count)
+            wholes = update(*pooled, wholes)
+        return nn.Dense(settings.num_outputs)(wholes)
+
+
+class Workload(base.Assays, jax_base.JaxWorkload):
+    def init_variables(self, rng: Array) -> spec.ModelInitState:
+        nodes, edges = jnp.zeros((1, NODE_FEATURES)), jnp.zeros((1, EDGE_FEATURES))
+        zero, one = jnp.zeros(1, int), jnp.ones(1, int)
+        graphs = GraphsTuple(nodes, edges, zero, zero, {}, one, one)
+        return GraphNetwork(self.architecture).init(rng, graphs, 0.0)["params"], None
+
+    def lay_out(self, batch: stream.Batch) -> stream.Batch:
+        """The processes' shards become one array, so node numbers count from the first's."""
+        graphs = batch["inputs"]
+        first = jax.process_index() * len(graphs.nodes)
+        graphs = graphs._replace(senders=graphs.senders + first, receivers=graphs.receivers + first)
+        return batch | {"inputs": graphs, "weights": batch["weights"].astype(np.float32)}
+
+    def model_fn(
+        self,
+        params: spec.ParameterContainer,
+        augmented_and_preprocessed_input_batch: Mapping[str, GraphsTuple],
+        model_state: None,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float | Array = base.DROPOUT_RATE,
+    ) -> tuple[spec.Tensor, None]:
+        base.require_no_state(model_state)
+        graphs = augmented_and_preprocessed_input_batch["inputs"]
+        return apply(GraphNetwork(self.architecture), params, graphs, mode, rng, dropout_rate), None
+
+    def loss_fn(
+        self,
+        label_batch: Array,
+        logits_batch: Array,
+        mask_batch: Array | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, Array]:
+        """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
+        targets = base.smoothed_targets(label_batch, logits_batch, mask_batch, label_smoothing)
+        assert mask_batch is not None
+        losses = jnp.where(mask_batch, optax.sigmoid_binary_cross_entropy(logits_batch, targets), 0)
+        return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
+
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key == f"Dense_{self.architecture.blocks}"

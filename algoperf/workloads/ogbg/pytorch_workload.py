@@ -1,0 +1,132 @@
+"""The graph network and its loss in PyTorch."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from algoperf import spec
+from algoperf.data import stream
+from algoperf.workloads import pytorch_base
+from algoperf.workloads.ogbg import base
+from algoperf.workloads.ogbg.batching import GraphsTuple
+from algoperf.workloads.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": functional.relu,
+    "gelu": functools.partial(functional.gelu, approximate="tanh"),
+    "silu": functional.silu,
+}
+
+
+class Update(nn.Module):
+    def __init__(self, fan_in: int, architecture: base.Architecture) -> None:
+        super().__init__()
+        self.activation = _ACTIVATIONS[architecture.activation_fn_name]
+        self.depth = len(architecture.hidden_dims)
+        for index, widths in enumerate(itertools.pairwise([fan_in, *architecture.hidden_dims])):
+            self.add_module(f"dense_{index}", _linear(*widths))
+            self.add_module(f"norm_{index}", nn.LayerNorm(widths[1], base.NORM_EPSILON))
+
+    def forward(self, parts: Sequence[Tensor], dropout_rate: float) -> Tensor:
+        x = torch.cat(list(parts), dim=1)
+        for index in range(self.depth):
+            x = getattr(self, f"norm_{index}")(getattr(self, f"dense_{index}")(x))
+            x = functional.dropout(self.activation(x), dropout_rate, self.training)
+        return x
+
+
+class MessagePassing(nn.Module):
+    def __init__(self, width: int, global_width: int, architecture: base.Architecture) -> None:
+        super().__init__()
+        hidden = architecture.hidden_dims[-1]
+        self.update_edge_fn = Update(3 * width + global_width, architecture)
+        self.update_node_fn = Update(width + 2 * hidden + global_width, architecture)
+        self.update_global_fn = Update(2 * hidden + global_width, architecture)
+
+    def forward(
+        self, graphs: GraphsTuple, node_owners: Tensor, edge_owners: Tensor, rate: float
+    ) -> GraphsTuple:
+        nodes, edges, receivers, senders, wholes, _, _ = graphs
+        ends = (nodes.index_select(0, each) for each in (senders, receivers))
+        edges = self.update_edge_fn([edges, *ends, wholes.index_select(0, edge_owners)], rate)
+        messages = (_sums(edges, each, len(nodes)) for each in (senders, receivers))
+        nodes = self.update_node_fn([nodes, *messages, wholes.index_select(0, node_owners)], rate)
+        pooled = _sums(nodes, node_owners, len(wholes)), _sums(edges, edge_owners, len(wholes))
+        wholes = self.update_global_fn([*pooled, wholes], rate)
+        return graphs._replace(nodes=nodes, edges=edges, globals=wholes)
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self, architecture: base.Architecture) -> None:
+        super().__init__()
+        latent, hidden = architecture.latent_dim, architecture.hidden_dims[-1]
+        self.num_outputs = architecture.num_outputs
+        self.node_embedder = _linear(NODE_FEATURES, latent)
+        self.edge_embedder = _linear(EDGE_FEATURES, latent)
+        later = [(hidden, hidden)] * (architecture.num_message_passing_steps - 1)
+        self.graph_network = nn.ModuleList(
+            MessagePassing(*widths, architecture) for widths in [(latent, self.num_outputs), *later]
+        )
+        self.decoder = _linear(hidden, self.num_outputs)
+
+    def forward(self, graphs: GraphsTuple, dropout_rate: float = base.DROPOUT_RATE) -> Tensor:
+        # Given the size, a GPU need not report it to the host.
+        node_owners = torch.repeat_interleave(graphs.n_node, output_size=len(graphs.nodes))
+        edge_owners = torch.repeat_interleave(graphs.n_edge, output_size=len(graphs.edges))
+        nodes, edges = self.node_embedder(graphs.nodes), self.edge_embedder(graphs.edges)
+        wholes = nodes.new_zeros(len(graphs.n_node), self.num_outputs)
+        graphs = graphs._replace(nodes=nodes, edges=edges, globals=wholes)
+        for step in self.graph_network:
+            graphs = step(graphs, node_owners, edge_owners, dropout_rate)
+        return self.decoder(graphs.globals)
+
+
+def _linear(fan_in: int, width: int) -> nn.Linear:
+    return pytorch_base.lecun_normal_(nn.Linear(fan_in, width))
+
+
+def _sums(rows: Tensor, groups: Tensor, count: int) -> Tensor:
+    return rows.new_zeros(count, rows.shape[1]).index_add_(0, groups, rows)
+
+
+class Workload(base.Assays, pytorch_base.PytorchWorkload):
+    def build_model(self) -> nn.Module:
+        return GraphNetwork(self.architecture)
+
+    def lay_out(self, batch: stream.Batch) -> stream.Batch:
+        return batch
+
+    def model_fn(
+        self,
+        params: nn.Module,
+        augmented_and_preprocessed_input_batch: Mapping[str, GraphsTuple],
+        model_state: None,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float = base.DROPOUT_RATE,
+    ) -> tuple[Tensor, None]:
+        base.require_no_state(model_state)
+        graphs = augmented_and_preprocessed_input_batch["inputs"]
+        return pytorch_base.forward(params, mode, graphs, dropout_rate), None
+
+    def loss_fn(
+        self,
+        label_batch: Tensor,
+        logits_batch: Tensor,
+        mask_batch: Tensor | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, Tensor]:
+        """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
+        targets = base.smoothed_targets(label_batch, logits_batch, mask_batch, label_smoothing)
+        assert mask_batch is not None
+        each = functional.binary_cross_entropy_with_logits(logits_batch, targets, reduction="none")
+        losses = torch.where(mask_batch.bool(), each, 0)
+        return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
+
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key in ("decoder.weight", "decoder.bias")
