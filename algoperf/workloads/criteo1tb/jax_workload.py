@@ -39,7 +39,9 @@ class Dlrm(nn.Module):
             features = (vectors @ vectors.mT)[:, *np.triu_indices(vectors.shape[1])]
         *widths, logits = settings.mlp_top_dims
         joined = jnp.concatenate([dense, features], axis=1)
-        return _linear(logits, _TOP_INIT)(self._hidden(joined, widths, _TOP_INIT, dropout_rate))
+        # Before the output layer is made, since Flax numbers layers in that order.
+        hidden = self._hidden(joined, widths, _TOP_INIT, dropout_rate)
+        return _linear(logits, _TOP_INIT)(hidden)
 
     def _hidden(
         self,

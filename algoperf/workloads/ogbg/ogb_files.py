@@ -68,7 +68,8 @@ def build(workshop: Workshop) -> dict[str, int]:
     examples, is_taken = {}, np.zeros(len(molecules.labels), bool)
     for split in PUBLISHED_EXAMPLES:
         graphs = _read_split(files[split], is_taken)
-        np.save(tables.split_path(workshop.folder, split), graphs[tfds_order(split, graphs)])
+        order = tfds_order(split, len(is_taken))
+        np.save(tables.split_path(workshop.folder, split), order[np.isin(order, graphs)])
         examples[split] = len(graphs)
     tasks = molecules.labels.shape[1]
     workshop.is_published_data = (examples, tasks) == (PUBLISHED_EXAMPLES, _PUBLISHED_TASKS)

@@ -56,7 +56,7 @@ def build(workshop: Workshop) -> dict[str, int]:
     }
     records = list(by_structure.values())
     is_hidden = np.random.RandomState(0).rand(len(records), len(_BELOW + _ABOVE)) < _UNKNOWN_SHARE
-    order = tfds_order("mini", np.arange(len(records)))
+    order = tfds_order("mini", len(records))
     molecules = [_molecule(records[index], is_hidden[index]) for index in order]
     validation, held_out = _HELD_OUT["validation"], sum(_HELD_OUT.values())
     splits = {
@@ -68,7 +68,7 @@ def build(workshop: Workshop) -> dict[str, int]:
 
 
 def _property(record: str, name: str) -> str:
-    return re.findall(rf"<{name}>.*\n(.*)", record)[0]
+    return re.findall(rf"<{name}>.*\n(.*)", record, re.IGNORECASE)[0]
 
 
 def _molecule(record: str, is_hidden: np.ndarray) -> tables.Molecule:
