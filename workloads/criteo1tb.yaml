@@ -37,6 +37,9 @@ rules:
   v0.5: {max_allowed_runtime_sec: 7703, eval_period_time_sec: 120}
   v0.6: {max_allowed_runtime_sec: 7703, eval_period_time_sec: 120}
 
+frameworks:
+  pytorch: {eval_batch_size: 8192, num_eval_train_examples: 83279872}
+
 variants:
   test:  # a small embedding table, with the base's targets
     model: {vocab_size: 65536}

@@ -22,6 +22,7 @@ def load_definition(
     scale: str = "full",
     rules: str = DEFAULT_RULES,
     overrides: Mapping[str, Any] | None = None,
+    framework: str | None = None,
 ) -> Definition:
     """The locked facts of one workload. `overrides` maps dotted field names to values."""
     require_choice("scale", scale, SCALES)
@@ -30,7 +31,7 @@ def load_definition(
     if path.suffix.lower() in (".yaml", ".yml") or len(path.parts) > 1:
         fields = own.load(path.expanduser(), scale, rules)
     else:
-        fields = bundled.load(str(name), scale, rules)
+        fields = bundled.load(str(name), scale, rules, framework)
     changed = dict(fields.get("overrides", ()))
     for field, raw in (overrides or {}).items():
         changed[field] = override(fields, field, raw)

@@ -12,14 +12,14 @@ from algoperf import files
 from algoperf.definitions.fields import Fields
 from algoperf.errors import require_choice
 
-_OVERLAYS = ("variants", "rules", "scales")
+_OVERLAYS = ("variants", "rules", "frameworks", "scales")
 
 
 def workload_names() -> list[str]:
     return [name for name, _, _ in _catalogue()]
 
 
-def load(name: str, scale: str, rules: str) -> Fields:
+def load(name: str, scale: str, rules: str, framework: str | None = None) -> Fields:
     catalogue = {entry[0]: entry[1:] for entry in _catalogue()}
     require_choice("workload", name, catalogue)
     path, variant = catalogue[name]
@@ -29,6 +29,7 @@ def load(name: str, scale: str, rules: str) -> Fields:
     for overlay in (
         base,
         base.get("rules", {}).get(rules, {}),
+        base.get("frameworks", {}).get(framework, {}),
         variant,
         base.get("scales", {}).get(scale, {}),
         variant.get("scales", {}).get(scale, {}),

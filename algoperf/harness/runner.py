@@ -47,7 +47,7 @@ def run_trials(
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # First whatever can be refused without waiting for a framework to load.
     definition = load_definition(
-        settings.workload, settings.scale, settings.rules, settings.overrides
+        settings.workload, settings.scale, settings.rules, settings.overrides, settings.framework
     )
     source = source or source_of(settings)
     given = tuning.read(settings, source)

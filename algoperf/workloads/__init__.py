@@ -26,7 +26,7 @@ def load_workload(
     overrides: Mapping[str, Any] | None = None,
 ) -> spec.Workload:
     """A workload, without touching its data. `overrides` maps dotted field names to values."""
-    return build_workload(load_definition(name, scale, rules, overrides), framework)
+    return build_workload(load_definition(name, scale, rules, overrides, framework), framework)
 
 
 def build_workload(definition: Definition, framework: str) -> DefinedWorkload:
