@@ -68,10 +68,10 @@ scales:
     max_allowed_runtime_sec: 15  # nominal
     eval_period_time_sec: 0.4  # nominal
     eval_batch_size: 128
-    num_train_examples: 800
+    num_train_examples: 817
     num_eval_train_examples: 100
     num_validation_examples: 400
-    num_test_examples: 82
+    num_test_examples: 60
     data:
       # These molecules are half the size of the official ones.
       nodes_per_graph: 15

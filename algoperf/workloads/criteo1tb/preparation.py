@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -74,9 +75,9 @@ def _adopt(data_dir: Path) -> Prepared | None:
         if found := logs.text_logs(folder):
             logging.info(
                 "%s holds text, which a run parses on the clock. For faster batches, run "
-                "`algoperf data prepare criteo1tb --archives=%s`.",
+                "`algoperf data prepare criteo1tb --archives=%s` with this run's --data_dir.",
                 folder,
-                folder,
+                shlex.quote(str(folder)),
             )
             examples = _examples(found, folder)
             sizes = (f"{path.name}:{path.stat().st_size}" for path in raw_files(folder))

@@ -2,16 +2,20 @@
 
 import functools
 import math
+import shlex
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
+from absl import logging
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
-from algoperf.workloads.ogbg import batching, tables
+from algoperf.workloads.ogbg import batching, tables, tfds_folder
 
 _TRAIN_FILES, _RECORDS_AT_A_TIME = 8, 16
 _PUBLISHED_EVAL_SHARDS, _PUBLISHED_EVAL_SHARD_SIZE = 8, 4096
@@ -20,11 +24,8 @@ _PUBLISHED_EVAL_SHARDS, _PUBLISHED_EVAL_SHARD_SIZE = 8, 4096
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         super().__init__(definition, prepared)
-        self._molecules = tables.Molecules.mapped(prepared.folder)
-        self._splits = {
-            split: np.load(tables.split_path(prepared.folder, split), mmap_mode="r")[:count]
-            for split, count in self.examples.items()
-        }
+        self._molecules, splits = _read(prepared)
+        self._splits = {split: splits[split][:count] for split, count in self.examples.items()}
         if (tasks := self._molecules.labels.shape[1]) > definition.model.num_outputs:
             raise InputError(
                 f"{prepared.folder} has {tasks} labels a molecule, but the model has "
@@ -115,3 +116,17 @@ class Data(WorkloadData):
     def _collate(self, shards: Sequence[np.ndarray], size: int) -> stream.Batch:
         tasks = self.definition.model.num_outputs
         return batching.collate(self._molecules, shards, self._room(size), tasks)
+
+
+def _read(prepared: Prepared) -> tuple[tables.Molecules, dict[str, np.ndarray]]:
+    if not prepared.by_reference:
+        return tables.read(prepared.folder)
+    logging.info(
+        "Converting the records in %s, as each run on them does. To do it only once, run `algoperf "
+        "data prepare ogbg --archives=%s` with this run's --data_dir.",
+        prepared.folder,
+        shlex.quote(str(prepared.folder)),
+    )
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        tfds_folder.convert(prepared.folder, Path(folder))
+        return tables.read(Path(folder))

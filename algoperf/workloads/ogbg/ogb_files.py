@@ -12,17 +12,15 @@ from algoperf.data.workshop import Part, Workshop, stamp_of
 from algoperf.errors import InputError
 from algoperf.workloads.mnist.preparation import tfds_order
 from algoperf.workloads.ogbg import tables
-from algoperf.workloads.ogbg.tables import TABLES, Table
+from algoperf.workloads.ogbg.tables import PUBLISHED_EXAMPLES, TABLES, Table
 
 ZIP_NAME = "pcba.zip"
-PUBLISHED_EXAMPLES = {"train": 350_343, "validation": 43_793, "test": 43_793}
 MEMBERS = {name: f"raw/{name}.csv.gz" for name in TABLES} | {
     "train": "split/scaffold/train.csv.gz",
     "validation": "split/scaffold/valid.csv.gz",
     "test": "split/scaffold/test.csv.gz",
 }
 
-_PUBLISHED_TASKS = 128
 _BLOCK_BYTES = 2**18
 _GRAPHS_AT_A_TIME = 2**14
 _GRAPH_NUMBERS = Table("<u4", 1)
@@ -71,8 +69,6 @@ def build(workshop: Workshop) -> dict[str, int]:
         order = tfds_order(split, len(is_taken))
         np.save(tables.split_path(workshop.folder, split), order[np.isin(order, graphs)])
         examples[split] = len(graphs)
-    tasks = molecules.labels.shape[1]
-    workshop.is_published_data = (examples, tasks) == (PUBLISHED_EXAMPLES, _PUBLISHED_TASKS)
     return examples
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from algoperf.data.downloads import RemoteFile
 from algoperf.data.store import Dataset
-from algoperf.workloads.ogbg import ogb_files, solubility
+from algoperf.data.workshop import Workshop
+from algoperf.workloads.ogbg import ogb_files, solubility, tables, tfds_folder
 from algoperf.workloads.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 
 _ZIP = RemoteFile(
@@ -15,6 +16,21 @@ _ZIP = RemoteFile(
     39_533_472,
     "0bb12da2f3ec8b0bb80564114a6174fad2df6a3a0d3c19470b3a27813a7d4e53",
 )
+
+
+def _unpacked(raw: Path) -> list[Path]:
+    records = tfds_folder.find(raw)
+    return list(records.glob("*.tfrecord-*")) if records else ogb_files.unpacked_files(raw)
+
+
+def _build(workshop: Workshop) -> dict[str, int]:
+    if not (workshop.raw / _ZIP.name).is_file() and (records := tfds_folder.find(workshop.raw)):
+        examples = tfds_folder.convert(records, workshop.folder)
+    else:
+        examples = ogb_files.build(workshop)
+    shape = examples, tables.Molecules.mapped(workshop.folder).labels.shape[1]
+    workshop.is_published_data = shape == (tables.PUBLISHED_EXAMPLES, tables.PUBLISHED_TASKS)
+    return examples
 
 
 def generate(raw: Path, examples: tuple[int, int, int] = (60, 21, 19), largest: int = 26) -> None:
@@ -32,7 +48,7 @@ def generate(raw: Path, examples: tuple[int, int, int] = (60, 21, 19), largest: 
         "edge-feat": generator.integers(4, size=(len(children), EDGE_FEATURES)),
         "edge": np.stack([generator.integers(children), children], axis=1),
         "graph-label": labels,
-        **dict(zip(ogb_files.PUBLISHED_EXAMPLES, splits, strict=True)),
+        **dict(zip(tables.PUBLISHED_EXAMPLES, splits, strict=True)),
     }
     for name, rows in content.items():
         (path := raw / "pcba" / ogb_files.MEMBERS[name]).parent.mkdir(parents=True, exist_ok=True)
@@ -47,9 +63,10 @@ DATASETS = {
         "437,929 molecules with 128 assays",
         "ogbg-molpcba, of the Open Graph Benchmark (Hu et al.) and MoleculeNet (Wu et al.); MIT",
         260_000_000,
-        ogb_files.build,
+        _build,
         (_ZIP,),
-        unpacked=ogb_files.unpacked_files,
+        unpacked=_unpacked,
+        adopt=tfds_folder.adopt,
     ),
     "mini": Dataset(
         "ogbg",
@@ -61,6 +78,6 @@ DATASETS = {
         (solubility.WHEEL,),
     ),
     "smoke": Dataset(
-        "ogbg", "smoke", "100 random trees", "generated", 100_000, ogb_files.build, (), generate
+        "ogbg", "smoke", "100 random trees", "generated", 100_000, _build, (), generate
     ),
 }

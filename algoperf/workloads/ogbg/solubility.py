@@ -56,15 +56,12 @@ def build(workshop: Workshop) -> dict[str, int]:
     }
     records = list(by_structure.values())
     is_hidden = np.random.RandomState(0).rand(len(records), len(_BELOW + _ABOVE)) < _UNKNOWN_SHARE
-    order = tfds_order("mini", len(records))
-    molecules = [_molecule(records[index], is_hidden[index]) for index in order]
-    validation, held_out = _HELD_OUT["validation"], sum(_HELD_OUT.values())
-    splits = {
-        "train": molecules[held_out:],
-        "validation": molecules[:validation],
-        "test": molecules[validation:held_out],
-    }
-    return tables.write(workshop.folder, splits)
+    with tables.appending(workshop.folder) as append:
+        for index in tfds_order("mini", len(records)):
+            append(_molecule(records[index], is_hidden[index]))
+    examples = {"train": len(records) - sum(_HELD_OUT.values()), **_HELD_OUT}
+    tables.write_consecutive_splits(workshop.folder, examples)
+    return examples
 
 
 def _property(record: str, name: str) -> str:

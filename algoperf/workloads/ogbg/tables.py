@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 
+PUBLISHED_EXAMPLES = {"train": 350_343, "validation": 43_793, "test": 43_793}
+PUBLISHED_TASKS = 128
 NODE_FEATURES, EDGE_FEATURES = 9, 3
 UNKNOWN = -1
 """In place of a label that was not measured."""
@@ -86,19 +88,28 @@ def split_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.npy"
 
 
-def write(folder: Path, splits: Mapping[str, Iterable[Molecule]]) -> dict[str, int]:
-    """Returns the number of molecules in each split."""
-    examples: dict[str, int] = {}
+def read(folder: Path) -> tuple[Molecules, dict[str, np.ndarray]]:
+    """The molecules, and each split's numbers. They are mapped, and so outlive the folder."""
+    splits = {split: np.load(split_path(folder, split), "r") for split in PUBLISHED_EXAMPLES}
+    return Molecules.mapped(folder), splits
+
+
+@contextlib.contextmanager
+def appending(folder: Path) -> Iterator[Callable[[Molecule], None]]:
+    """A function that adds a molecule to new tables."""
     with contextlib.ExitStack() as stack:
         files = {}
         for name in TABLES:
             (folder / name).mkdir()
             files[name] = stack.enter_context((folder / name / VALUES_FILE).open("wb"))
-        for split, molecules in splits.items():
-            first, examples[split] = sum(examples.values()), 0
-            for molecule in molecules:
-                for name, values in molecule.rows().items():
-                    files[name].write(values.data)
-                examples[split] += 1
-            np.save(split_path(folder, split), first + np.arange(examples[split]))
-    return examples
+
+        def append(molecule: Molecule) -> None:
+            for name, values in molecule.rows().items():
+                files[name].write(values.data)
+
+        yield append
+
+
+def write_consecutive_splits(folder: Path, examples: Mapping[str, int]) -> None:
+    for (split, count), stop in zip(examples.items(), np.cumsum([*examples.values()]), strict=True):
+        np.save(split_path(folder, split), np.arange(stop - count, stop))
