@@ -66,11 +66,11 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.3  # measured: see docs/criteo1tb.md
+    validation_target_value: 0.283  # measured: see docs/criteo1tb.md
     test_target_value: null
     batch_size: 128
-    step_hint: 800
-    eval_period_steps: 20
+    step_hint: 600
+    eval_period_steps: 15
     timeout_sec: 600
     max_allowed_runtime_sec: 5  # nominal
     eval_period_time_sec: 0.125  # nominal
