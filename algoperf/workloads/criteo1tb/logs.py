@@ -67,7 +67,7 @@ class PreparedLog:
                 file.seek(start * array[0].nbytes)
                 if file.readinto(array.data) != array.nbytes:
                     raise DamagedFileError(
-                        f"{file.name} is cut short. Run `algoperf data prepare criteo1tb` again."
+                        f"{file.name} is cut short. Repeat the `algoperf data prepare` command."
                     )
 
 
@@ -85,7 +85,8 @@ class TextLog:
         if lines[-1] != self.rows:
             raise InputError(
                 f"{self._path} has {lines[-1]:,} lines, not {self.rows:,}. Replace it with a "
-                "sound copy."
+                "sound copy; or, if the days were cut otherwise, give their folder to `algoperf "
+                "data prepare criteo1tb --archives`."
             )
         done = 0
         with self._path.open("rb") as file:

@@ -1,0 +1,85 @@
+"""Criteo batches of the official size, beside `tf.data` parsing the same generated text.
+
+python benchmarks/criteo_batches.py [--tensorflow_python=PATH]
+
+TensorFlow runs in a process of its own, so it may be in another environment.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from algoperf import workloads
+from algoperf.data import store, stream
+from algoperf.definitions import load_definition
+from algoperf.workloads.criteo1tb import DATASETS, parsing
+from algoperf.workloads.criteo1tb.preparation import generated_lines
+
+BATCH_SIZE, DISTINCT_ROWS, BATCHES, ROUNDS = 262_144, 16_384, 8, 3
+BASELINE = Path(__file__).with_name("criteo_tf_data.py")
+
+
+def ours(data_dir: Path) -> tuple[float, np.ndarray]:
+    """The seconds for a batch, and the first one's inputs."""
+    definition = load_definition("criteo1tb")
+    data = workloads.open_data(definition, store.open_prepared(DATASETS["full"], data_dir))
+    load = data.train_batches(BATCH_SIZE, 0, stream.Shard())
+
+    def one_pass() -> float:
+        began = time.perf_counter()
+        for _ in stream.prefetched(load, range(BATCHES), definition.data.workers):
+            pass
+        return (time.perf_counter() - began) / BATCHES
+
+    return statistics.median(one_pass() for _ in range(ROUNDS)), load(0)["inputs"]
+
+
+def tf_data(python: str, piece: Path) -> tuple[float, np.ndarray] | None:
+    output = piece.with_name("baseline.npz")
+    arguments = (piece, output, BATCH_SIZE, ROUNDS, *parsing.BUCKETS)
+    finished = subprocess.run([python, BASELINE, *map(str, arguments)], capture_output=True)
+    if b"No module named 'tensorflow'" in finished.stderr:
+        return None
+    if finished.returncode:
+        sys.exit(finished.stderr.decode())
+    with np.load(output) as results:
+        return float(np.median(results["seconds"])) / BATCHES, results["inputs"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tensorflow_python", default=sys.executable)
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        (text := Path(folder, "text")).mkdir()
+        lines = generated_lines(DISTINCT_ROWS, 0)
+        (text / "day_0_00").write_bytes(lines * (BATCHES * BATCH_SIZE // DISTINCT_ROWS))
+        (text / "day_23_00").write_bytes(generated_lines(2, 1))
+        began = time.perf_counter()
+        store.prepare(DATASETS["full"], Path(folder), text)
+        rate = BATCHES * BATCH_SIZE / (time.perf_counter() - began)
+        results = {"prepared": ours(Path(folder)), "text": ours(text)}
+        baseline = tf_data(flags.tensorflow_python, text / "day_0_00")
+
+    print(f"preparing one file: {rate:,.0f} rows a second")
+    if baseline:
+        print(f"tf.data: {1000 * baseline[0]:.0f} ms a batch (goal: prepared is 10x as fast)")
+    else:
+        print("tf.data: not measured. Give --tensorflow_python a Python that has TensorFlow.")
+    for kind, (seconds, inputs) in results.items():
+        ratio = ""
+        if baseline:
+            np.testing.assert_allclose(*(x[:, : parsing.NUMBERS] for x in (inputs, baseline[1])), 1e-6)
+            np.testing.assert_array_equal(*(x[:, parsing.NUMBERS :] for x in (inputs, baseline[1])))
+            ratio = f", {baseline[0] / seconds:.1f}x as fast, with the same values"
+        print(f"{kind}: {1000 * seconds:.1f} ms a batch{ratio}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Whole runs on clicks and on molecules."""
+
+import math
+
+import jax
+import pytest
+from support import both_frameworks, eval_rows, runner, shared
+
+import algoperf
+from algoperf.cli.main import main
+from algoperf.harness.evaluation import Evaluator
+
+both_workloads = pytest.mark.parametrize("workload", ["criteo1tb", "ogbg"])
+each_framework = pytest.mark.parametrize(
+    "framework", ["pytorch", pytest.param("jax", marks=pytest.mark.slow)]
+)
+
+
+@each_framework
+@pytest.mark.parametrize(
+    ("workload", "name", "sample", "examples"),
+    [("criteo1tb_test", "criteo1tb", "criteo", 187), ("ogbg", "ogbg", "ogbg/pcba", 20)],
+)
+def test_a_sample_trains_the_full_model(
+    flags, tmp_path, framework, workload, name, sample, examples
+):
+    places = [f"--archives={shared(f'samples/{sample}')}", f"--data_dir={tmp_path}"]
+    assert main(["data", "prepare", name, *places]) == 0
+    flags |= {"framework": framework, "workload": workload, "scale": "full", "data_dir": tmp_path}
+    # Half of the made-up labels are 1, so chance alone beats OGBG's target.
+    unbeatable = f"validation_target_value={int(name == 'ogbg')}"
+    (result,) = algoperf.run(
+        **flags,
+        config=["baseline_batch_size=16", "num_eval_train_examples=16", "step_hint=5", unbeatable],
+        max_global_steps=3,
+        save_checkpoints=False,
+    )
+    assert (result.error, result.global_step) == (None, 3)
+    assert "fewer examples than the definition states" in result.provenance["unofficial_because"]
+    first, *_, last = eval_rows(result.folder)
+    assert last["validation/num_examples"] == examples
+    assert math.isfinite(last["test/loss"]) and last["test/loss"] != first["test/loss"]
+
+
+@both_workloads
+def test_jax_compiles_nothing_after_the_first_step_and_eval(flags, workload, monkeypatch):
+    events, counts, evaluate = [], [], Evaluator.evaluate
+
+    def listen(event, *_, **__):
+        events.append(event)
+
+    def counted(*arguments):
+        metrics = evaluate(*arguments)
+        counts.append(events.count("/jax/core/compile/backend_compile_duration"))
+        return metrics
+
+    monkeypatch.setattr(Evaluator, "evaluate", counted)
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        algoperf.run(**flags | {"framework": "jax", "workload": workload}, save_checkpoints=False)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert counts[0] > 0 and counts == [counts[0]] * 4
+
+
+@pytest.mark.slow
+@both_workloads
+def test_two_jax_processes_train_as_one_with_two_devices(flags, workload):
+    def metrics(name, **options):
+        changes = {"framework": "jax", "workload": workload, "experiment_name": name}
+        finished = runner(flags | changes, **options)
+        assert finished.returncode == 0, finished.stderr
+        last = eval_rows(flags["experiment_dir"] / name / f"{workload}_jax" / "trial_1")[-1]
+        return {key: value for key, value in last.items() if "/" in key}
+
+    one = metrics("one", env={"JAX_NUM_CPU_DEVICES": "2"})
+    assert metrics("two", ranks=2) == pytest.approx(one, rel=1e-4)
+
+
+@pytest.mark.slow
+@both_workloads
+@both_frameworks
+def test_the_mini_target_tells_a_good_rate_from_a_bad_one(flags, workload, framework):
+    flags |= {"framework": framework, "workload": workload, "scale": "mini"}
+    for rate, reaches in ((1.3e-3, True), (1.3e-3 / 30, False)):
+        changes = {"experiment_name": str(reaches), "hparams": f"learning_rate={rate}"}
+        (result,) = algoperf.run(**flags | changes, save_checkpoints=False)
+        assert result.error is None and (result.steps_to_target is not None) == reaches
