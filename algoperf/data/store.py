@@ -175,6 +175,8 @@ def prepare(
 def _reuse(dataset: Dataset, data_dir: Path, archives: Path | None) -> Prepared:
     """The set that is there, provided that it was made from the files now asked for."""
     prepared = verify(dataset, data_dir)
+    if prepared.expected_sources and not archives:
+        return prepared  # It may come from unpacked files, which have no published checksums.
     wanted = _local_checksums(dataset, archives) if archives else _published_checksums(dataset)
     if files.read_json(prepared.folder / _MANIFEST)["sources"] != wanted:
         raise InputError(
