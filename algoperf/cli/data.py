@@ -87,7 +87,7 @@ def _show_list(data_dir: Path) -> None:
         table.add_row(
             dataset.name,
             dataset.scale,
-            "yes" if dataset.is_prepared(data_dir) or dataset.adopted(data_dir) else "no",
+            "yes" if dataset.is_present(data_dir) else "no",
             readable_size(dataset.disk_bytes),
             dataset.description,
             dataset.credit,

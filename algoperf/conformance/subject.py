@@ -80,5 +80,6 @@ class Subject:
     def evaluate(self, batch_size: int) -> dict[str, float]:
         """Collective. The harness's own eval, of fixed weights."""
         engine = engines.start_engine(self.framework)
-        evaluator = Evaluator(engine, self.smoke.workload, self.data, SPLITS, batch_size, 0, 0)
+        splits = [split for split in SPLITS if split in self.data.examples]
+        evaluator = Evaluator(engine, self.smoke.workload, self.data, splits, batch_size, 0, 0)
         return evaluator.evaluate(*self.smoke.native(self.smoke.perturbed()))

@@ -1,4 +1,4 @@
-"""Reads compressed files within a size limit. Nothing is extracted to disk here."""
+"""Reads compressed files within a size limit. An archive never chooses where a file is written."""
 
 import codecs
 import contextlib
@@ -7,15 +7,17 @@ import io
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
+from algoperf import files
 from algoperf.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
 _MAX_HEADER_BYTES = 2**20
+_COPY_BYTES = 2**22
 
 
 def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> bytes:
@@ -54,6 +56,36 @@ def read_tar(
             plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
     except _DAMAGE as error:
         raise _damaged(path, error) from None
+
+
+def extract(path: Path, destinations: Mapping[str, Path], max_file_bytes: int) -> None:
+    """Copies the named files out of a tar archive, in little memory, and passes over the rest."""
+    wanted = {PurePosixPath(name): destination for name, destination in destinations.items()}
+    try:
+        with (
+            path.open("rb") as file,
+            tarfile.open(
+                fileobj=(plain := _gunzipped(file)), mode="r|", tarinfo=_StrictHeader
+            ) as tar,
+        ):
+            for member in tar:
+                if member.isreg() and (destination := wanted.pop(PurePosixPath(member.name), None)):
+                    _check_member(path, member, max_file_bytes)
+                    _copy(tar.extractfile(member), destination)
+            plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+    if wanted:
+        raise InputError(f"{path} lacks {min(wanted)}. Wrong file?")
+
+
+def _copy(entry: Any, destination: Path) -> None:
+    """A full disk must not pass for a damaged archive, nor the reverse."""
+    destination.unlink(missing_ok=True)
+    destination.touch()
+    while block := entry.read(_COPY_BYTES):
+        with files.storing(destination), destination.open("ab") as copy:
+            copy.write(block)
 
 
 def read_line_blocks(

@@ -64,6 +64,10 @@ class Dataset:
     """Fills a folder with raw files, where there are no `sources`."""
     unpacked: Callable[[Path], Iterable[Path]] | None = None
     """The raw files in a folder that `build` takes in place of absent `sources`."""
+    listed: Callable[[], Iterable[Source]] | None = None
+    """More sources, which only their host can list. In a local folder they are `unpacked` files."""
+    can_adopt: Callable[[Path], object] | None = None
+    """Tells at once whether `adopt` will find something, where that may take minutes."""
     adopt: Callable[[Path], Prepared | None] | None = None
     """What the reference's set-up left in a --data_dir, if anything. It is only ever read."""
     add_companions: Callable[[Prepared, Locations], Prepared] | None = None
@@ -77,6 +81,9 @@ class Dataset:
 
     def adopted(self, data_dir: Path) -> Prepared | None:
         return self.adopt(data_dir) if self.adopt else None
+
+    def is_present(self, data_dir: Path) -> bool:
+        return self.is_prepared(data_dir) or bool((self.can_adopt or self.adopted)(data_dir))
 
     def prepare_command(self, data_dir: Path) -> str:
         scale = "" if self.scale == "full" else f" --scale={self.scale}"
@@ -233,7 +240,7 @@ def _raw_files(
     if archives:
         return archives, _local_checksums(dataset, archives)
     raw = _downloads_folder(dataset, data_dir)
-    for source in dataset.sources:
+    for source in (*dataset.sources, *(dataset.listed() if dataset.listed else ())):
         download(source, raw)
     return raw, _published_checksums(dataset)
 
@@ -246,7 +253,7 @@ def _local_checksums(dataset: Dataset, raw: Path) -> dict[str, str]:
     present = [raw / source.name for source in dataset.sources if (raw / source.name).is_file()]
     missing = [source.name for source in dataset.sources if raw / source.name not in present]
     checksums = {}
-    if missing:
+    if missing or dataset.listed:
         loose = sorted(dataset.unpacked(raw)) if dataset.unpacked else []
         if not (dataset.unpacked and (loose or present)):
             raise InputError(f"--archives: {raw} lacks {', '.join(missing)}.")

@@ -57,9 +57,7 @@ def damaged(path: Path | str, index: int, error: object) -> InputError:
 
 def decode(record: bytes) -> dict[str, list[Any]]:
     """Each feature's bytes, floats or integers. Raises `ValueError` on damage."""
-    payload, checksum = record[:-_CHECKSUM_BYTES], record[-_CHECKSUM_BYTES:]
-    if int.from_bytes(checksum, "little") != _masked_checksum(payload):
-        raise ValueError("it has a wrong checksum")
+    payload = checked_payload(record)
     try:
         entries = (
             dict(_fields(entry))
@@ -69,6 +67,25 @@ def decode(record: bytes) -> dict[str, list[Any]]:
         return {str(entry[1], "utf-8"): list(_values(entry[2])) for entry in entries}
     except (IndexError, KeyError, TypeError, struct.error):
         raise ValueError("it is not a tf.train.Example") from None
+
+
+def checked_payload(record: bytes) -> bytes:
+    payload, checksum = record[:-_CHECKSUM_BYTES], record[-_CHECKSUM_BYTES:]
+    if int.from_bytes(checksum, "little") != _masked_checksum(payload):
+        raise ValueError("it has a wrong checksum")
+    return payload
+
+
+def message_fields(message: bytes) -> dict[int, bytes]:
+    """Of any other protocol buffer: the last value of each field, by number."""
+    try:
+        return {number: bytes(value) for number, value in _fields(memoryview(message))}
+    except (IndexError, KeyError):
+        raise ValueError("it is not a protocol buffer") from None
+
+
+def whole_number(value: bytes) -> int:
+    return _varint(memoryview(value), 0)[0]
 
 
 def _masked_checksum(content: bytes) -> int:

@@ -61,8 +61,12 @@ class Workshop:
         """Their results, in order. `parts` is read only a little ahead, so it may hold data."""
         return list(stream.prefetched(self._make, parts, worker_count()))
 
+    def scratch(self) -> "Workshop":
+        """For parts on the way to the prepared files, which are removed once the set is whole."""
+        return Workshop(self.raw, self.folder.with_name("scratch"))
+
     def has_finished_parts(self) -> bool:
-        return any(self._receipts.glob("*.json"))
+        return any(self.folder.parent.glob("**/receipts/*.json"))
 
     def describe_files(self) -> dict[str, Any]:
         """The size and checksum of every file. Parts that the build did not ask for are removed."""
