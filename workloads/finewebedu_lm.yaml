@@ -1,4 +1,6 @@
 # Language modelling on FineWeb-Edu with a transformer. It is scored from rules v1.0 on.
+code: algoperf.workloads.finewebedu_lm
+
 loss_type: SOFTMAX_CROSS_ENTROPY
 target_metric_name: ppl
 higher_is_better: false
@@ -9,3 +11,71 @@ max_allowed_runtime_sec: 31967
 eval_period_time_sec: 2571
 step_hint: 72000
 baseline_batch_size: 64
+eval_batch_size: 256
+torch_compile: true
+
+num_train_examples: 8749870
+# The stated count divides the tokens by 1,024, but a sequence takes 1,025; and splits differ.
+fewest_train_examples: 8700000
+num_eval_train_examples: 10000
+num_validation_examples: 100000
+num_test_examples: 0
+
+data:
+  shuffle_buffer: 1000
+  eval_multiple: 256  # the benchmark scores whole batches, so eval counts are rounded up
+  workers: 1
+
+model:
+  vocab_size: 50257
+  length: 1024
+  width: 1024
+  heads: 8
+  mlp_width: 4096  # after the gate
+  layers: 12
+
+scales:
+  mini:
+    validation_target_value: 1.0  # measured: see docs/finewebedu_lm.md
+    batch_size: 8
+    step_hint: 1000
+    eval_period_steps: 40
+    timeout_sec: 1800
+    max_allowed_runtime_sec: 30  # nominal
+    eval_period_time_sec: 1  # nominal
+    eval_batch_size: 32
+    num_train_examples: 30000
+    num_eval_train_examples: 64
+    num_validation_examples: 256
+    data:
+      shuffle_buffer: 0  # a complete shuffle, so that seeds differ in their data
+      eval_multiple: 1
+      workers: 0
+    model:
+      vocab_size: 1024
+      length: 64
+      width: 64
+      heads: 2
+      mlp_width: 128
+      layers: 2
+
+  smoke:
+    validation_target_value: 0.5  # cannot be reached, so that every step runs
+    batch_size: 4
+    step_hint: 6
+    eval_period_steps: 3
+    timeout_sec: 600
+    eval_batch_size: 4
+    num_train_examples: 40
+    num_eval_train_examples: 5
+    num_validation_examples: 5
+    data:
+      shuffle_buffer: 8
+      eval_multiple: 2
+    model:
+      vocab_size: 260
+      length: 16
+      width: 8
+      heads: 2
+      mlp_width: 12
+      layers: 1

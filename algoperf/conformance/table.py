@@ -55,6 +55,31 @@ def utterances(framework: str, training: bool) -> Batch:
     }
 
 
+def sentence_pairs(framework: str, training: bool) -> Batch:
+    """In training, the first two share a row."""
+    rows = [[0, 1], [2]] if training else [[0], [1], [2]]
+    batch = {}
+    for side, name, lengths in (("inputs", "source", (5, 4, 7)), ("targets", "target", (4, 6, 9))):
+        cells = np.zeros((3, len(rows), 12), np.int64)
+        for row, pairs in enumerate(rows):
+            start = 0
+            for segment, pair in enumerate(pairs, 1):
+                size = lengths[pair]
+                tokens = [*recipe.integers(f"{name}_{pair}", (size - 1,), 3, 32_000), 2]
+                cells[:, row, start : start + size] = tokens, range(size), [segment] * size
+                start += size
+        batch[side] = cells[0]
+        if training:
+            batch[f"{side}_position"], batch[f"{side}_segmentation"] = cells[1:]
+    return batch | {"weights": (batch["targets"] > 0).astype(np.int64)}
+
+
+def token_sequences(framework: str, training: bool) -> Batch:
+    tokens, weights = recipe.integers("tokens", (2, 17), 0, 50_257), np.ones((2, 16), np.float32)
+    weights[1, 11:] = 0
+    return {"inputs": tokens[:, :-1], "targets": tokens[:, 1:], "weights": weights}
+
+
 def _speech(jax_spread: Mapping[str, float]) -> Row:
     return Row(
         utterances,
@@ -67,9 +92,16 @@ def _speech(jax_spread: Mapping[str, float]) -> Row:
 
 
 ROWS = {
+    "finewebedu_lm": Row(token_sequences, has_dropout=False),
     "librispeech_conformer": _speech({"*.in_proj.weight": math.sqrt(1 / 512)}),
     "librispeech_deepspeech": _speech(
         {"*.weight_ih_*": math.sqrt(1 / 512), "*.weight_hh_*": 1 / 16, "*.lstm.bias_*": 0}
     ),
     "mnist": Row(classified_images(1, 28, 10), has_dropout=False),
+    "wmt": Row(
+        sentence_pairs,
+        has_dropout=True,
+        outputs=lambda logits, batch: logits[batch["targets"] > 0],
+        jax_spread={"*.in_proj.weight": 1 / 32, "*.kv_proj.weight": 1 / 32},
+    ),
 }

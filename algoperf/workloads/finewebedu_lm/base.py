@@ -1,0 +1,93 @@
+"""What the PyTorch and the JAX workload share: the model's settings, and the metrics."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from algoperf import spec
+from algoperf.definitions import Definition
+from algoperf.workloads.base import DefinedWorkload, EvalBatch
+from algoperf.workloads.model_settings import ModelSettings, require
+
+EPSILON = 1e-6
+STDDEV = 0.02
+
+_ROTARY_BASE = 500_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture(ModelSettings):
+    vocab_size: int
+    length: int
+    width: int
+    heads: int
+    mlp_width: int
+    layers: int
+
+    def __post_init__(self) -> None:
+        require(self.length > 1, "length", "at least 2")
+        require(self.layers > 0, "layers", "above 0")
+        is_valid = self.heads > 0 and self.width % (2 * self.heads) == 0
+        require(is_valid, "heads", "a divisor of half the width")
+
+    @property
+    def residual_stddev(self) -> float:
+        """Of the layers that write to the residual stream."""
+        return STDDEV / math.sqrt(2 * self.layers)
+
+    @property
+    def initial_attention_scale(self) -> float:
+        return math.log2(self.length**2 - self.length)
+
+    def rotations(self) -> np.ndarray:
+        """[1, position, 1, pair of channels, cosine and sine]."""
+        pairs = self.width // self.heads // 2
+        angles = np.outer(np.arange(self.length), _ROTARY_BASE ** -(np.arange(pairs) / pairs))
+        return np.stack([np.cos(angles), np.sin(angles)], -1)[None, :, None].astype(np.float32)
+
+
+def rotated(x: spec.Tensor, rotations: spec.Tensor) -> tuple[spec.Tensor, spec.Tensor]:
+    """The even and the odd channels of `x` [row, position, head, channel], turned as pairs."""
+    even, odd = x[..., 0::2], x[..., 1::2]
+    cos, sin = (rotations[:, : x.shape[1], :, :, index] for index in range(2))
+    return even * cos - odd * sin, odd * cos + even * sin
+
+
+class LanguageModelling(DefinedWorkload):
+    # The benchmark shows these to submissions. They do not affect the model.
+    pre_ln = True
+    attention_temp = 1.0
+    activation = "silu"
+    glu = True
+    warmup_factor = 0.1
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(definition)
+        self.architecture = Architecture.of(definition)
+
+    def has_reached_validation_target(self, eval_result: Mapping[str, float]) -> bool:
+        """Unlike in other workloads, equality counts."""
+        return bool(eval_result["validation/ppl"] <= self.validation_target_value)
+
+    def has_reached_test_target(self, eval_result: Mapping[str, float]) -> bool:
+        return True
+
+    def eval_outputs(
+        self,
+        params: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        batch: Mapping[str, spec.Tensor],
+        rng: spec.RandomState,
+    ) -> dict[str, spec.Tensor]:
+        return {"loss": super().eval_outputs(params, model_state, batch, rng)["loss"]}
+
+    def tally(self, outputs: Mapping[str, np.ndarray], batch: EvalBatch) -> tuple[float, int]:
+        losses = outputs["loss"][: batch.real]
+        return float(losses.sum(dtype=np.float64)), losses.size
+
+    def summarize(self, tallies: Sequence[tuple[float, int]]) -> dict[str, float]:
+        total, tokens = (math.fsum(column) for column in zip(*tallies, strict=True))
+        with np.errstate(over="ignore"):
+            return {"loss": total / tokens, "ppl": float(np.exp(total / tokens))}

@@ -1,0 +1,107 @@
+"""The language model in Flax, with the benchmark's parameter names."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from algoperf import spec
+from algoperf.workloads.finewebedu_lm import base
+from algoperf.workloads.finewebedu_lm.base import Architecture
+from algoperf.workloads.language.jax_base import JaxLanguage
+
+_NORMAL = nn.initializers.normal(base.STDDEV)
+_Norm = functools.partial(nn.RMSNorm, base.EPSILON)
+
+
+class CausalAttn(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        settings = self.architecture
+
+        def project(name: str) -> Array:
+            shape = settings.heads, settings.width // settings.heads
+            return nn.DenseGeneral(shape, use_bias=False, kernel_init=_NORMAL, name=name)(x)
+
+        def direction(vectors: Array) -> Array:
+            # Even channels come first in queries and keys alike, so scores do not change.
+            turned = jnp.concatenate(base.rotated(vectors, settings.rotations()), axis=-1)
+            length = jnp.linalg.norm(turned, axis=-1, keepdims=True)
+            return (turned / (length + base.EPSILON)).astype(vectors.dtype)
+
+        initial_scale = nn.initializers.constant(settings.initial_attention_scale)
+        queries = direction(project("query")) * self.param("attn_scale", initial_scale, ())
+        mixed = jax.nn.dot_product_attention(
+            queries, direction(project("key")), project("value"), scale=1.0, is_causal=True
+        )
+        return _into_residual(settings, "attn_out_proj")(mixed.reshape(x.shape))
+
+
+class Mlp(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        hidden = nn.Dense(2 * self.architecture.mlp_width, use_bias=False, kernel_init=_NORMAL)(x)
+        return _into_residual(self.architecture)(nn.glu(hidden))
+
+
+class Block(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x += CausalAttn(self.architecture)(_Norm()(x))
+        return x + Mlp(self.architecture)(_Norm()(x))
+
+
+class Transformer(nn.Module):
+    architecture: Architecture
+
+    @nn.compact
+    def __call__(self, tokens: Array) -> Array:
+        settings = self.architecture
+        embed = nn.Embed(settings.vocab_size, settings.width, embedding_init=_NORMAL, name="embed")
+        x = embed(tokens.argmax(-1) if tokens.ndim == 3 else tokens)
+        for index in range(settings.layers):
+            x = Block(settings, name=f"blocks_{index}")(x)
+        return embed.attend(_Norm(name="out_ln")(x))
+
+
+def _into_residual(settings: Architecture, name: str | None = None) -> nn.Dense:
+    initialise = nn.initializers.normal(settings.residual_stddev)
+    return nn.Dense(settings.width, use_bias=False, kernel_init=initialise, name=name)
+
+
+class Workload(base.LanguageModelling, JaxLanguage):
+    def init_variables(self, rng: Array) -> spec.ModelInitState:
+        return Transformer(self.architecture).init(rng, jnp.zeros((1, 1), jnp.int32))[
+            "params"
+        ], None
+
+    def model_fn(
+        self,
+        params: spec.ParameterContainer,
+        augmented_and_preprocessed_input_batch: Mapping[str, Array],
+        model_state: None,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float | Array = 0.0,
+    ) -> tuple[spec.Tensor, None]:
+        """The model has no dropout."""
+        tokens = augmented_and_preprocessed_input_batch["inputs"]
+        return Transformer(self.architecture).apply({"params": params}, tokens), None
+
+    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
+        """The benchmark types all that is in a block as a plain weight."""
+        kinds = {"embed": "EMBEDDING", "out_ln": "LAYER_NORM_SCALE"}
+        return spec.ParameterType[kinds.get(path[0], "WEIGHT")]
+
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key == "embed"
