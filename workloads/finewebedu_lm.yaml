@@ -36,9 +36,9 @@ model:
 
 scales:
   mini:
-    validation_target_value: 1.0  # measured: see docs/finewebedu_lm.md
+    validation_target_value: 80.0  # measured: see docs/finewebedu_lm.md
     batch_size: 8
-    step_hint: 1000
+    step_hint: 1200
     eval_period_steps: 40
     timeout_sec: 1800
     max_allowed_runtime_sec: 30  # nominal

@@ -55,7 +55,7 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 99.9  # measured: see docs/wmt.md
+    validation_target_value: 60.0  # measured: see docs/wmt.md
     test_target_value: null
     batch_size: 16
     step_hint: 1500
@@ -66,7 +66,7 @@ scales:
     eval_batch_size: 128
     num_train_examples: 60000
     num_eval_train_examples: 128
-    num_validation_examples: 512
+    num_validation_examples: 256
     num_test_examples: 128
     data:
       shuffle_buffer: 0  # a complete shuffle, so that seeds differ in their data

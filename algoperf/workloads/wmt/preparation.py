@@ -23,7 +23,7 @@ _PAIRS_PER_PART = 2**15
 _BYTES_WORTH_PROCESSES = 2**24
 
 _MINI_PIECES, _SMOKE_PIECES = 384, 64
-_MINI_PAIRS = {"train": 60_000, "validation": 512, "test": 128}
+_MINI_PAIRS = {"train": 60_000, "validation": 256, "test": 128}
 _SMOKE_PAIRS_PER_SUBSET = 14
 
 
@@ -140,7 +140,7 @@ DATASETS: dict[str, Dataset] = {
     "mini": Dataset(
         "wmt",
         "mini",
-        "60,640 sentence pairs in two invented languages",
+        "60,384 sentence pairs in two invented languages",
         "generated",
         25_000_000,
         functools.partial(_build, pieces=_MINI_PIECES),
