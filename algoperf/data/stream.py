@@ -130,6 +130,10 @@ class InputQueue(Generic[_T]):
         self.position += 1
         return self._place(batch)
 
+    def rehearse(self) -> None:
+        """Makes the next batch and drops it, so that no compiling or planning awaits the draw."""
+        self._place(self._load(self.position))
+
     def seek(self, position: int) -> None:
         self.close()
         self.position = position

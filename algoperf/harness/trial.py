@@ -100,6 +100,7 @@ class Trial:
         )
         engine.seed_dropout(seeds.derive(plan.seed, f"dropout {engine.rank}"))
         self._checkpoints = self._resume()
+        self._queue.rehearse()  # Off the clock: it is not the submission's doing.
         self._eval_results = [(row["global_step"], dict(row)) for row in self.progress.eval_rows]
         self._constants = {
             "workload": workload,
@@ -119,7 +120,6 @@ class Trial:
         def load(position: int) -> stream.Batch:
             return workload.lay_out(batches(position))
 
-        self._engine.place(load(0))  # If placing compiles, that is not the submission's doing.
         return stream.InputQueue(load, self._engine.place, setup.definition.data.workers)
 
     def _state(self) -> dict[str, Any]:
