@@ -26,6 +26,7 @@ GROUPS = {
     "resume": ["resume"],
 }
 WITHOUT_BATCH_NORM = {"mnist", "librispeech_deepspeech_norm_and_spec_aug"}
+WITHOUT_BATCH_NORM |= {name for name in NAMES if BASE_NAMES[name] in ("finewebedu_lm", "wmt")}
 
 
 def is_slow(name, framework, group):

@@ -36,7 +36,7 @@ def server(monkeypatch):
             content = httpd.files.get(self.path[1:])
             if content is None:
                 return self.send_error(404)
-            start = int(self.headers["Range"][6:-1])
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
             httpd.starts.append(start)
             body = content[start:] if httpd.ranges else content
             self.send_response(206 if httpd.ranges else 200)

@@ -1,18 +1,22 @@
 """What the PyTorch and the JAX workload share: the model's settings, and the metrics."""
 
+import abc
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from algoperf import spec
+from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.model_settings import ModelSettings, require
 
 EPSILON = 1e-6
 STDDEV = 0.02
+EVAL_ROWS = 8
+"""The logits of a whole eval batch would take 53 GB."""
 
 _ROTARY_BASE = 500_000
 
@@ -74,6 +78,12 @@ class LanguageModelling(DefinedWorkload):
     def has_reached_test_target(self, eval_result: Mapping[str, float]) -> bool:
         return True
 
+    @abc.abstractmethod
+    def in_parts(
+        self, function: Callable[[stream.Batch], spec.Tensor], batch: stream.Batch
+    ) -> spec.Tensor:
+        """`function(batch)`, with at most `EVAL_ROWS` rows on a device at a time."""
+
     def eval_outputs(
         self,
         params: spec.ParameterContainer,
@@ -81,7 +91,9 @@ class LanguageModelling(DefinedWorkload):
         batch: Mapping[str, spec.Tensor],
         rng: spec.RandomState,
     ) -> dict[str, spec.Tensor]:
-        return {"loss": super().eval_outputs(params, model_state, batch, rng)["loss"]}
+        outputs = super().eval_outputs
+        losses = self.in_parts(lambda part: outputs(params, model_state, part, rng)["loss"], batch)
+        return {"loss": losses}
 
     def tally(self, outputs: Mapping[str, np.ndarray], batch: EvalBatch) -> tuple[float, int]:
         losses = outputs["loss"][: batch.real]

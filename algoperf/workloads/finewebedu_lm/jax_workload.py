@@ -1,7 +1,8 @@
 """The language model in Flax, with the benchmark's parameter names."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
+from algoperf.data import stream
 from algoperf.workloads.finewebedu_lm import base
 from algoperf.workloads.finewebedu_lm.base import Architecture
 from algoperf.workloads.language.jax_base import JaxLanguage
@@ -97,6 +99,14 @@ class Workload(base.LanguageModelling, JaxLanguage):
         """The model has no dropout."""
         tokens = augmented_and_preprocessed_input_batch["inputs"]
         return Transformer(self.architecture).apply({"params": params}, tokens), None
+
+    def in_parts(self, function: Callable[[stream.Batch], Array], batch: stream.Batch) -> Array:
+        rows, length = batch["targets"].shape
+        on_a_device = max(1, rows // jax.device_count())
+        count = on_a_device // math.gcd(on_a_device, base.EVAL_ROWS)
+        # A part takes every count-th row, so that rows stay on their devices.
+        parts = jax.tree.map(lambda each: each.reshape(-1, count, length).swapaxes(0, 1), batch)
+        return jax.lax.map(function, parts).swapaxes(0, 1).reshape(rows, length)
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         """The benchmark types all that is in a block as a plain weight."""

@@ -1,6 +1,6 @@
 """The language model in PyTorch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -127,6 +127,10 @@ class Workload(base.LanguageModelling, PytorchLanguage):
         """The model has no dropout."""
         tokens = augmented_and_preprocessed_input_batch["inputs"]
         return pytorch_base.forward(params, mode, tokens), None
+
+    def in_parts(self, function: Callable[[stream.Batch], Tensor], batch: stream.Batch) -> Tensor:
+        parts = zip(*(each.split(base.EVAL_ROWS) for each in batch.values()), strict=True)
+        return torch.cat([function(dict(zip(batch, part, strict=True))) for part in parts])
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         return _TYPES_BY_LAYER.get(path[-2], spec.ParameterType.WEIGHT)
