@@ -141,7 +141,7 @@ def test_the_files_that_the_hub_lists_are_downloaded(server, raw, tmp_path, monk
 
 @pytest.fixture
 def saved(tmp_path, monkeypatch):
-    """By TensorFlow 2.22's `Dataset.save`. Tokens count up, and an earlier save of train is left."""
+    """By TensorFlow 2.22's `Dataset.save`. Tokens count up; an earlier save of train is left."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return shutil.copytree(ROOT / "tests" / "saved_tf_data", tmp_path / "data" / "fineweb_edu_10B")
 

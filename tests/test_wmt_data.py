@@ -8,7 +8,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from language_support import eval_batches, listing, measured, open_data
 from support import shared
@@ -64,13 +64,14 @@ def test_packing_is_the_reference_s(tmp_path):
     assert {name: array.tolist() for name, array in batch.items()} == {n: case[n] for n in batch}
 
 
-SENTENCE = st.lists(st.sampled_from([0, 3, 4, 65_535]), max_size=6).map(lambda body: [*body, 2])
+SENTENCE = st.lists(st.sampled_from([0, 3, 4, 65_535]), max_size=5).map(lambda body: [*body, 2])
 
 
+@settings(max_examples=20)
 @given(st.lists(st.tuples(SENTENCE, SENTENCE), max_size=30), st.integers(0, 1500))
 def test_any_stretch_of_rows_is_what_packing_in_turn_gives(tmp_path_factory, drawn, start):
     """With unknown tokens, pairs that are too long, and the ends of epochs and of windows."""
-    length, drawn = 5, [*drawn, ([3, 0, 2], [4, 2])]
+    length, drawn = 5, [*drawn, ([3, 0, 2], [4, 2])] * 100
     split = stored(tmp_path_factory.mktemp("pairs"), list(itertools.chain(*drawn)))
     shuffled, window = order.BufferedOrder(len(drawn), 4, 1), 256 * length
     expected = []

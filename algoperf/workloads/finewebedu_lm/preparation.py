@@ -154,7 +154,7 @@ def _build_from_speeches(workshop: Workshop) -> dict[str, int]:
 def _generate(raw: Path) -> None:
     pyarrow, generator = _pyarrow(), np.random.default_rng(0)
     for number in range(2):
-        texts = [" ".join(generator.choice(_SMOKE_WORDS, size)) for size in range(20)]
+        texts = [" ".join(generator.choice(_SMOKE_WORDS, size)) for size in range(30)]
         table = pyarrow.table({"id": range(len(texts)), "text": texts})
         pyarrow.parquet.write_table(table, raw / f"{number:03}_00000.parquet")
     merges = ["t h", "th e", "a t"]
@@ -189,7 +189,7 @@ DATASETS: dict[str, Dataset] = {
     "smoke": Dataset(
         "finewebedu_lm",
         "smoke",
-        "40 documents of random words",
+        "60 documents of random words",
         "generated",
         100_000,
         functools.partial(_build, length=_SMOKE_LENGTH),
