@@ -17,7 +17,7 @@ from algoperf.workloads.wmt import DATASETS, corpus, tokenizer
 
 HELD_OUT, PIECES, STEPS = 500, 2000, 2000
 MODEL = {"vocab_size": PIECES, "length": 32, "width": 96, "heads": 4, "mlp_width": 192, "layers": 2}
-HYPERPARAMETERS = ["learning_rate=0.008", "beta1=0.9", "beta2=0.98", "dropout_rate=0.0"]
+HYPERPARAMETERS = {"learning_rate": 0.008, "beta1": 0.9, "beta2": 0.98, "dropout_rate": 0.0}
 
 
 def write_splits(paths: list[Path], raw: Path) -> None:

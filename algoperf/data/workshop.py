@@ -66,7 +66,8 @@ class Workshop:
         return Workshop(self.raw, self.folder.with_name("scratch"))
 
     def has_finished_parts(self) -> bool:
-        return any(self.folder.parent.glob("**/receipts/*.json"))
+        work = self.folder.parent
+        return any(work.glob("receipts/*.json")) or any(work.glob("scratch/receipts/*.json"))
 
     def describe_files(self) -> dict[str, Any]:
         """The size and checksum of every file. Parts that the build did not ask for are removed."""

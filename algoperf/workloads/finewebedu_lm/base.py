@@ -71,6 +71,15 @@ class LanguageModelling(DefinedWorkload):
         super().__init__(definition)
         self.architecture = Architecture.of(definition)
 
+    def init_model_fn(
+        self,
+        rng: spec.RandomState,
+        dropout_rate: float | None = None,
+        aux_dropout_rate: float | None = None,
+    ) -> spec.ModelInitState:
+        """The benchmark takes both rates here, and ignores them."""
+        return super().init_model_fn(rng)  # type: ignore[safe-super]
+
     def has_reached_validation_target(self, eval_result: Mapping[str, float]) -> bool:
         """Unlike in other workloads, equality counts."""
         return bool(eval_result["validation/ppl"] <= self.validation_target_value)

@@ -135,11 +135,11 @@ def tfds_folder(raw: Path, split: str) -> Path | None:
 
 
 def find(raw: Path, split: str) -> list[Text] | list[Records]:
-    """The benchmark's subsets; or else its shards; or else the user's `<split>.de` and `.en`."""
-    if texts := [text for each in SUBSETS if each.split == split and (text := _locate(raw, each))]:
-        return texts
+    """The benchmark's shards; or else its subsets; or else the user's `<split>.de` and `.en`."""
     if folder := tfds_folder(raw, split):
         return [Records(shard) for shard in tfds.shards(folder, split)]
+    if texts := [text for each in SUBSETS if each.split == split and (text := _locate(raw, each))]:
+        return texts
     own = _locate(raw, Subset("own", split, None, _both(split)))
     return [own] if own else []
 
