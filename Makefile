@@ -31,6 +31,9 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/beam_search.py pytorch
+	$(BIN)/python benchmarks/beam_search.py jax
+	$(BIN)/python benchmarks/language_loaders.py
 	$(BIN)/python benchmarks/criteo_batches.py
 	$(BIN)/python benchmarks/criteo_ogbg_memory.py
 	$(BIN)/python benchmarks/imagenet_stream.py

@@ -25,9 +25,14 @@ GROUPS = {
     "ranks": ["ranks"],
     "resume": ["resume"],
 }
-WITHOUT_BATCH_NORM = {"mnist", "librispeech_deepspeech_norm_and_spec_aug"}
-WITHOUT_BATCH_NORM |= {name for name in NAMES if BASE_NAMES[name] in ("fastmri", "imagenet_vit")}
-WITHOUT_BATCH_NORM |= {name for name in NAMES if BASE_NAMES[name] in ("criteo1tb", "ogbg")}
+BASES_WITH_BATCH_NORM = (
+    "cifar",
+    "imagenet_resnet",
+    "librispeech_conformer",
+    "librispeech_deepspeech",
+)
+WITHOUT_BATCH_NORM = {name for name in NAMES if BASE_NAMES[name] not in BASES_WITH_BATCH_NORM}
+WITHOUT_BATCH_NORM.add("librispeech_deepspeech_norm_and_spec_aug")
 
 
 def is_slow(name, framework, group):
