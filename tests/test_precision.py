@@ -5,7 +5,12 @@ import pytest
 from support import both_frameworks, eval_rows, final_arrays
 
 import algoperf
-from algoperf import InputError
+from algoperf import InputError, engines
+from algoperf.conformance.figure_checks import gradient_norm
+from algoperf.conformance.probes import PROBES
+from algoperf.conformance.subject import Subject
+from algoperf.conformance.table import ROWS
+from algoperf.engines.placement import Request
 
 SEES_THE_MODEL = """
     for mode in spec.ForwardPassMode.TRAIN, spec.ForwardPassMode.EVAL:
@@ -78,3 +83,21 @@ def test_fp16_warns_where_we_do_not(own, caplog):
 def test_tf32_is_refused_on_a_cpu(flags):
     with pytest.raises(InputError, match="needs NVIDIA GPUs"):
         algoperf.run(**flags, precision="tf32", engine="cpu")
+
+
+@pytest.mark.parametrize("name", sorted(ROWS))
+@pytest.mark.parametrize("framework", ["pytorch", pytest.param("jax", marks=pytest.mark.slow)])
+def test_every_workload_computes_nearly_the_same_in_16_bits(tmp_path, name, framework):
+    subject = Subject(name, framework, tmp_path)
+    weights, batch, passes = subject.smoke.perturbed(), subject.smoke_batch(), {}
+    for precision in ("fp32", "bf16", "fp16"):
+        probe = PROBES[framework](subject.smoke.workload.definition)
+        probe.workload.train_in(engines.start_engine(framework, Request(precision=precision)))
+        result = probe.run(weights, batch, training=True)
+        passes[precision] = float(result.loss["summed"]), gradient_norm(result.gradients)
+    exact = passes.pop("fp32")
+    for loss, norm in passes.values():
+        assert (loss, norm) != exact
+        assert loss == pytest.approx(exact[0], rel=0.02) and norm == pytest.approx(
+            exact[1], rel=0.2
+        )
