@@ -108,6 +108,7 @@ def test_forms_of_hparams(text, tmp_path):
         ("--hparams=betas=0.9,0.99", "a list in brackets"),
         ("--hparams=lr=", "lr is ''"),
         ("--hparams=lr=nan", "lr is 'nan'"),
+        ("--hparams=lr=fast", "lr must be a number, not 'fast'"),
         ("--hparams=0.001", "neither a file nor name=value"),
         ("--hparams=absent.json", "Cannot read absent.json"),
         ("--hparams=lr=1,lr=2", "'lr' appears twice"),

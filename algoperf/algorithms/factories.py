@@ -103,9 +103,10 @@ class Factory:
 
     def _assign(self, arguments: dict[str, Any], name: str, value: Any) -> None:
         argument, index, complement = self._targets[name]
+        is_text_rate = argument == self.rate_argument and isinstance(value, str)
+        if is_text_rate or (complement and not isinstance(value, int | float)):
+            raise InputError(f"{name} must be a number, not {value!r}.")
         if complement:
-            if not isinstance(value, int | float):
-                raise InputError(f"{name} must be a number, not {value!r}.")
             value = 1 - value
         if index is not None:
             items = list(arguments.get(argument, self._defaults[argument]))
