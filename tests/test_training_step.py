@@ -231,6 +231,8 @@ def test_two_ranks_train_as_one_and_resume_exactly(flags, framework, name, hpara
 @pytest.mark.parametrize("name", ["Prodigy", "SOAP", "Ranger", "ScheduleFreeAdamW"])
 def test_optimizers_from_another_package_learn_and_resume_exactly(flags, name):
     flags |= {"optimizer": f"pytorch_optimizer.{name}"}
+    if name == "Ranger":  # By default, the package's first five steps go uphill.
+        flags["hparams"] = "degenerated_to_sgd=true"
     resumed, whole = resumed_and_whole(flags, lambda flags: algoperf.run(**flags))
     assert final_arrays(resumed) == final_arrays(whole)
     assert curve(whole)[-1]["train/loss"] < curve(whole)[0]["train/loss"]
