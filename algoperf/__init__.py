@@ -7,8 +7,10 @@ from algoperf.errors import InputError
 
 if TYPE_CHECKING:
     from algoperf.conformance.suite import check_conformance
-    from algoperf.harness.runner import run
+    from algoperf.harness.worker import run
     from algoperf.preflight.checking import check
+    from algoperf.scoring.scorer import score
+    from algoperf.studies.comparison import compare
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
@@ -17,8 +19,10 @@ __all__ = [
     "InputError",
     "check",
     "check_conformance",
+    "compare",
     "load_workload",
     "run",
+    "score",
     "weights_to_jax",
     "weights_to_pytorch",
 ]
@@ -27,8 +31,10 @@ __all__ = [
 _LAZY = {
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
+    "compare": "algoperf.studies.comparison",
     "load_workload": "algoperf.workloads",
-    "run": "algoperf.harness.runner",
+    "run": "algoperf.harness.worker",
+    "score": "algoperf.scoring.scorer",
     "weights_to_jax": "algoperf.workloads.conversion",
     "weights_to_pytorch": "algoperf.workloads.conversion",
 }

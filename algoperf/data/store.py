@@ -64,10 +64,16 @@ class Dataset:
     """Fills a folder with raw files, where there are no `sources`."""
     unpacked: Callable[[Path], Iterable[Path]] | None = None
     """The raw files in a folder that `build` takes in place of absent `sources`."""
+    listed: Callable[[], Iterable[Source]] | None = None
+    """More sources, which only their host can list. In a local folder they are `unpacked` files."""
+    can_adopt: Callable[[Path], object] | None = None
+    """Tells at once whether `adopt` will find something, where that may take minutes."""
     adopt: Callable[[Path], Prepared | None] | None = None
     """What the reference's set-up left in a --data_dir, if anything. It is only ever read."""
     add_companions: Callable[[Prepared, Locations], Prepared] | None = None
     """Checks them before a run starts, and makes the fingerprint cover them."""
+    related: tuple["Dataset", ...] = ()
+    """Companions that are prepared under names of their own."""
 
     def folder(self, data_dir: Path) -> Path:
         return data_dir / _ROOT / self.name / self.scale
@@ -77,6 +83,9 @@ class Dataset:
 
     def adopted(self, data_dir: Path) -> Prepared | None:
         return self.adopt(data_dir) if self.adopt else None
+
+    def is_present(self, data_dir: Path) -> bool:
+        return self.is_prepared(data_dir) or bool((self.can_adopt or self.adopted)(data_dir))
 
     def prepare_command(self, data_dir: Path) -> str:
         scale = "" if self.scale == "full" else f" --scale={self.scale}"
@@ -152,7 +161,8 @@ def prepare(
                 raise InputError(f"{error} What is prepared so far is kept, in {work}.") from None
             shutil.rmtree(work)
             raise
-        as_published &= _UNPACKED not in checksums or workshop.is_published_data
+        if _UNPACKED in checksums or not all(source.sha256 for source in dataset.sources):
+            as_published &= workshop.is_published_data
         manifest = {
             "format_version": FORMAT_VERSION,
             "credit": dataset.credit if as_published else "unknown: not the published files",
@@ -175,6 +185,8 @@ def prepare(
 def _reuse(dataset: Dataset, data_dir: Path, archives: Path | None) -> Prepared:
     """The set that is there, provided that it was made from the files now asked for."""
     prepared = verify(dataset, data_dir)
+    if prepared.expected_sources and not archives:
+        return prepared  # It may come from unpacked files, which have no published checksums.
     wanted = _local_checksums(dataset, archives) if archives else _published_checksums(dataset)
     if files.read_json(prepared.folder / _MANIFEST)["sources"] != wanted:
         raise InputError(
@@ -233,7 +245,7 @@ def _raw_files(
     if archives:
         return archives, _local_checksums(dataset, archives)
     raw = _downloads_folder(dataset, data_dir)
-    for source in dataset.sources:
+    for source in (*dataset.sources, *(dataset.listed() if dataset.listed else ())):
         download(source, raw)
     return raw, _published_checksums(dataset)
 
@@ -246,7 +258,7 @@ def _local_checksums(dataset: Dataset, raw: Path) -> dict[str, str]:
     present = [raw / source.name for source in dataset.sources if (raw / source.name).is_file()]
     missing = [source.name for source in dataset.sources if raw / source.name not in present]
     checksums = {}
-    if missing:
+    if missing or dataset.listed:
         loose = sorted(dataset.unpacked(raw)) if dataset.unpacked else []
         if not (dataset.unpacked and (loose or present)):
             raise InputError(f"--archives: {raw} lacks {', '.join(missing)}.")
@@ -260,7 +272,7 @@ def _check_sources(
     dataset: Dataset, raw: Path, checksums: dict[str, str], allow_other_data: bool
 ) -> bool:
     for source in dataset.sources:
-        if checksums.get(source.name, source.sha256) == source.sha256:
+        if source.sha256 in ("", checksums.get(source.name, source.sha256)):
             continue
         if allow_other_data:
             return False

@@ -9,10 +9,12 @@ from algoperf.rules import RULES
 from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.pool import Pool
 
+_MOST_STEP_RATIO = 10
 _ENDED_EARLY = {
     None: "have not finished",
     "failed": "ended in an error",
     "max_global_steps": "were stopped by --max_global_steps",
+    "max_time_sec": "were stopped by --max_time_sec",
 }
 
 
@@ -61,7 +63,16 @@ def unfinished(pool: Pool) -> Iterator[str]:
             for trial in pool.trials
             if trial.is_ours and trial.outcome == outcome and math.isinf(_seconds(pool, trial))
         ]
+        if outcome == "max_time_sec":
+            trials = [trial for trial in trials if not _was_outrun(pool, trial)]
         yield from _about(trials, f"{phrase}, and count as misses")
+
+
+def _was_outrun(pool: Pool, trial: Trial) -> bool:
+    """Whether it had already trained for longer than its study's fastest trial needed."""
+    submission, study, workload, *_ = trial.place
+    fastest = min(_seconds(pool, rival) for rival in pool.studies[submission][workload][study])
+    return max(trial.curve.seconds, default=0) >= fastest
 
 
 def warnings(pool: Pool) -> Iterator[str]:
@@ -77,6 +88,21 @@ def warnings(pool: Pool) -> Iterator[str]:
         yield (
             f"The published entries ran on {RULES[pool.rules].hardware}. Seconds from other "
             "hardware do not compare with theirs."
+        )
+
+
+def unlike_steps(speedups: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
+    """Two entries of the first competition make hundreds of updates in what is logged as a step."""
+    ratios = {
+        name: costs["steps"] / costs["seconds"]
+        for name, costs in speedups.items()
+        if "steps" in costs
+    }
+    if names := [name for name, x in ratios.items() if max(x, 1 / x) > _MOST_STEP_RATIO]:
+        yield (
+            f"The steps of {', '.join(names)} differ from the baseline's in length by more than "
+            f"{_MOST_STEP_RATIO} times. A step is one call of update_params, which may make many "
+            "updates, so a speed-up in steps may mislead."
         )
 
 
