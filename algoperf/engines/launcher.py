@@ -13,7 +13,8 @@ from collections.abc import Iterator, Sequence
 from algoperf import engines
 from algoperf.engines import placement
 
-_GRACE_AFTER_FAILURE_SEC = 20
+GRACE_AFTER_SIGNAL_SEC = 600  # For the checkpoint.
+_GRACE_SEC = 20
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAUNCHER = "ALGOPERF_LAUNCHER_PID"
 
@@ -109,7 +110,8 @@ def _run_workers(job: Job, arguments: Sequence[str]) -> dict[int, int]:
     while None in (codes := [worker.poll() for worker in workers.values()]) and not any(codes):
         time.sleep(0.1)
     failures = {rank: code for rank, code in zip(ranks, codes, strict=True) if code}
-    deadline = time.monotonic() + (0 if 2 in failures.values() else _GRACE_AFTER_FAILURE_SEC)
+    grace = GRACE_AFTER_SIGNAL_SEC if max(failures.values(), default=0) > 128 else _GRACE_SEC
+    deadline = time.monotonic() + (0 if 2 in failures.values() else grace)
     for worker in workers.values():
         with contextlib.suppress(subprocess.TimeoutExpired):
             worker.wait(max(0, deadline - time.monotonic()))

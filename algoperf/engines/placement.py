@@ -5,10 +5,12 @@ import errno
 import os
 import re
 import socket
+import sys
 
 from algoperf.errors import InputError
 
 LOOPBACK = "127.0.0.1"
+VISIBLE_AT_FIRST = "ALGOPERF_VISIBLE_GPUS"
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
 
 
@@ -44,7 +46,7 @@ def show_only(gpu_ids: tuple[int, ...]) -> None:
     """Hides all other GPUs. The ids count within those that were visible to begin with."""
     # Remembered in the environment, so that workers and later runs choose from the same list.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
-    visible = os.environ.setdefault("ALGOPERF_VISIBLE_GPUS", visible)
+    visible = os.environ.setdefault(VISIBLE_AT_FIRST, visible)
     chosen = list(map(str, gpu_ids))
     if visible != "all":
         names = [name for name in visible.split(",") if name]
@@ -59,6 +61,13 @@ def _no_such_gpu(gpu_id: int) -> InputError:
         f"GPU {gpu_id} is not there. --gpu_ids and --num_gpus count from 0 among the GPUs that "
         "nvidia-smi lists, or among those of CUDA_VISIBLE_DEVICES if that is set."
     )
+
+
+def unlaunched_environment() -> dict[str, str]:
+    """Ours, for a process that is no rank of whatever job we belong to."""
+    ours = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", VISIBLE_AT_FIRST)
+    search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    return {name: text for name, text in os.environ.items() if name not in ours} | search_path
 
 
 def is_launched() -> bool:

@@ -10,10 +10,8 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from algoperf.engines import placement
-from algoperf.engines.launcher import Job
+from algoperf.engines.launcher import GRACE_AFTER_SIGNAL_SEC, Job
 from algoperf.errors import InputError
-
-_GRACE_AFTER_SIGNAL_SEC = 600
 
 
 def run_workers(job: Job, arguments: Sequence[str]) -> dict[int, int]:
@@ -34,7 +32,7 @@ def run_workers(job: Job, arguments: Sequence[str]) -> dict[int, int]:
         rdzv_timeout=job.timeout_sec or -1,
         local_addr=job.address if job.address == placement.LOOPBACK else None,
         max_restarts=0,
-        shutdown_timeout=_GRACE_AFTER_SIGNAL_SEC,
+        shutdown_timeout=GRACE_AFTER_SIGNAL_SEC,
     )
     try:
         elastic_launch(config, sys.executable)(*arguments)

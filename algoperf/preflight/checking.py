@@ -15,6 +15,7 @@ from typing import Any
 from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
 from algoperf.engines.launcher import usable_cores
+from algoperf.engines.placement import unlaunched_environment
 from algoperf.errors import InputError
 from algoperf.harness import runner, sources, tuning
 from algoperf.preflight.findings import Finding, Problem
@@ -22,7 +23,6 @@ from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
 
 _MOST_WORKERS = 4
-_LAUNCHER_VARIABLES = ("LOCAL_RANK", "RANK", "WORLD_SIZE")
 
 
 def check(submission: str | os.PathLike[str], **flags: Any) -> list[Finding]:
@@ -156,9 +156,7 @@ class _Worker:
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    inherited = {name: text for name, text in os.environ.items() if name not in _LAUNCHER_VARIABLES}
-    return inherited | {
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    return unlaunched_environment() | {
         "CUDA_VISIBLE_DEVICES": "",
         "JAX_PLATFORMS": "cpu",
         "OMP_NUM_THREADS": "1",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from algoperf.engines.launcher import usable_cores
+from algoperf.engines.placement import unlaunched_environment
 from algoperf.errors import InputError
 from algoperf.studies.fork_server import Answer, Task
 
@@ -66,16 +67,13 @@ class Slot:
     """A fork server on one share of the machine. It ends, with its task, when we do."""
 
     def __init__(self, share: Share, modules: list[str]) -> None:
-        launcher = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-        variables = {name: text for name, text in os.environ.items() if name not in launcher}
-        variables |= {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "CUDA_VISIBLE_DEVICES": ",".join(share.gpus),
-        }
+        variables = unlaunched_environment() | {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus)}
         variables.setdefault(
             "OMP_NUM_THREADS", str(len(share.cores) // (len(share.gpus) or 1) or 1)
         )
-        if not share.gpus:
+        if share.gpus:
+            modules = []  # If an import started CUDA, no fork could use it.
+        else:
             variables.setdefault("JAX_PLATFORMS", "cpu")
         cores = ",".join(map(str, share.cores))
         self._server = subprocess.Popen(
