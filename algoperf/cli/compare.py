@@ -32,14 +32,16 @@ def main(arguments: Sequence[str]) -> int:
 
     show_logs()
     comparison = Comparison(with_study_file(words, values))
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stops = (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
         comparison.run()
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         raise
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
     if not comparison.settings.dry_run:
         results, report = comparison.score()
         print()
