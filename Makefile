@@ -30,6 +30,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/speech_step.py librispeech_deepspeech
+	$(BIN)/python benchmarks/speech_step.py librispeech_conformer
 
 .venv/installed: setup.cfg constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "algoperf needs Python 3.11 or later: make PYTHON=python3.11")'

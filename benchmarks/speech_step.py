@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("--scale", choices=("full", "mini"), default="full")
     parser.add_argument("--batch", type=int, default=2, help="at full scale")
     parser.add_argument("--seconds", type=int, default=5, help="of audio, at full scale")
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=5)
     flags = parser.parse_args()
 
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The two may share a GPU.
