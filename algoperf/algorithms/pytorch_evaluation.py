@@ -10,8 +10,8 @@ from torch import nn
 from algoperf import pytorch_utils, spec
 from algoperf.algorithms import wrapped
 from algoperf.algorithms.recipe import Recipe
+from algoperf.distributed import unwrap
 from algoperf.engines.base import map_leaves
-from algoperf.engines.pytorch_codecs import unwrap
 
 
 def has_modes(optimizer: Any) -> bool:
@@ -97,7 +97,10 @@ class EvalWeights:
             pytorch_utils.update_batch_norm_fn(layer, True)
         momenta = [layer.momentum for layer in layers]
         mode = spec.ForwardPassMode.TRAIN
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.compiler.set_stance("force_eager"),  # Or each momentum would compile anew.
+        ):
             for count, batch in enumerate(batches, 1):
                 for layer in layers:
                     layer.momentum = 1 / count

@@ -1,21 +1,25 @@
-"""Reads compressed files within a size limit. Nothing is extracted to disk here."""
+"""Reads compressed files within a size limit. An archive never chooses where a file is written."""
 
 import codecs
 import contextlib
 import gzip
 import io
+import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
+from algoperf import files
 from algoperf.errors import InputError
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error)
+_XZ_MAGIC = b"\xfd7zXZ\0"
+_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 _MAX_HEADER_BYTES = 2**20
+_COPY_BYTES = 2**22
 
 
 def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> bytes:
@@ -33,7 +37,7 @@ def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> byte
 def read_tar(
     path: Path, max_file_bytes: int, max_total_bytes: int, content: bytes | None = None
 ) -> Iterator[tuple[PurePosixPath, bytes]]:
-    """Each file of a tar archive, gzipped or not, in one pass and in the order stored.
+    """Each file of a tar archive, plain, gzip or xz, in one pass and in the order stored.
 
     Names are safe to put under a folder: one that leads out of it is refused, as are links and
     devices. With `content`, as for an archive within an archive, `path` serves only in messages.
@@ -41,7 +45,7 @@ def read_tar(
     total = 0
     try:
         with path.open("rb") if content is None else io.BytesIO(content) as file:
-            plain = _gunzipped(file)
+            plain = _decompressed(file)
             with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
                 while member := archive.next():
                     archive.members.clear()  # type: ignore[attr-defined]
@@ -54,6 +58,36 @@ def read_tar(
             plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
     except _DAMAGE as error:
         raise _damaged(path, error) from None
+
+
+def extract(path: Path, destinations: Mapping[str, Path], max_file_bytes: int) -> None:
+    """Copies the named files out of a tar archive, in little memory, and passes over the rest."""
+    wanted = {PurePosixPath(name): destination for name, destination in destinations.items()}
+    try:
+        with (
+            path.open("rb") as file,
+            tarfile.open(
+                fileobj=(plain := _gunzipped(file)), mode="r|", tarinfo=_StrictHeader
+            ) as tar,
+        ):
+            for member in tar:
+                if member.isreg() and (destination := wanted.pop(PurePosixPath(member.name), None)):
+                    _check_member(path, member, max_file_bytes)
+                    _copy(tar.extractfile(member), destination)
+            plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
+    except _DAMAGE as error:
+        raise _damaged(path, error) from None
+    if wanted:
+        raise InputError(f"{path} lacks {min(wanted)}. Wrong file?")
+
+
+def _copy(entry: Any, destination: Path) -> None:
+    """A full disk must not pass for a damaged archive, nor the reverse."""
+    destination.unlink(missing_ok=True)
+    destination.touch()
+    while block := entry.read(_COPY_BYTES):
+        with files.storing(destination), destination.open("ab") as copy:
+            copy.write(block)
 
 
 def read_line_blocks(
@@ -124,9 +158,17 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
 
 
 def _gunzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
-    is_gzip = file.read(2) == _GZIP_MAGIC
+    return gzip.GzipFile(fileobj=file) if _starts_with(file, _GZIP_MAGIC) else file
+
+
+def _decompressed(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile | lzma.LZMAFile:
+    return lzma.LZMAFile(file) if _starts_with(file, _XZ_MAGIC) else _gunzipped(file)
+
+
+def _starts_with(file: IO[bytes], magic: bytes) -> bool:
+    start = file.read(len(magic))
     file.seek(0)
-    return gzip.GzipFile(fileobj=file) if is_gzip else file
+    return start == magic
 
 
 @contextlib.contextmanager
