@@ -179,8 +179,9 @@ class JaxProbe(Probe):
             gradients, results = differentiate(params) if training else ({}, mean_loss(params)[1])
             return *results[:-1], gradients, results[-1]
 
-        # Compiling takes far longer than these few calls.
-        options = {"xla_backend_optimization_level": 0}
+        # For a tiny model, optimising the code takes far longer than these few calls.
+        is_tiny = self.workload.definition.scale == "smoke"
+        options = {"xla_backend_optimization_level": 0} if is_tiny else {}
         return jax.jit(run, static_argnums=(0, 1), compiler_options=options)
 
 
