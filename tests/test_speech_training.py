@@ -30,6 +30,7 @@ def six_utterances(tmp_path_factory):
     return data_dir
 
 
+@pytest.mark.slow
 def test_a_small_model_learns_six_utterances_by_heart(flags, six_utterances):
     steps = 400
     overrides = {
