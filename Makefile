@@ -31,6 +31,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/speech_step.py librispeech_deepspeech
+	$(BIN)/python benchmarks/speech_step.py librispeech_conformer
 	$(BIN)/python benchmarks/beam_search.py pytorch
 	$(BIN)/python benchmarks/beam_search.py jax
 	$(BIN)/python benchmarks/language_loaders.py
