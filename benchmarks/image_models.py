@@ -1,7 +1,7 @@
 """A training step of the full-size ResNet-50 and ViT, over those of `transformers`, in PyTorch.
 
     pip install transformers
-    python benchmarks/image_models.py [--batch=4] [--turns=12]
+    python benchmarks/image_models.py [--workload=NAME] [--batch=4] [--turns=12]
 
 A step is the forward pass, the loss and the backward pass. The two models take turns.
 """
@@ -20,6 +20,7 @@ import algoperf
 from algoperf import spec
 
 CLASSES = 1000
+WORKLOADS = ("imagenet_resnet", "imagenet_vit")
 
 
 def their_model(name: str) -> torch.nn.Module:
@@ -70,12 +71,13 @@ def compare(name: str, size: int, turns: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", choices=WORKLOADS)
     parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--turns", type=int, default=12)
     flags = parser.parse_args()
     if not importlib.util.find_spec("transformers"):
         sys.exit("This compares with transformers: pip install transformers")
-    for name in ("imagenet_resnet", "imagenet_vit"):
+    for name in [flags.workload] if flags.workload else WORKLOADS:
         compare(name, flags.batch, flags.turns)
 
 
