@@ -1,5 +1,6 @@
 """Starts the product as a user would, and reads what it leaves behind."""
 
+import contextlib
 import csv
 import json
 import os
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import time
 import zipfile
 from pathlib import Path
 
@@ -85,6 +87,22 @@ def runner(flags, **options):
     return python(ROOT / "submission_runner.py", *as_flags(flags), **options)
 
 
+def is_running(pid):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, 0)
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        return bool(state) and not state.startswith(b"Z")
+    return False
+
+
+def wait_until(condition, seconds):
+    for _ in range(10 * seconds):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail(f"Not within {seconds} s")
+
+
 def read_rows(path):
     with open(path, newline="") as file:
         return list(csv.DictReader(file))
@@ -97,6 +115,10 @@ def eval_rows(trial_folder):
 
 def without_times(rows):
     return [{name: cell for name, cell in row.items() if name not in TIME_COLUMNS} for row in rows]
+
+
+def curve(folder):
+    return without_times(eval_rows(folder))
 
 
 def read_json(path):

@@ -25,8 +25,14 @@ GROUPS = {
     "ranks": ["ranks"],
     "resume": ["resume"],
 }
-WITHOUT_BATCH_NORM = {"mnist", "librispeech_deepspeech_norm_and_spec_aug"}
-WITHOUT_BATCH_NORM |= {name for name in NAMES if BASE_NAMES[name] in ("fastmri", "imagenet_vit")}
+BASES_WITH_BATCH_NORM = (
+    "cifar",
+    "imagenet_resnet",
+    "librispeech_conformer",
+    "librispeech_deepspeech",
+)
+WITHOUT_BATCH_NORM = {name for name in NAMES if BASE_NAMES[name] not in BASES_WITH_BATCH_NORM}
+WITHOUT_BATCH_NORM.add("librispeech_deepspeech_norm_and_spec_aug")
 
 
 def is_slow(name, framework, group):
@@ -61,6 +67,7 @@ def test_the_figures_are_those_measured_on_the_reference():
     assert {path.stem: path.read_text() for path in subject.FIGURES.iterdir()} == {
         name: reference_figures.trimmed(measured, name) for name in NAMES
     }
+    assert reference_figures.SPEECH_FIGURES.read_text() == reference_figures.speech_cases(measured)
 
 
 def after(original, change):

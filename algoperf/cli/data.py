@@ -7,7 +7,8 @@ from pathlib import Path
 from algoperf.cli import flags
 from algoperf.cli.main import show_logs
 from algoperf.errors import InputError, require_choice
-from algoperf.harness.settings import RunSettings, setting
+from algoperf.harness.fields import setting
+from algoperf.harness.settings import RunSettings
 from algoperf.rules import SCALES
 
 _USAGE = """
@@ -87,7 +88,7 @@ def _show_list(data_dir: Path) -> None:
         table.add_row(
             dataset.name,
             dataset.scale,
-            "yes" if dataset.is_prepared(data_dir) or dataset.adopted(data_dir) else "no",
+            "yes" if dataset.is_present(data_dir) else "no",
             readable_size(dataset.disk_bytes),
             dataset.description,
             dataset.credit,

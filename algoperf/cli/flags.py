@@ -16,17 +16,20 @@ from algoperf.errors import InputError, suggest
 _DEFINE: dict[type, Any] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
     list: flags.DEFINE_multi_string,
 }
-_PLACEHOLDERS = {str: "=TEXT", int: "=N", bool: "", list: "=TEXT"}
+_PLACEHOLDERS = {str: "=TEXT", int: "=N", float: "=N", bool: "", list: "=TEXT"}
 
 
 def wants_help(arguments: Sequence[str]) -> bool:
     return not {"-h", "--help", "-help", "--helpfull", "--helpshort"}.isdisjoint(arguments)
 
 
-def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+def parse(
+    settings_class: type, arguments: Sequence[str], only_given: bool = False
+) -> tuple[dict[str, Any], list[str]]:
     """The value of each field, and the arguments that are no flags."""
     # Not absl's global registry, which belongs to the submission and its libraries.
     values = flags.FlagValues()
@@ -43,7 +46,9 @@ def parse(settings_class: type, arguments: Sequence[str]) -> tuple[dict[str, Any
         ) from None
     except flags.Error as error:
         raise InputError(f"{error}. See --help.") from None
-    return {field.name: values[field.name].value for field in fields}, rest
+    return {
+        name: values[name].value for name in values if values[name].present or not only_given
+    }, rest
 
 
 def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -65,7 +70,8 @@ def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
 def describe(settings_class: type, usage: str) -> str:
     width = min(shutil.get_terminal_size().columns, 100)
     lines = [textwrap.dedent(usage).strip()]
-    fields = dataclasses.fields(settings_class)
+    own = settings_class.__annotations__
+    fields = sorted(dataclasses.fields(settings_class), key=lambda field: field.name not in own)
     for topic, group in itertools.groupby(fields, lambda field: field.metadata["topic"]):
         lines.append(f"\n{topic}:")
         for field in group:

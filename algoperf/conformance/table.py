@@ -9,6 +9,8 @@ import numpy as np
 
 from algoperf.conformance import recipe
 from algoperf.data.stream import Batch
+from algoperf.workloads.ogbg import batching
+from algoperf.workloads.ogbg.tables import UNKNOWN, Molecule, Molecules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +75,55 @@ def utterances(framework: str, training: bool) -> Batch:
     }
 
 
+def clicks(framework: str, training: bool) -> Batch:
+    numbers = 2 * (recipe.uniform("dense", (8, 13)) + 1)
+    ids = recipe.integers("categorical", (8, 26), 0, 40_000_000)
+    return {
+        "inputs": np.hstack([numbers, ids.astype(np.float32)]),
+        "targets": recipe.integers("targets", (8,), 0, 2).astype(np.float32),
+        "weights": np.array([1] * 7 + [0], np.float32),
+    }
+
+
+def molecules(framework: str, training: bool) -> Batch:
+    def molecule(index: int, atoms: int, bonds: int) -> Molecule:
+        labels = recipe.integers(f"labels_{index}", (128,), 0, 3)
+        return Molecule(
+            recipe.integers(f"node_feat_{index}", (atoms, 9), 0, 6),
+            recipe.integers(f"edge_feat_{index}", (bonds, 3), 0, 4),
+            recipe.integers(f"edge_index_{index}", (bonds, 2), 0, atoms),
+            np.where(labels == 2, UNKNOWN, labels),
+        )
+
+    three = Molecules.of([molecule(0, 5, 4), molecule(1, 9, 10), molecule(2, 3, 2)])
+    return batching.collate(three, [np.arange(3)], batching.Room(4, 4 * 26, 4 * 56), 128)
+
+
+def sentence_pairs(framework: str, training: bool) -> Batch:
+    """In training, the first two share a row."""
+    rows = [[0, 1], [2]] if training else [[0], [1], [2]]
+    batch = {}
+    for side, name, lengths in (("inputs", "source", (5, 4, 7)), ("targets", "target", (4, 6, 9))):
+        cells = np.zeros((3, len(rows), 12), np.int64)
+        for row, pairs in enumerate(rows):
+            start = 0
+            for segment, pair in enumerate(pairs, 1):
+                size = lengths[pair]
+                tokens = [*recipe.integers(f"{name}_{pair}", (size - 1,), 3, 32_000), 2]
+                cells[:, row, start : start + size] = tokens, range(size), [segment] * size
+                start += size
+        batch[side] = cells[0]
+        if training:
+            batch[f"{side}_position"], batch[f"{side}_segmentation"] = cells[1:]
+    return batch | {"weights": (batch["targets"] > 0).astype(np.int64)}
+
+
+def token_sequences(framework: str, training: bool) -> Batch:
+    tokens, weights = recipe.integers("tokens", (2, 17), 0, 50_257), np.ones((2, 16), np.float32)
+    weights[1, 11:] = 0
+    return {"inputs": tokens[:, :-1], "targets": tokens[:, 1:], "weights": weights}
+
+
 def _speech(jax_spread: Mapping[str, float]) -> Row:
     return Row(
         utterances,
@@ -101,9 +152,22 @@ ROWS = {
             "map.mha.*.bias": 0,
         },
     ),
+    "criteo1tb": Row(clicks, has_dropout=True, figure_overrides={"model.vocab_size": 65_536}),
+    "finewebedu_lm": Row(token_sequences, has_dropout=False),
     "librispeech_conformer": _speech({"*.in_proj.weight": math.sqrt(1 / 512)}),
     "librispeech_deepspeech": _speech(
         {"*.weight_ih_*": math.sqrt(1 / 512), "*.weight_hh_*": 1 / 16, "*.lstm.bias_*": 0}
     ),
     "mnist": Row(classified_images(1, 28, 10), has_dropout=False),
+    "ogbg": Row(
+        molecules,
+        has_dropout=True,
+        outputs=lambda logits, batch: logits[batch["weights"].any(axis=1)],
+    ),
+    "wmt": Row(
+        sentence_pairs,
+        has_dropout=True,
+        outputs=lambda logits, batch: logits[batch["targets"] > 0],
+        jax_spread={"*.in_proj.weight": 1 / 32, "*.kv_proj.weight": 1 / 32},
+    ),
 }
