@@ -21,6 +21,11 @@ def bundled(folder: Literal["workloads", "submissions"]) -> Path:
     return installed if installed.is_dir() else package.parent / folder
 
 
+def cache_folder() -> Path:
+    """For what can be made again. Data folders are often shared and read-only."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "algoperf")
+
+
 def read_text(path: Path) -> str:
     """Text in UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
     try:

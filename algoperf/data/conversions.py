@@ -4,11 +4,11 @@ What that gives is kept in the user's cache, since the data's folder is often sh
 """
 
 import contextlib
-import os
 from pathlib import Path
 
 from absl import logging
 
+from algoperf import files
 from algoperf.data import store
 from algoperf.data.workshop import stamp_of
 from algoperf.errors import DamagedFileError
@@ -18,8 +18,7 @@ def converted(dataset: store.Dataset, folder: Path) -> store.Prepared:
     """`dataset`, prepared from its `unpacked` files in `folder`; and again if they change."""
     assert dataset.unpacked
     key = store.fingerprint(repr(folder.resolve()), stamp_of(dataset.unpacked(folder)))
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    cache = home / "algoperf" / "converted" / key
+    cache = files.cache_folder() / "converted" / key
     if dataset.is_prepared(cache):
         with contextlib.suppress(DamagedFileError):
             return store.verify(dataset, cache, checksums=False)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algoperf import files
 from algoperf.data import stream, tfds, tfrecord
 from algoperf.data.workshop import stamp_of
 from algoperf.errors import InputError
@@ -124,10 +125,9 @@ def _join(list_one: Callable[..., np.ndarray], sources: Iterable[object]) -> np.
 
 
 def _cached(source: Path, stamp: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-    """Outside the data folder, which is often shared and read-only. A failure costs only time."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    """A cache that cannot be read or written costs only time."""
     key = hashlib.sha256(os.fsencode(source.resolve())).hexdigest()[:32]
-    path = home / "algoperf" / "file_lists" / f"{key}.v{_CACHE_VERSION}.npz"
+    path = files.cache_folder() / "file_lists" / f"{key}.v{_CACHE_VERSION}.npz"
     with (
         contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile),
         path.open("rb") as file,
