@@ -52,14 +52,18 @@ def _count(folder: Path) -> dict[str, int]:
     }
 
 
+def _reference_folder(data_dir: Path) -> Path | None:
+    folders = (data_dir, data_dir / "fastmri")
+    return next((each for each in folders if any(each.glob("*singlecoil_train/"))), None)
+
+
 def _adopt(data_dir: Path) -> Prepared | None:
-    for folder in (data_dir, data_dir / "fastmri"):
-        if any(path.is_dir() for path in folder.glob("*singlecoil_train")):
-            counts = _count(folder)
-            paths = (path for subset in _SUBSETS for path in _volumes_in(folder, subset))
-            listing = fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
-            return Prepared(folder, counts, False, counts == _PUBLISHED, listing, by_reference=True)
-    return None
+    if not (folder := _reference_folder(data_dir)):
+        return None
+    counts = _count(folder)
+    paths = (path for subset in _SUBSETS for path in _volumes_in(folder, subset))
+    listing = fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
+    return Prepared(folder, counts, False, counts == _PUBLISHED, listing, by_reference=True)
 
 
 def _raw_files(raw: Path) -> Iterator[Path]:
@@ -120,6 +124,7 @@ DATASETS = {
         _build,
         tuple(_ARCHIVES.values()),
         unpacked=_raw_files,
+        can_adopt=_reference_folder,
         adopt=_adopt,
     ),
     "mini": Dataset(

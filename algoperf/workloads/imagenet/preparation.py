@@ -197,6 +197,7 @@ DATASETS = {
         _build,
         (TRAIN, VALIDATION),
         unpacked=_unpacked,
+        can_adopt=reference_folder.find,
         adopt=reference_folder.adopt,
         add_companions=_add_test_split,
         related=(V2,),

@@ -12,13 +12,17 @@ PUBLISHED_V2 = {"test": 10_000}
 _ROOTS = ("", "pytorch", "jax", "imagenet", "imagenet/pytorch", "imagenet/jax")
 
 
-def adopt(data_dir: Path) -> Prepared | None:
+def find(data_dir: Path) -> Path | None:
     for root in (data_dir / each for each in _ROOTS):
         # One set-up's leftovers may lie beside the other's records, as a `train` with no `val`.
         folder = tfds.find([root], "imagenet2012/5.1.0")
         if folder or listings.subfolders(root / "train"):
-            return _described(folder or root, PUBLISHED)
+            return folder or root
     return None
+
+
+def adopt(data_dir: Path) -> Prepared | None:
+    return _described(folder, PUBLISHED) if (folder := find(data_dir)) else None
 
 
 def adopt_v2(data_dir: Path) -> Prepared | None:
