@@ -62,10 +62,12 @@ def compare(name: str, size: int, turns: int) -> None:
         for _ in range(turns + 1)
     ][1:]
     low, middle, high = statistics.quantiles(first / second for first, second in pairs)
-    counts = (sum(each.numel() for each in model.parameters()) for model in (ours, theirs))
+    our_count, their_count = (
+        sum(each.numel() for each in model.parameters()) for model in (ours, theirs)
+    )
     print(
         f"{name}: {statistics.median(first for first, _ in pairs):.2f} s a step, {middle:.2f}x "
-        f"(quartiles {low:.2f} to {high:.2f}); {' and '.join(map('{:,}'.format, counts))} parameters"
+        f"(quartiles {low:.2f} to {high:.2f}); {our_count:,} and {their_count:,} parameters"
     )
 
 

@@ -104,7 +104,7 @@ def images_per_second(batches: Iterator[Any]) -> float:
 
 
 def peak_megabytes(name: str, folder: Path) -> float:
-    """Of this process and its decoder, with one batch under way, which makes the peak repeatable."""
+    """Of this process and its decoder, with one batch under way, so that the peak repeats."""
     definition = load_definition(name, overrides={"data.decoders": 1})
     prepared = store.open_prepared(workloads.dataset_of(definition), folder)
     batches = workloads.open_data(definition, prepared).train_batches(BATCH, 0, stream.Shard())
@@ -142,9 +142,7 @@ def show_memory(name: str, folder: Path) -> None:
     table = listings.read(folder, "train").table
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         peak = fresh.apply(peak_megabytes, (name, folder))
-    print(
-        f"{len(table):,} photographs: {peak:.1f} MB, with a file list of {table.nbytes / 1e6:.1f} MB"
-    )
+    print(f"{len(table):,} photographs: {peak:.1f} MB; the list is {table.nbytes / 1e6:.1f} MB")
 
 
 def main() -> None:
