@@ -196,7 +196,9 @@ def test_the_command_says_where_to_get_the_days(tmp_path, capsys, monkeypatch):
     assert "ailab.criteo.com" in capsys.readouterr().err
 
 
-def test_the_whole_set_is_official_and_stays_so_without_its_raw_files(pieces, tmp_path, monkeypatch):
+def test_the_whole_set_is_official_and_stays_so_without_its_raw_files(
+    pieces, tmp_path, monkeypatch
+):
     monkeypatch.setattr(logs, "PUBLISHED_EXAMPLES", {key: len(SPLITS[key]) for key in SPLITS})
     assert store.open_prepared(FULL, tmp_path).expected_sources
     prepared = store.prepare(FULL, tmp_path, pieces)
