@@ -47,7 +47,7 @@ class Workshop:
         self.raw = raw
         self.folder = work / "prepared"
         self.is_published_data = False
-        """For a build to set if unpacked files, which have no checksums, are the whole set."""
+        """For a build to set if files that have no known checksums are the whole set."""
         self._receipts = work / "receipts"
         self._files_of_parts: dict[str, dict[str, Any]] = {}
         for folder in (self.folder, self._receipts):
@@ -61,8 +61,13 @@ class Workshop:
         """Their results, in order. `parts` is read only a little ahead, so it may hold data."""
         return list(stream.prefetched(self._make, parts, worker_count()))
 
+    def scratch(self) -> "Workshop":
+        """For parts on the way to the prepared files, which are removed once the set is whole."""
+        return Workshop(self.raw, self.folder.with_name("scratch"))
+
     def has_finished_parts(self) -> bool:
-        return any(self._receipts.glob("*.json"))
+        work = self.folder.parent
+        return any(work.glob("receipts/*.json")) or any(work.glob("scratch/receipts/*.json"))
 
     def describe_files(self) -> dict[str, Any]:
         """The size and checksum of every file. Parts that the build did not ask for are removed."""

@@ -1,7 +1,6 @@
 """What a reader needs in order to judge a result: what ran, on which data and machine."""
 
 import contextlib
-import os
 import platform
 import subprocess
 from pathlib import Path
@@ -11,7 +10,11 @@ import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
+from algoperf.engines.launcher import usable_cores
 from algoperf.harness.sources import SubmissionSource
+
+# Facts that say where the code lies, and nothing about the workload.
+MAY_MOVE = ("workload.code", "workload.source")
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
@@ -40,6 +43,10 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
     }
 
 
+def unofficial(about: dict[str, Any], reason: str) -> dict[str, Any]:
+    return about | {"official": False, "unofficial_because": [*about["unofficial_because"], reason]}
+
+
 def _fewest(definition: Definition, split: str) -> int:
     """A definition states a second count where the benchmark's own ones disagree."""
     stated = definition[f"num_{split}_examples"]
@@ -49,13 +56,14 @@ def _fewest(definition: Definition, split: str) -> int:
 def describe_machine(engine: Engine) -> dict[str, Any]:
     return {
         "framework_version": engine.version,
+        "engine": engine.name,
         "precision": engine.precision,
         "world_size": engine.world_size,
         "device_count": engine.device_count,
         "gpu_model_name": engine.gpu_names[0] if engine.gpu_names else None,
         "gpu_count": engine.device_count if engine.gpu_names else 0,
         "cpu_model_name": _cpu_model_name(),
-        "cpu_count": os.cpu_count(),
+        "cpu_count": usable_cores(),
         "os_platform": platform.platform(),
         "python_version": platform.python_version(),
         "algoperf_version": algoperf.__version__,

@@ -77,6 +77,7 @@ class Trial:
             self._submission.profile_with(self.profiler)
         self._workload = workload = build_workload(setup.definition, setup.settings.framework)
         workload.metrics_logger = self.log
+        workload.train_in(engine)
         self._hyperparameters = _as_named_tuple(plan.hyperparameters)
         self._queue = self._input_queue()
         self._evaluator = Evaluator(
@@ -100,6 +101,7 @@ class Trial:
         )
         engine.seed_dropout(seeds.derive(plan.seed, f"dropout {engine.rank}"))
         self._checkpoints = self._resume()
+        self._queue.rehearse()  # Off the clock: it is not the submission's doing.
         self._eval_results = [(row["global_step"], dict(row)) for row in self.progress.eval_rows]
         self._constants = {
             "workload": workload,
@@ -119,16 +121,17 @@ class Trial:
         def load(position: int) -> stream.Batch:
             return workload.lay_out(batches(position))
 
-        self._engine.place(load(0))  # If placing compiles, that is not the submission's doing.
         return stream.InputQueue(load, self._engine.place, setup.definition.data.workers)
 
     def _state(self) -> dict[str, Any]:
         return {
-            "params": self._params,
+            "params": self._engine.unwrap(self._params),
+            "wrapper": self._engine.wrapper_state(self._params),
             "model_state": self._model_state,
             "optimizer_state": self._optimizer_state,
             "random_state": self._engine.random_state(),
             "position": self._queue.position,
+            "rank": self._engine.rank,
         }
 
     def _resume(self) -> Checkpoints | None:
@@ -138,9 +141,11 @@ class Trial:
         if saves or self._plan.start:
             ours = (spec.Workload, stream.InputQueue, TrialLog)
             stateless = (*ours, *self._engine.stateless_types)
-            snapshotter = Snapshotter(self._state(), self._engine.codecs, stateless)
+            initial = self._state()
+            wrapper = None if initial["params"] is self._params else self._params
+            snapshotter = Snapshotter(initial, self._engine.codecs, stateless)
             checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
-            if self._plan.start and (saved := checkpoints.restore()):
+            if self._plan.start and (saved := checkpoints.restore(initial, wrapper)):
                 self._continue_from(*saved)
         if self.log:
             self.log.rewind(self.progress.eval_rows, self.progress.measurement_rows)
@@ -148,11 +153,18 @@ class Trial:
 
     def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
         self.progress = Progress(**progress)
-        if self.progress.outcome == Outcome.MAX_STEPS:
+        if self.progress.outcome in (Outcome.MAX_STEPS, Outcome.MAX_TIME):
             self.progress.outcome = None  # The limit may have been raised.
         self._began -= self.progress.total_duration
-        self._adopt((state["optimizer_state"], state["params"], state["model_state"]))
-        self._engine.set_random_state(state["random_state"])
+        engine, params = self._engine, state["params"]
+        if params is engine.unwrap(self._params):
+            params = self._params
+            engine.set_wrapper_state(params, state["wrapper"])
+        self._adopt((state["optimizer_state"], params, state["model_state"]))
+        engine.set_random_state(state["random_state"])
+        if state["rank"] != engine.rank:  # A rank that has joined must not copy another's masks.
+            purpose = f"dropout {engine.rank} from {self.progress.global_step}"
+            engine.seed_dropout(seeds.derive(self._plan.seed, purpose))
         self._queue.seek(state["position"])
 
     def train(self) -> None:
@@ -263,8 +275,10 @@ class Trial:
             return Outcome.BUDGET
         if self.progress.training_complete:
             return Outcome.COMPLETE
-        limit = self._setup.settings.max_global_steps
-        return Outcome.MAX_STEPS if limit and self.progress.global_step >= limit else None
+        steps, seconds = self._setup.settings.max_global_steps, self._setup.settings.max_time_sec
+        if steps and self.progress.global_step >= steps:
+            return Outcome.MAX_STEPS
+        return Outcome.MAX_TIME if seconds and self._clock.elapsed >= seconds else None
 
     def _eval_is_due(self) -> bool:
         step, last = self.progress.global_step, self._last_eval
@@ -300,9 +314,9 @@ class Trial:
             raise Interrupted(signal)
 
     def _has_reached_targets(self) -> bool:
-        return self.progress.validation_goal_reached and (
-            self.progress.test_goal_reached or not self._setup.settings.waits_for_test_target
-        )
+        waits = self._setup.settings.waits_for_test_target and "test" in self._evaluator.splits
+        progress = self.progress
+        return progress.validation_goal_reached and (progress.test_goal_reached or not waits)
 
     def _evaluate(self) -> dict[str, float] | None:
         progress, settings = self.progress, self._setup.settings
@@ -320,7 +334,7 @@ class Trial:
             metrics = self._evaluator.evaluate(self._params, self._model_state)
         progress.eval_time += self._agreed_time_since(began)
         progress.validation_goal_reached |= self._workload.has_reached_validation_target(metrics)
-        if "test" in settings.splits:
+        if "test" in self._evaluator.splits:
             progress.test_goal_reached |= self._workload.has_reached_test_target(metrics)
         (progress.data_selection_time,) = self._engine.maximum([progress.data_selection_time])
         row = {
