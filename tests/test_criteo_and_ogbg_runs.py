@@ -43,6 +43,16 @@ def test_a_sample_trains_the_full_model(
 
 
 @both_workloads
+def test_autocast_trains_much_as_fp32_does(flags, workload):
+    flags |= {"workload": workload, "save_checkpoints": False}
+    results = (
+        algoperf.run(**flags | {"experiment_name": p}, precision=p) for p in ("fp32", "bf16")
+    )
+    exact, half = (eval_rows(result.folder)[-1]["validation/loss"] for (result,) in results)
+    assert half != exact and half == pytest.approx(exact, rel=0.02)
+
+
+@both_workloads
 def test_jax_compiles_nothing_after_the_first_step_and_eval(flags, workload, monkeypatch):
     events, counts, evaluate = [], [], Evaluator.evaluate
 

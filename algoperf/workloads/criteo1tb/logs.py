@@ -125,10 +125,15 @@ def prepared_logs(folder: Path) -> list[Log]:
     return [PreparedLog(path, name) for path, name in named(folder).items()]
 
 
+def pieces(folder: Path) -> dict[Path, Name]:
+    names = named(folder).items()
+    return {path: name for path, name in names if name.piece is not None and path.is_file()}
+
+
 def text_logs(folder: Path) -> list[Log]:
-    pieces = {path: name for path, name in named(folder).items() if name.piece is not None}
-    last = {name.day: path for path, name in pieces.items()}
-    return [TextLog(path, name, path == last[name.day]) for path, name in pieces.items()]
+    found = pieces(folder).items()
+    last = {name.day: path for path, name in found}
+    return [TextLog(path, name, path == last[name.day]) for path, name in found]
 
 
 class Span(NamedTuple):

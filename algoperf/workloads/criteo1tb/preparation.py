@@ -70,22 +70,23 @@ def _build(workshop: Workshop) -> dict[str, int]:
     return examples
 
 
+def _folder_of_pieces(data_dir: Path) -> Path | None:
+    return next(filter(logs.pieces, (data_dir, data_dir / "criteo1tb")), None)
+
+
 def _adopt(data_dir: Path) -> Prepared | None:
-    for folder in (data_dir, data_dir / "criteo1tb"):
-        if found := logs.text_logs(folder):
-            logging.info(
-                "%s holds text, which a run parses on the clock. For faster batches, run "
-                "`algoperf data prepare criteo1tb --archives=%s` with this run's --data_dir.",
-                folder,
-                shlex.quote(str(folder)),
-            )
-            examples = _examples(found, folder)
-            sizes = (f"{path.name}:{path.stat().st_size}" for path in raw_files(folder))
-            is_published = examples == logs.PUBLISHED_EXAMPLES
-            return Prepared(
-                folder, examples, False, is_published, fingerprint(*sizes), by_reference=True
-            )
-    return None
+    if not (folder := _folder_of_pieces(data_dir)):
+        return None
+    logging.info(
+        "%s holds text, which a run parses on the clock. For faster batches, run "
+        "`algoperf data prepare criteo1tb --archives=%s` with this run's --data_dir.",
+        folder,
+        shlex.quote(str(folder)),
+    )
+    examples = _examples(logs.text_logs(folder), folder)
+    sizes = (f"{path.name}:{path.stat().st_size}" for path in logs.pieces(folder))
+    is_published = examples == logs.PUBLISHED_EXAMPLES
+    return Prepared(folder, examples, False, is_published, fingerprint(*sizes), by_reference=True)
 
 
 def _build_from_census(workshop: Workshop) -> dict[str, int]:
@@ -125,6 +126,7 @@ DATASETS = {
         (_DAYS,),
         unpacked=raw_files,
         adopt=_adopt,
+        can_adopt=_folder_of_pieces,
     ),
     "mini": Dataset(
         "criteo1tb",
