@@ -75,10 +75,9 @@ def main() -> None:
     for kind, (seconds, inputs) in results.items():
         ratio = ""
         if baseline:
-            np.testing.assert_allclose(
-                *(x[:, : parsing.NUMBERS] for x in (inputs, baseline[1])), 1e-6
-            )
-            np.testing.assert_array_equal(*(x[:, parsing.NUMBERS :] for x in (inputs, baseline[1])))
+            numbers, ids = np.s_[:, : parsing.NUMBERS], np.s_[:, parsing.NUMBERS :]
+            np.testing.assert_allclose(inputs[numbers], baseline[1][numbers], 1e-6)
+            np.testing.assert_array_equal(inputs[ids], baseline[1][ids])
             ratio = f", {baseline[0] / seconds:.1f}x as fast, with the same values"
         print(f"{kind}: {1000 * seconds:.1f} ms a batch{ratio}")
 

@@ -32,7 +32,9 @@ def peak_bytes(name: str, write: Callable[[Path, int], None], count: int, prepar
         if prepare:
             store.prepare(dataset, raw, raw)
         tracemalloc.start()
-        data = workloads.open_data(definition, store.open_prepared(dataset, raw))
+        prepared = store.open_prepared(dataset, raw)
+        tracemalloc.reset_peak()  # The buffer for the manifest would hide a small loader.
+        data = workloads.open_data(definition, prepared)
         load = data.train_batches(batch_size, 0, stream.Shard())
         for position in range(count // batch_size + 1):
             load(position)

@@ -125,9 +125,9 @@ def collate(
     def joined(array: np.ndarray) -> np.ndarray:
         return array.reshape(-1, *array.shape[2:])
 
-    features = map(joined, (nodes, edges, receivers, senders))
+    features = joined(nodes), joined(edges), joined(receivers), joined(senders)
     return {
-        "inputs": GraphsTuple._make([*features, {}, joined(n_node), joined(n_edge)]),
+        "inputs": GraphsTuple(*features, {}, joined(n_node), joined(n_edge)),
         "targets": joined(labels == 1).astype(np.float32),
         "weights": joined(labels != UNKNOWN),
     }
