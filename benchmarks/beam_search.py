@@ -1,6 +1,6 @@
 """Time beam search with its key-value cache, against the same search with none.
 
-    python benchmarks/beam_search.py pytorch|jax
+    python benchmarks/beam_search.py pytorch|jax [--sentences=32]
 
 The model is WMT's at a quarter of its width and vocabulary. Its random weights end no hypothesis,
 so every step runs. The baseline too encodes once, and makes logits only for the last position.
@@ -18,36 +18,36 @@ from algoperf.engines.base import map_leaves
 from algoperf.workloads.wmt import beam_search
 from algoperf.workloads.wmt.beam_search import BEAMS
 
-LENGTH, SENTENCES, SOURCE_LENGTH = 64, 8, 32
+LENGTH, SOURCE_LENGTH = 64, 32
 MODEL = {"model.width": 256, "model.mlp_width": 256, "model.heads": 4, "model.vocab_size": 8000}
 
 
 def uncached(framework: str, ops: beam_search.Operations, model: Any, inputs: Any) -> Any:
-    constant = ops.from_numpy
-    each_beam = constant(np.arange(SENTENCES).repeat(BEAMS))
+    constant, sentences = ops.from_numpy, len(inputs)
+    each_beam = constant(np.arange(sentences).repeat(BEAMS))
     sources = map_leaves(lambda x: x[each_beam], model.encode({"inputs": inputs}, 0.0))
     source_mask = (inputs > 0)[each_beam][:, None]
     causal, steps = constant(np.tri(LENGTH, dtype=bool)[None]), constant(np.arange(LENGTH))
 
     def decode(tokens: Any, position: Any, seen: Any, history: Any) -> tuple[Any, Any]:
         history = ops.where(steps[:, None] == position, tokens[:, None], history)
-        prefixes = (history[:, None] * seen.reshape(SENTENCES, BEAMS, LENGTH, BEAMS)).sum(-1)
+        prefixes = (history[:, None] * seen.reshape(sentences, BEAMS, LENGTH, BEAMS)).sum(-1)
         # A compiled loop cannot change its shapes.
         stop = LENGTH if framework == "jax" else position + 1
         masks = causal[:, :stop, :stop], source_mask
         x = model.decode(prefixes.reshape(-1, LENGTH)[:, :stop], None, sources, masks, 0.0)
         last = (x[0] if framework == "jax" else x)[:, position]
-        return model.logits(last).reshape(SENTENCES, BEAMS, -1), history
+        return model.logits(last).reshape(sentences, BEAMS, -1), history
 
-    history = constant(np.zeros((SENTENCES, LENGTH, BEAMS), np.int32))
-    return beam_search.search(ops, decode, history, SENTENCES, LENGTH)[0]
+    history = constant(np.zeros((sentences, LENGTH, BEAMS), np.int32))
+    return beam_search.search(ops, decode, history, sentences, LENGTH)[0]
 
 
-def searches(framework: str) -> list[Any]:
+def searches(framework: str, sentences: int) -> list[Any]:
     """The cached and the uncached one, compiled, as functions of nothing."""
     workload: Any = algoperf.load_workload("wmt", framework, overrides=MODEL)
     params, _ = workload.init_model_fn(np.zeros(2, np.uint32))
-    inputs = np.random.default_rng(0).integers(3, 8000, (SENTENCES, SOURCE_LENGTH), np.int32)
+    inputs = np.random.default_rng(0).integers(3, 8000, (sentences, SOURCE_LENGTH), np.int32)
     if framework == "pytorch":
         import torch
 
@@ -81,15 +81,17 @@ def searches(framework: str) -> list[Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("framework", choices=("pytorch", "jax"))
-    framework = parser.parse_args().framework
+    # One GPU's share of an eval batch, on the benchmark's four.
+    parser.add_argument("--sentences", type=int, default=32)
+    flags = parser.parse_args()
     seconds, results = [], []
-    for search in searches(framework):
+    for search in searches(flags.framework, flags.sentences):
         began = time.perf_counter()
         results.append(np.asarray(search()))
         seconds.append(time.perf_counter() - began)
     assert np.array_equal(*results) and results[0][:, -1].all()
     cached, plain = seconds
-    print(f"{framework}: {cached:.2f} s against {plain:.2f} s, {plain / cached:.1f}x (goal: 5x)")
+    print(f"{cached:.2f} s against {plain:.2f} s, {plain / cached:.1f}x (goal: 5x)")
 
 
 if __name__ == "__main__":

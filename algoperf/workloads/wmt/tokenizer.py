@@ -23,8 +23,9 @@ class Tokenizer:
         self._processor = sentencepiece.SentencePieceProcessor()
         cure = "Restore it, or remove it to have one trained."
         try:
+            size = min(path.stat().st_size, _MAX_FILE_BYTES)
             with path.open("rb") as file:
-                self._processor.load_from_serialized_proto(file.read(_MAX_FILE_BYTES))
+                self._processor.load_from_serialized_proto(file.read(size))
         except (OSError, RuntimeError) as error:
             problem = getattr(error, "strerror", None) or "it is not a SentencePiece model"
             raise InputError(f"Cannot read the tokenizer {path}: {problem}. {cure}") from None
