@@ -1,29 +1,26 @@
 """Every setting of a run, once: the flags and `--help` are made from these fields."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
+from algoperf.harness.device_settings import DeviceSettings
+from algoperf.harness.fields import require_at_least, setting
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
 
 SPLITS = ("train", "validation", "test")
 FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
-
-
-def setting(topic: str, kind: type, default: Any, help: str) -> Any:
-    """A field that is also a flag. A `list` flag is repeatable."""
-    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
-
 
 _WHAT, _TUNING, _STOP, _DATA = "What to run", "Tuning", "Evals and stopping", "Data"
 _OUTPUT, _SAVE, _SPEED = "Output", "Checkpoints", "Speed and diagnosis"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings:
+class RunSettings(DeviceSettings):
     framework: str = setting(_WHAT, str, "", "pytorch or jax. Required.")
     workload: str = setting(
         _WHAT, str, "", "A name, such as mnist, or a definition's YAML file. Required."
@@ -58,14 +55,17 @@ class RunSettings:
         _TUNING, str, "external", "external (a search space) or self (none, and a longer budget)."
     )
     tuning_search_space: str | None = setting(
-        _TUNING, str, None, "A JSON file of ranges or points. Bundled algorithms have their own."
+        _TUNING,
+        str,
+        None,
+        "A JSON file of ranges or points. Bundled algorithms have their own; `none` leaves it out.",
     )
     hparams: str | Mapping[str, Any] | None = setting(
         _TUNING,
         str,
         None,
         "Hyperparameters for every trial, as in lr=1e-3,weight_decay=0.1; or a JSON object, or "
-        "its file.",
+        "its file. The search space sets the others.",
     )
     num_tuning_trials: int = setting(_TUNING, int, 1, "How many points to try.")
     hparam_start_index: int | None = setting(
@@ -77,6 +77,10 @@ class RunSettings:
     )
 
     max_global_steps: int | None = setting(_STOP, int, None, "Stops a trial after so many steps.")
+    max_epochs: float | None = setting(
+        _STOP, float, None, "Or after the steps that cover the training set so many times."
+    )
+    max_time_sec: float | None = setting(_STOP, float, None, "Or once its clock has passed this.")
     stop_at_validation_target: bool = setting(
         _STOP, bool, False, "Does not wait for the test target. The score is the same."
     )
@@ -153,6 +157,7 @@ class RunSettings:
         self._check_choices()
         self._check_numbers()
         self._check_combinations()
+        self._check_devices(self.framework)
 
     @property
     def algorithm(self) -> str:
@@ -196,17 +201,11 @@ class RunSettings:
             raise InputError("--eval_splits must include validation. For none, use --skip_evals.")
 
     def _check_numbers(self) -> None:
-        least = {
-            "num_tuning_trials": 1,
-            "max_global_steps": 1,
-            "micro_batches": 1,
-            "hparam_start_index": 0,
-            "hparam_end_index": 1,
-            "pytorch_eval_num_workers": 0,
-        }
-        for name, limit in least.items():
-            if (value := getattr(self, name)) is not None and value < limit:
-                raise InputError(f"--{name} must be at least {limit}, not {value}.")
+        require_at_least(self, num_tuning_trials=1, max_global_steps=1, micro_batches=1)
+        require_at_least(self, hparam_start_index=0, hparam_end_index=1, pytorch_eval_num_workers=0)
+        for name in ("max_epochs", "max_time_sec"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"--{name} must be above 0, not {value}.")
 
     def _check_combinations(self) -> None:
         if self.overwrite and self.resume_last_run:

@@ -21,7 +21,13 @@ class JaxWorkload(DefinedWorkload):
         """The parameters and model state. This is traced."""
 
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
-        return jax_sharding_utils.replicate(jax.jit(self.init_variables)(rng))
+        return jax_sharding_utils.replicate(self._compiled_init(rng))
+
+    @functools.cached_property
+    def _compiled_init(self) -> Callable[..., spec.ModelInitState]:
+        # On a CPU, XLA otherwise spends about a second on optimising each random array's code.
+        quickly = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
+        return jax.jit(self.init_variables, compiler_options=quickly)
 
     @functools.cached_property
     def param_shapes(self) -> spec.ParameterShapeTree:
@@ -50,8 +56,10 @@ class JaxWorkload(DefinedWorkload):
 def softmax_cross_entropy(
     labels: jax.Array, logits: jax.Array, mask: jax.Array | None, smoothing: float | jax.Array
 ) -> dict[str, jax.Array]:
+    """Labels are integers, or a row of probabilities each."""
     classes = logits.shape[-1]
-    targets = (1 - smoothing) * jax.nn.one_hot(labels, classes) + smoothing / classes
+    shares = labels if labels.ndim == logits.ndim else jax.nn.one_hot(labels, classes)
+    targets = (1 - smoothing) * shares + smoothing / classes
     losses = -(targets * jax.nn.log_softmax(logits)).sum(axis=-1)
     return masked_sum(losses, mask)
 

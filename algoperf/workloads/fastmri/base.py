@@ -1,0 +1,76 @@
+"""What fastMRI has in both frameworks: settings, the loss and the metrics."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from algoperf import spec
+from algoperf.data import stream
+from algoperf.definitions import Definition
+from algoperf.workloads.base import DefinedWorkload, EvalBatch
+from algoperf.workloads.fastmri.ssim import ssim
+from algoperf.workloads.model_settings import ModelSettings, require, setting
+
+INSTANCE_NORM_EPSILON = 1e-5
+LAYER_NORM_EPSILON = 1e-6
+LEAKY_SLOPE = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture(ModelSettings):
+    width: int
+    levels: int
+    use_tanh: bool
+    use_layer_norm: bool
+
+    def __post_init__(self) -> None:
+        require(self.levels > 0, "levels", "above 0")
+
+
+class Reconstruction(DefinedWorkload):
+    masked_sum: Callable[..., dict[str, spec.Tensor]]
+    """The framework's."""
+
+    num_channels = setting("width")
+    num_pool_layers = setting("levels")
+    use_tanh = setting("use_tanh")
+    use_layer_norm = setting("use_layer_norm")
+    center_fractions = property(lambda self: (self.definition.data.center_fraction,))
+    accelerations = property(lambda self: (self.definition.data.acceleration,))
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(definition)
+        self.architecture = Architecture.of(definition)
+
+    def lay_out(self, batch: stream.Batch) -> stream.Batch:
+        return batch
+
+    def loss_fn(
+        self,
+        label_batch: spec.Tensor,
+        logits_batch: spec.Tensor,
+        mask_batch: spec.Tensor | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, spec.Tensor]:
+        """The mean absolute error of each slice. It ignores label smoothing."""
+        losses = abs(logits_batch - label_batch).reshape(len(label_batch), -1).mean(1)
+        return self.masked_sum(losses, mask_batch)
+
+    def eval_outputs(
+        self,
+        params: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        batch: Mapping[str, spec.Tensor],
+        rng: spec.RandomState,
+    ) -> dict[str, spec.Tensor]:
+        outputs = super().eval_outputs(params, model_state, batch, rng)
+        return {"ssim": ssim(outputs["logits"], batch), "loss": outputs["loss"]}
+
+    def tally(self, outputs: dict[str, np.ndarray], batch: EvalBatch) -> dict[str, list[float]]:
+        return {name: outputs[name][: batch.real].tolist() for name in ("ssim", "loss")}
+
+    def summarize(self, tallies: Sequence[dict[str, list[float]]]) -> dict[str, float]:
+        values = {name: [x for tally in tallies for x in tally[name]] for name in tallies[0]}
+        return {name: math.fsum(each) / len(each) for name, each in values.items()}
