@@ -137,6 +137,7 @@ def _adopt(data_dir: Path) -> Prepared | None:
         DATASETS["full"],
         disk_bytes=300_000_000,
         build=_build_index,
+        sources=(),
         unpacked=reference_folder.all_files,
     )
     prepared = conversions.converted(index, folder)
