@@ -89,7 +89,7 @@ def main() -> None:
         began = time.perf_counter()
         results.append(np.asarray(search()))
         seconds.append(time.perf_counter() - began)
-    assert np.array_equal(*results) and results[0][:, -1].all()
+    assert np.array_equal(results[0], results[1]) and results[0][:, -1].all()
     cached, plain = seconds
     print(f"{cached:.2f} s against {plain:.2f} s, {plain / cached:.1f}x (goal: 5x)")
 

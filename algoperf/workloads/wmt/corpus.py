@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -134,7 +134,7 @@ def tfds_folder(raw: Path, split: str) -> Path | None:
     return tfds.find([raw], f"{_TFDS_NAMES[split]}/de-en/1.0.0")
 
 
-def find(raw: Path, split: str) -> list[Text] | list[Records]:
+def find(raw: Path, split: str) -> Sequence[Text | Records]:
     """The benchmark's shards; or else its subsets; or else the user's `<split>.de` and `.en`."""
     if folder := tfds_folder(raw, split):
         return [Records(shard) for shard in tfds.shards(folder, split)]
@@ -144,7 +144,7 @@ def find(raw: Path, split: str) -> list[Text] | list[Records]:
     return [own] if own else []
 
 
-def require(raw: Path, split: str) -> list[Text] | list[Records]:
+def require(raw: Path, split: str) -> Sequence[Text | Records]:
     if found := find(raw, split):
         return found
     archive = next(each.archive.name for each in SUBSETS if each.split == split and each.archive)

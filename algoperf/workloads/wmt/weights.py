@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from algoperf.definitions import Definition
 from algoperf.workloads import links
 
+_Projections = Mapping[str, Sequence[str]]
 _SELF_ATTENTION = "self_attn", {"in_proj": ("query", "key", "value")}
 _SOURCE_ATTENTION = "multihead_attn", {"q_proj": ("query",), "kv_proj": ("key", "value")}
-_STACKS = {
+_STACKS: dict[str, tuple[str, list[tuple[str, _Projections]]]] = {
     "encoder": ("encoder", [_SELF_ATTENTION]),
     "decoder": ("encoderdecoder", [_SELF_ATTENTION, _SOURCE_ATTENTION]),
 }
@@ -32,7 +33,7 @@ def weight_links(definition: Definition) -> Iterator[links.Link]:
 
 
 def _attention(
-    pytorch: str, jax: str, projections: Mapping[str, Sequence[str]], heads: int
+    pytorch: str, jax: str, projections: _Projections, heads: int
 ) -> Iterator[links.Link]:
     for name, parts in projections.items():
         paths = [f"{jax}/{part}" for part in parts]
