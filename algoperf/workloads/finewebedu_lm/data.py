@@ -20,7 +20,7 @@ class Data(WorkloadData):
         super().__init__(definition, prepared)
         self._architecture = Architecture.of(definition)
         self._span = self._architecture.length + 1
-        self._splits = {split: Tokens(prepared.folder, split) for split in self.examples}
+        self._splits = {split: Tokens(prepared.folder, split) for split in prepared.examples}
         # Counted afresh, since the length may be overridden.
         limits = {
             "train": definition.num_train_examples,
