@@ -23,8 +23,11 @@ class RankFailedError(Exception):
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or else lists them all."""
     names = sorted(valid)
-    if close := difflib.get_close_matches(word.lower(), names, n=1):
-        return f"Did you mean {close[0]!r}?"
+    # max_steps is nearer to max_global_steps than to max_epochs, whatever the letters say.
+    longer = [name for name in names if set(word.lower().split("_")) <= set(name.split("_"))]
+    for candidates in (longer, names):
+        if close := difflib.get_close_matches(word.lower(), candidates, n=1):
+            return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names)}."
 
 

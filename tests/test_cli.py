@@ -73,10 +73,17 @@ def test_a_miss_says_how_near_it_came(flags, capsys):
     )
 
 
-@pytest.mark.parametrize(("rates", "status"), [([1e30], 1), ([1e30, 1e-3], 0), ([1e-3, "x"], 1)])
+@pytest.mark.parametrize(("rates", "status"), [([1e30], 1), ([1e30, 1e-3], 0), ([1e-3, "x"], 2)])
 def test_fault_8_exit_status(flags, space, rates, status):
     points = space([{"learning_rate": rate} for rate in rates])
     assert main(["run", *as_flags(flags | points)]) == status
+
+
+def test_one_failed_trial_fails_the_run_and_a_submission_needs_points(own, space, capsys):
+    flags = own(update="assert hyperparameters.good") | {"tuning_ruleset": "external"}
+    assert main(["run", *as_flags(flags)]) == 2
+    assert "needs --tuning_search_space" in capsys.readouterr().err
+    assert main(["run", *as_flags(flags | space([{"good": True}, {"good": False}]))]) == 1
 
 
 def test_an_exception_in_a_submission_keeps_its_traceback(own):
@@ -106,7 +113,6 @@ def test_an_exception_in_a_submission_keeps_its_traceback(own):
         ("--eval_splits=test", "must include validation"),
         ("--overwrite --resume_last_run", "either"),
         ("--submission_path=absent.py --tuning_ruleset=self", "absent.py is not a file"),
-        ("--submission_path=absent.py", "needs --tuning_search_space"),
         ("--tuning_search_space=absent.json", "Cannot read absent.json"),
         ("--flagfile=absent.txt", "absent.txt"),
         ("--overwrite false", "Unexpected argument 'false'"),

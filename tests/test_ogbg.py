@@ -13,6 +13,8 @@ from support import both_frameworks, read_json, shared
 import algoperf
 from algoperf import spec
 from algoperf.conformance.subject import Subject
+from algoperf.data import stream
+from algoperf.engines.base import map_leaves
 from algoperf.workloads.base import EvalBatch
 from algoperf.workloads.ogbg.metrics import mean_average_precision
 
@@ -114,3 +116,12 @@ def test_a_molecules_logits_do_not_depend_on_its_batch(framework, tmp_path):
         return subject.smoke.run(weights, batch, training=False).logits
 
     np.testing.assert_allclose(logits(3, 7, 1)[1], logits(7)[0], atol=1e-5)
+
+
+def test_a_shard_gives_the_same_outputs_alone_as_under_data_parallel(tmp_path):
+    subject = Subject("ogbg", "pytorch", tmp_path)
+    graphs = subject.data.train_batches(8, 0, stream.Shard(devices=2))(0)["inputs"]
+    model = subject.smoke.native(subject.smoke.perturbed())[0].eval()
+    whole = map_leaves(torch.from_numpy, graphs)
+    halves = [model(map_leaves(lambda rows, n=n: rows.chunk(2)[n], whole)) for n in (0, 1)]
+    torch.testing.assert_close(torch.cat(halves), model(whole))

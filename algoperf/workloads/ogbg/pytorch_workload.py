@@ -79,7 +79,9 @@ class GraphNetwork(nn.Module):
         edge_owners = torch.repeat_interleave(graphs.n_edge, output_size=len(graphs.edges))
         nodes, edges = self.node_embedder(graphs.nodes), self.edge_embedder(graphs.edges)
         wholes = nodes.new_zeros(len(graphs.n_node), self.num_outputs)
-        graphs = graphs._replace(nodes=nodes, edges=edges, globals=wholes)
+        # DataParallel hands each GPU one shard, whose node numbers count from the first shard's.
+        senders, receivers = graphs.senders % len(nodes), graphs.receivers % len(nodes)
+        graphs = GraphsTuple(nodes, edges, receivers, senders, wholes, graphs.n_node, graphs.n_edge)
         for step in self.graph_network:
             graphs = step(graphs, node_owners, edge_owners, dropout_rate)
         return self.decoder(graphs.globals)
