@@ -6,8 +6,8 @@ MARKS := not slow and not hardware
 .PHONY: demo test test-all lint format bench gpu-check slurm-check xla-check
 
 demo: .venv/installed
-	$(BIN)/python submission_runner.py --framework=pytorch --workload=mnist --scale=mini \
-		--data_dir=$(DATA) --append_timestamp
+	$(BIN)/algoperf compare nadamw adamw muon --workloads=mnist,criteo1tb,ogbg \
+		--studies=3 --trials=2 --jobs=2 --data_dir=$(DATA) --experiment_dir=experiments/demo
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)

@@ -93,6 +93,11 @@ def test_a_fault_is_named(load, content, message):
         load(content)
 
 
+def test_a_variant_keeps_what_differs_by_framework(load):
+    assert load("base: criteo1tb", framework="pytorch").eval_batch_size == 8192
+    assert load("base: criteo1tb", framework="jax").eval_batch_size != 8192
+
+
 def test_a_bundled_name_is_refused(load):
     with pytest.raises(InputError, match="logged as mnist"):
         load(VARIANT, name="mnist.yaml")

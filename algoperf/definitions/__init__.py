@@ -29,7 +29,7 @@ def load_definition(
     require_choice("rules version", rules, RULES)
     path = Path(name)
     if path.suffix.lower() in (".yaml", ".yml") or len(path.parts) > 1:
-        fields = own.load(path.expanduser(), scale, rules)
+        fields = own.load(path.expanduser(), scale, rules, framework)
     else:
         fields = bundled.load(str(name), scale, rules, framework)
     changed = dict(fields.get("overrides", ()))

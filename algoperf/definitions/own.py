@@ -50,7 +50,7 @@ _SMOKE = {
 }
 
 
-def load(path: Path, scale: str, rules: str) -> Fields:
+def load(path: Path, scale: str, rules: str, framework: str | None) -> Fields:
     entries = read_entries(path)
     general = {field: entry for field, entry in entries.items() if not field.startswith("scales.")}
     by_scale: dict[str, dict[str, Entry]] = {name: {} for name in SCALES}
@@ -63,11 +63,11 @@ def load(path: Path, scale: str, rules: str) -> Fields:
     # A slip under one scale should show before the day on which that scale is run.
     for name, scaled in by_scale.items():
         if base:
-            _variant(path, base, {}, scaled, name, rules)
+            _variant(path, base, {}, scaled, name, rules, framework)
         else:
             _converted(path, scaled)
     if base:
-        fields = _variant(path, base, general, by_scale[scale], scale, rules)
+        fields = _variant(path, base, general, by_scale[scale], scale, rules, framework)
     else:
         fields = _with_code(path, general, by_scale[scale], scale)
     name = _name(path)
@@ -98,11 +98,12 @@ def _variant(
     scaled: dict[str, Entry],
     scale: str,
     rules: str,
+    framework: str | None,
 ) -> Fields:
     """Its changes count as overrides, so that results of two versions of the file never mix."""
     with _at(path, base):
-        fields = bundled.load(str(base.raw), scale, rules)
-    full = bundled.load(base.raw, "full", rules)
+        fields = bundled.load(str(base.raw), scale, rules, framework)
+    full = bundled.load(base.raw, "full", rules, framework)
     at_full, at_scale = dict(leaves(full)), dict(leaves(fields))
     changed = {}
     for field, entry in (general | scaled).items():
