@@ -1,12 +1,14 @@
 """What earlier releases stored still opens. Never rewrite a sample in tests/formats.
 
 After a change of format, add one: python tests/test_formats.py tests/formats/<version>.zip
-Each holds generated data, and trials of both frameworks that were stopped after two steps.
+Each holds generated data, trials of both frameworks that were stopped after two steps, and a
+comparison.
 """
 
 import contextlib
 import gzip
 import json
+import re
 import shutil
 import struct
 import sys
@@ -22,15 +24,20 @@ from algoperf.cli.main import main
 
 FORMATS = Path(__file__).absolute().parent / "formats"
 each_sample = pytest.mark.parametrize("sample", sorted(FORMATS.glob("*.zip")), ids=lambda p: p.stem)
+NO_CLOCK = ("max_allowed_runtime_sec=1e9", "eval_period_time_sec=1e9")
 FLAGS = {
     "workload": "mnist",
-    "config": ["model.width=1", "eval_batch_size=4"],
+    "config": ["model.width=1", "eval_batch_size=4", *NO_CLOCK],
     "data_dir": "data",
-    "submission_path": "keeper.py",
-    "tuning_search_space": "space.json",
     "rng_seed": 0,
     "save_intermediate_checkpoints": False,
 }
+SUBMISSIONS = {
+    "keeper": {"submission_path": "keeper.py", "tuning_search_space": "space.json"},
+    "nadamw": {},
+}
+STUDY = {"workloads": "mnist", "scale": "smoke", "studies": 1, "trials": 1, "check": False}
+STUDY |= {"data_dir": "smoke", "experiment_dir": "study"}
 
 
 @pytest.fixture
@@ -43,14 +50,23 @@ def unpacked(sample, tmp_path, monkeypatch):
 
 @each_sample
 @both_frameworks
-def test_a_stored_trial_goes_on(unpacked, framework):
-    folder = unpacked / f"experiments/keeper/mnist_{framework}/trial_1"
-    before = eval_rows(folder)
-    (result,) = algoperf.run(**FLAGS, framework=framework, max_global_steps=4, resume_last_run=True)
+@pytest.mark.parametrize("name", SUBMISSIONS)
+def test_a_stored_trial_goes_on(unpacked, framework, name):
+    folder = unpacked / f"experiments/{name}/mnist_{framework}/trial_1"
+    before, flags = eval_rows(folder), FLAGS | SUBMISSIONS[name] | {"framework": framework}
+    (result,) = algoperf.run(**flags, max_global_steps=4, resume_last_run=True)
     assert (result.error, result.global_step) == (None, 4)
     *kept, added = eval_rows(folder)
     assert kept == before and len(before) == 2
-    assert (added["examples"], added["preemption_count"]) == (16, 1)
+    assert (added["examples"], added["preemption_count"]) == (2 * before[-1]["examples"], 1)
+
+
+@each_sample
+def test_a_stored_comparison_is_scored_and_known(unpacked, caplog):
+    assert algoperf.score("study", report=False)["baseline"] == "nadamw"
+    caplog.set_level("INFO", "absl")
+    algoperf.compare("nadamw", **STUDY, rng_seed=1, dry_run=True)
+    assert re.search("Changed since the last run: .*seed", caplog.text)
 
 
 @each_sample
@@ -76,7 +92,14 @@ def write_sample(path):
         shutil.copy(FORMATS / "keeper.py", ".")
         Path("space.json").write_text(json.dumps([{"rate": 0.01}]))
         for framework in FRAMEWORKS:
-            algoperf.run(**FLAGS, framework=framework, max_global_steps=2)
+            for submission in SUBMISSIONS.values():
+                algoperf.run(**FLAGS | submission, framework=framework, max_global_steps=2)
+        algoperf.compare("nadamw", **STUDY)
+        for unneeded in ("smoke", "study/report"):
+            shutil.rmtree(unneeded)
+        for unneeded in ("**/*.log", "**/*.out", "study/**/checkpoint_*"):
+            for file in Path().glob(unneeded):
+                file.unlink()
         Path("keeper.py").unlink()
         shutil.make_archive(str(path.with_suffix("")), "zip")
 
