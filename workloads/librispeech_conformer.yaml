@@ -61,7 +61,7 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.1  # measured: see docs/speech.md
+    validation_target_value: 0.2  # measured: see docs/speech.md
     test_target_value: null
     batch_size: 32
     step_hint: 600
