@@ -71,7 +71,7 @@ def folder_fingerprint(folder: Path) -> str:
 
 def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]) -> list[_T]:
     """`convert` of each record, in the order stored. What it raises names the record."""
-    converted = []
+    converted: list[_T] = []
     for shard in shards(folder, split):
         before = len(converted)
         for index, example in enumerate(tfrecord.examples(shard.path)):

@@ -38,7 +38,7 @@ class Data(WorkloadData):
         measured, target = self._read(volume, index)
         width, config = measured.shape[1], self.definition.data
         if split == "train":
-            draws = np.random.default_rng([seed, row, 1]).random(width, np.float32)
+            draws = np.random.default_rng([seed, row, 1]).random((width,), np.float32)
         else:
             draws = kspace.eval_draws(width)
         mask = kspace.column_mask(draws, config.center_fraction, config.acceleration)

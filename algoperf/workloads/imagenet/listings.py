@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Listing(NamedTuple):
 
 
 def table_of(rows: Iterable[tuple[str, int, int, int, int]]) -> np.ndarray:
-    encoded = [(os.fsencode(path), *numbers) for path, *numbers in rows]
+    encoded: list[tuple[Any, ...]] = [(os.fsencode(path), *numbers) for path, *numbers in rows]
     longest = max((len(row[0]) for row in encoded), default=1)
     kinds = (f"S{longest}", "<i8", "<i4", "<i4", "<i4")
     return np.array(encoded, list(zip(photos.StoredPhoto._fields, kinds, strict=True)))

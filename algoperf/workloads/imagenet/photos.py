@@ -60,9 +60,10 @@ def cropped(
     for out, photo, seed in zip(pixels, photos, seeds, strict=True):
         image, label = photo.read()
         if seed is None:
-            out[:] = cropping.central(image)
+            crop = cropping.central(image)
         else:
-            out[:] = cropping.augmented(image, np.random.default_rng(seed))
+            crop = cropping.augmented(image, np.random.default_rng(seed))
+        out[:] = np.asarray(crop)
         labels.append(label)
     return pixels, labels
 

@@ -89,7 +89,7 @@ def _build(reduction: int, workshop: Workshop) -> dict[str, int]:
             top, left = (random.randint(size - _SIDE + 1) for size in strip.shape[:2])
             background = strip[top : top + _SIDE, left : left + _SIDE] * _BRIGHTNESS
             blended = (background + (255 - background) * (digit[..., None] / 255)).astype(np.uint8)
-            image[:] = Image.fromarray(blended).reduce(reduction)
+            image[:] = np.asarray(Image.fromarray(blended).reduce(reduction))
         np.save(workshop.folder / f"{split}_images.npy", images)
         np.save(workshop.folder / f"{split}_labels.npy", np.tile(labels, repeats))
         counts[split] = len(images)
