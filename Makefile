@@ -6,8 +6,8 @@ MARKS := not slow and not hardware
 .PHONY: demo test test-all lint format bench gpu-check slurm-check xla-check
 
 demo: .venv/installed
-	$(BIN)/python submission_runner.py --framework=pytorch --workload=mnist --scale=mini \
-		--data_dir=$(DATA) --append_timestamp
+	$(BIN)/algoperf compare nadamw adamw muon --workloads=mnist,criteo1tb,ogbg \
+		--studies=3 --trials=2 --jobs=2 --data_dir=$(DATA) --experiment_dir=experiments/demo
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
@@ -31,6 +31,8 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/scoring.py
 	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
 	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(BIN)/python benchmarks/speech_step.py librispeech_deepspeech
+	$(BIN)/python benchmarks/speech_step.py librispeech_conformer
 	$(BIN)/python benchmarks/beam_search.py pytorch
 	$(BIN)/python benchmarks/beam_search.py jax
 	$(BIN)/python benchmarks/language_loaders.py
