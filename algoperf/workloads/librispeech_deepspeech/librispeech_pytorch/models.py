@@ -70,7 +70,7 @@ def run_packed(lstm: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
 @torch.autocast("cpu", enabled=False)
 def run_unpacked(lstm: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
     """The same at real frames: the backward direction reads each example's real frames reversed."""
-    x = x.to(next(lstm.parameters()).dtype)
+    x = x.type_as(next(lstm.parameters()))
     examples, frames, _ = x.shape
     zeros = [x.new_zeros(1, examples, lstm.hidden_size)] * 2
     order = (lengths[:, None] - 1 - torch.arange(frames)) % frames
