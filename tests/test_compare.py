@@ -163,6 +163,19 @@ def test_a_stopped_comparison_leaves_no_process_and_ends_as_a_whole_one(study, t
     assert eval_rows(study["experiment_dir"] / next(iter(results(study))))[-1]["preemption_count"]
 
 
+def test_a_crash_before_the_trial_begins_is_a_miss(study, tmp_path):
+    algorithm = mine(tmp_path)
+    with (tmp_path / "mine.py").open("a") as file:
+        file.write("if (HERE / 'armed').exists(): (HERE / 'armed').unlink(); os._exit(3)")
+    (tmp_path / "armed").touch()
+    study |= {"studies": 3, "trials": 1}
+    (scored,) = algoperf.compare(algorithm, **study)["submissions"]
+    missed, *times = scored["workloads"]["mnist"]["studies"].values()
+    assert missed is None and scored["workloads"]["mnist"]["time"] == max(times)
+    algoperf.compare(algorithm, **study)
+    assert all(result["steps_to_target"] for result in results(study).values())
+
+
 def test_pruning_keeps_the_score_and_can_be_undone(study, tmp_path):
     (tmp_path / "space.json").write_text(json.dumps([{"lr": 0.5}, {"lr": 1e-6}]))
     (tmp_path / "long.yaml").write_text("base: mnist\nscales.mini.step_hint: 6000")

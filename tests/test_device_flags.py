@@ -106,6 +106,13 @@ def test_a_bad_combination_is_named(flags, message):
         job(**flags)
 
 
+def test_each_trial_compiles_into_folders_of_its_own(own, space, seen, variables):
+    flags = own(top="import os", init="seen.append(os.environ['TORCHINDUCTOR_CACHE_DIR'])")
+    variables["TORCHINDUCTOR_CACHE_DIR"] = "shared"
+    algoperf.run(**flags | space([{}, {}]), max_global_steps=1)
+    assert len({*seen, "shared"}) == 3 and variables["TORCHINDUCTOR_CACHE_DIR"] == "shared"
+
+
 @pytest.mark.parametrize(("cap", "steps"), [(None, 5), (3, 3)])
 def test_max_epochs_rounds_up_to_whole_steps(flags, cap, steps):
     config = ["num_train_examples=24", "batch_size=8"]

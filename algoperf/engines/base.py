@@ -110,6 +110,10 @@ class Engine(abc.ABC):
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
         """Compiles the model in place, if that is the harness's job in this framework."""
 
+    def cold_caches(self) -> contextlib.AbstractContextManager[Any]:
+        """Spans a trial, which must not find on disk what another has paid to compile."""
+        return contextlib.nullcontext()
+
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
         logging.warning("--capture_jax_trace does nothing in this framework.")
         return contextlib.nullcontext()

@@ -1,9 +1,11 @@
 """PyTorch on one device a process, with DDP between processes."""
 
+import contextlib
 import datetime
 import os
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +22,7 @@ from algoperf.errors import InputError
 
 _T = TypeVar("_T")
 _WAIT_FOR_OTHER_FAILURES = datetime.timedelta(seconds=10)
+_COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -112,6 +115,18 @@ class PytorchEngine(Engine):
             torch.compiler.reset()
         if self._on_gpu:
             torch.cuda.empty_cache()
+
+    @contextlib.contextmanager
+    def cold_caches(self) -> Iterator[None]:
+        before = {name: os.environ.get(name) for name in _COMPILER_CACHES}
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            os.environ.update({name: os.path.join(folder, name) for name in before})
+            try:
+                yield
+            finally:
+                for name in before:
+                    os.environ.pop(name, None)
+                os.environ.update({name: path for name, path in before.items() if path})
 
     def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         half = _HALF_TYPES[self.precision]

@@ -86,10 +86,14 @@ def plan_trials(
                 points[number - 1] if stored_point is None else stored_point,
                 records.count_starts(folder),
                 result,
-                any(old[f] != provenance[f] for old in records.starts(folder) for f in _LAYOUT),
+                any(_layout_differs(each, provenance) for each in records.starts(folder)),
             )
         )
     return plans
+
+
+def _layout_differs(start: dict[str, Any], provenance: dict[str, Any]) -> bool:
+    return any(start.get(name, provenance[name]) != provenance[name] for name in _LAYOUT)
 
 
 def _points(

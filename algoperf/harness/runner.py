@@ -221,7 +221,7 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
     )
     trial = Trial(setup, plan)
     error, all_go_on = None, True
-    with rank_log.kept_in(plan.folder, engine.rank) as own_log:
+    with rank_log.kept_in(plan.folder, engine.rank) as own_log, engine.cold_caches():
         own_log.info("Rank %d of %d, on %s", engine.rank, engine.world_size, platform.node())
         logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
         try:

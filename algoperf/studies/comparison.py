@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import math
 import os
 import queue
 import shutil
@@ -17,12 +16,12 @@ from algoperf import workloads
 from algoperf.data.progress import readable_size
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, runner
-from algoperf.harness.records import Outcome, TrialResult
+from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
 from algoperf.scoring import outputs, scorer
 from algoperf.scoring.results import Results
 from algoperf.scoring.settings import ScoreSettings
-from algoperf.studies import slots, slurm, tasks
+from algoperf.studies import crashes, slots, slurm, tasks
 from algoperf.studies.forecast import Forecast, disk_bytes
 from algoperf.studies.fork_server import Answer
 from algoperf.studies.ledger import Ledger
@@ -65,10 +64,11 @@ class Comparison:
         with contextlib.ExitStack() as scope:
             if not self.settings.dry_run:
                 folders.lock(self.plan.root, None, until=scope, flag="--experiment_dir")
-                if self._on_slurm:
-                    slurm.cancel_jobs(self.plan)
-            data = {each.written: self._data_fingerprint(each) for each in self.plan.workloads}
-            self._ledger = Ledger(self.plan, data, self._resources)
+                slurm.cancel_jobs(self.plan)
+            self._data = {
+                each.written: self._data_fingerprint(each) for each in self.plan.workloads
+            }
+            self._ledger = Ledger(self.plan, self._data, self._resources)
             self._forecast = Forecast(self.plan, self._ledger, self._jobs)
             missing = self._forecast.missing
             self._pool = scope.enter_context(self._started_slots()) if missing else None
@@ -80,6 +80,13 @@ class Comparison:
                 slurm.run(self.plan, missing, self._arguments, self._record)
             elif missing:
                 self._run_here(missing)
+        hits = (trial for trial, result in self._ledger.results.items() if result.steps_to_target)
+        if resumed := [trial for trial in hits if records.count_starts(trial.folder) > 1]:
+            logging.warning(
+                "%d trials were resumed, so their seconds hold any compilation more than once. To "
+                "redo one, delete its folder. The first is %s.",
+                *(len(resumed), resumed[0].folder),
+            )
         if self.failed:
             logging.warning(
                 "%d trials failed, and count as misses. The same command tries them again.",
@@ -163,7 +170,8 @@ class Comparison:
     def _arguments(self, trial: Trial) -> tuple[RunSettings, dict[str, Any]]:
         limit, gpus = self._ledger.time_to_beat(trial), self._gpus or None
         settings = self.plan.settings_of(trial, max_time_sec=limit, num_gpus=gpus)
-        return settings, trial.run.algorithm.facts | trial.run.workload.facts
+        algorithm, workload = trial.run.algorithm, trial.run.workload
+        return settings, algorithm.facts | workload.facts | {"data": self._data[workload.written]}
 
     def _run_here(self, missing: Sequence[Trial]) -> None:
         def train(trial: Trial) -> Answer:
@@ -182,11 +190,16 @@ class Comparison:
             self._record(running.pop(ended), ended.result())
 
     def _record(self, trial: Trial, answer: Answer) -> None:
+        if self._gpus and str(answer.refusal).startswith("GPU "):
+            raise InputError(
+                "The framework does not see the GPUs. Install its CUDA build, or add "
+                "--gpus_per_trial=0."
+            )
         if answer.refusal:
             raise answer.refusal
-        result = (
-            _crashed(trial, answer.crash) if answer.crash else records.read_result(trial.folder)
-        )
+        result = records.read_result(trial.folder)
+        if answer.crash and (result is None or result.outcome == Outcome.FAILED):
+            result = crashes.record(trial, self.plan.settings_of(trial), answer.crash)
         if result:
             self._ledger.results[trial] = result
         self._forecast.ended(trial, result)
@@ -195,26 +208,3 @@ class Comparison:
             error = answer.crash or (result and result.error) or ""
             where = f" See {trial.output}" if trial.output.exists() else ""
             logging.warning("%s%s", error.strip().rpartition("\n")[2], where)
-
-
-def _crashed(trial: Trial, how: str) -> TrialResult | None:
-    """Writes the result that the trial could not, so that it is scored and not passed over."""
-    start = records.last_start(trial.folder) if trial.folder.exists() else None
-    if start is None or (result := records.read_result(trial.folder)):
-        return result if start else None
-    result = TrialResult(
-        trial=trial.number,
-        outcome=Outcome.FAILED.value,
-        time_to_target=math.inf,
-        steps_to_target=None,
-        best_value=None,
-        global_step=0,
-        submission_time=0.0,
-        hyperparameters=records.read_hyperparameters(trial.folder),
-        rng_seed=start["rng_seed"],
-        error=how,
-        provenance={name: start[name] for name in start if not name.startswith("workload.")},
-        folder=trial.folder,
-    )
-    records.write_result(result)
-    return result

@@ -70,9 +70,9 @@ class Plan:
         self.root = Path(settings.experiment_dir).expanduser().absolute()
         self.studies = settings.studies or rules.studies
         self.trials_a_study = settings.trials or rules.trials(settings.tuning_ruleset)
+        self.framework = settings.framework or self._common_framework()
         self.workloads = [self._workload(name) for name in settings.workloads or rules.workloads]
         _require_distinct("workloads", [each.definition.name for each in self.workloads], "file")
-        self.framework = settings.framework or self._common_framework()
         for workload in self.workloads:
             workloads.require_framework(workload.definition, self.framework)
         self.algorithms = [self._algorithm(text) for text in settings.algorithms]
@@ -119,12 +119,17 @@ class Plan:
                 ]
 
     def _workload(self, written: str) -> Workload:
-        definition = load_definition(written, self.settings.scale, self.settings.rules)
+        definition = load_definition(
+            written, self.settings.scale, self.settings.rules, framework=self.framework
+        )
         return Workload(written, definition, workload_facts(definition))
 
     def _common_framework(self) -> str:
         asked = [sources.frameworks_of(split_label(text)[1]) for text in self.settings.algorithms]
-        asked += [[w.definition.framework] for w in self.workloads if "framework" in w.definition]
+        definitions = (
+            load_definition(each, self.settings.scale) for each in self.settings.workloads
+        )
+        asked += [[each.framework] for each in definitions if "framework" in each]
         common = [each for each in FRAMEWORKS if all(each in some for some in asked if some)]
         if not common:
             raise InputError(

@@ -68,6 +68,7 @@ class Slot:
 
     def __init__(self, share: Share, modules: list[str]) -> None:
         variables = unlaunched_environment() | {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus)}
+        variables.pop("JAX_COMPILATION_CACHE_DIR", None)  # Only the first trial would compile.
         variables.setdefault(
             "OMP_NUM_THREADS", str(len(share.cores) // (len(share.gpus) or 1) or 1)
         )

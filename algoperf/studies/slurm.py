@@ -6,7 +6,7 @@ import importlib.util
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from algoperf.errors import InputError, StorageError, missing_extra
@@ -19,6 +19,9 @@ from algoperf.studies.settings import pairs
 CLUSTER = "slurm"
 _LARGEST_ARRAY = 1000  # Slurm's default limit is 1,001.
 _MOST_REQUEUES = 100
+_FOLDER = ".slurm"
+_POLL_SEC = 2
+_QUEUE_POLL_SEC = 30
 JOBS = 64
 
 
@@ -46,11 +49,21 @@ def require_slurm() -> None:
 
 def cancel_jobs(plan: Plan) -> None:
     """Those of this folder, as a killed comparison leaves them. Each saves itself first."""
-    own = [f"--name={_job_name(plan)}", f"--user={getpass.getuser()}"]
-    if CLUSTER == "slurm":
-        subprocess.run(["scancel", *own], check=False)
-        while subprocess.run(["squeue", "--noheader", *own], capture_output=True).stdout:
-            time.sleep(2)
+    if (plan.root / _FOLDER).exists() and shutil.which("scancel") and CLUSTER == "slurm":
+        subprocess.run(["scancel", *_own_jobs(plan)], check=False)
+        while _queued(plan):
+            time.sleep(_POLL_SEC)
+
+
+def _own_jobs(plan: Plan) -> list[str]:
+    return [f"--name={_job_name(plan)}", f"--user={getpass.getuser()}"]
+
+
+def _queued(plan: Plan) -> list[str] | None:
+    """The ids of the jobs that wait or run; None if Slurm does not answer."""
+    query = ["squeue", "--noheader", "--array", "--format=%i", *_own_jobs(plan)]
+    listing = subprocess.run(query, capture_output=True, text=True, check=False)
+    return None if listing.returncode else listing.stdout.split()
 
 
 def run(
@@ -62,7 +75,7 @@ def run(
     import submitit
 
     executor = submitit.AutoExecutor(
-        plan.root / ".slurm", CLUSTER, slurm_max_num_timeout=_MOST_REQUEUES
+        plan.root / _FOLDER, CLUSTER, slurm_max_num_timeout=_MOST_REQUEUES
     )
     executor.update_parameters(**_parameters(plan))
     try:
@@ -73,18 +86,35 @@ def run(
             except submitit.core.utils.FailedJobError as error:
                 raise InputError(f"Slurm refused the jobs: {error}") from None
             trial_of = dict(zip(jobs, part, strict=True))
-            for job in submitit.helpers.as_completed(jobs, poll_frequency=2):
+            for job in _as_they_end(plan, jobs):
                 on_end(trial_of[job], _answer(job))
     except BaseException:
         cancel_jobs(plan)
         raise
 
 
+def _as_they_end(plan: Plan, jobs: list[Any]) -> Iterator[Any]:
+    """Asks the queue: on a cluster with no accounting, submitit waits for a killed job for ever."""
+    waiting, next_query = set(jobs), 0.0
+    absent: set[Any] = set()
+    while waiting:
+        ended = {job for job in waiting if job.paths.result_pickle.exists()}
+        if CLUSTER == "slurm" and time.monotonic() > next_query:
+            queued, next_query = _queued(plan), time.monotonic() + _QUEUE_POLL_SEC
+            gone = set() if queued is None else {job for job in waiting if job.job_id not in queued}
+            # Twice in a row, since a shared disk may show the result late.
+            ended, absent = ended | (gone & absent), gone
+        yield from ended
+        if waiting := waiting - ended:
+            time.sleep(_POLL_SEC)
+
+
 def _answer(job: Any) -> Answer:
     import submitit
 
     with contextlib.suppress(submitit.core.utils.UncompletedJobError):
-        return job.result()
+        if job.paths.result_pickle.exists():
+            return job.result()
     return Answer(crash=f"Job {job.job_id} did not complete; see {job.paths.stderr}.")
 
 

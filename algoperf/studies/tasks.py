@@ -14,7 +14,7 @@ from algoperf import workloads
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
-from algoperf.harness import worker
+from algoperf.harness import runner, worker
 from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.settings import RunSettings
 from algoperf.preflight import worker as preflight
@@ -34,8 +34,12 @@ def train(settings: RunSettings, planned: dict[str, Any]) -> None:
     """One trial. Its result is in its folder."""
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
-    definition = load_definition(settings.workload, settings.scale, settings.rules)
+    definition = load_definition(
+        settings.workload, settings.scale, settings.rules, framework=settings.framework
+    )
     facts = plan.algorithm_facts(settings) | plan.workload_facts(definition)
+    if "source" in definition:  # The fingerprint of a user's own workload covers its code.
+        facts["data"] = workloads.find_data(definition, runner.locations(settings)).fingerprint
     if changed := [name for name in facts if facts[name] != planned[name]]:
         raise InputError(
             f"The {changed[0]} behind {settings.experiment_name} has changed while the comparison "

@@ -74,3 +74,14 @@ def test_a_comparison_runs_as_an_array_and_outlives_a_pre_emption(tmp_path):
         rows[place] = [row for n in (1, 2) for row in eval_rows(run / f"trial_{n}")]
     assert without_times(rows["there"]) == without_times(rows["here"])
     assert {row["preemption_count"] for row in rows["there"]} == {0, 1}
+
+
+def test_a_job_that_is_killed_outright_costs_its_trial(tmp_path):
+    killed = PRE_EMPTED.replace("--signal=USR2", "--signal=KILL")
+    (tmp_path / "adam.py").write_text(killed)
+    study = {"workloads": "mnist", "studies": 1, "trials": 1, "data_dir": DATA_DIR, "check": False}
+    algoperf.compare(
+        f"a={tmp_path}/adam.py:Adam", **study, executor="slurm", experiment_dir=tmp_path
+    )
+    result = read_json(tmp_path / "a/study_0/mnist_pytorch/trial_1/result.json")
+    assert result["outcome"] == "failed" and "did not complete" in result["error"]
