@@ -72,7 +72,14 @@ def step_time(name: str, framework: str, engine_name: str) -> str:
     for step in range(1 + TIMED_STEPS):
         began = time.perf_counter()
         state, params, model_state = adamw.update_params(
-            workload, params, None, model_state, point, batch, None, state, [], step, rng
+            workload=workload,
+            current_param_container=params,
+            model_state=model_state,
+            hyperparameters=point,
+            batch=batch,
+            optimizer_state=state,
+            global_step=step,
+            rng=rng,
         )
         engine.wait()
         seconds.append(time.perf_counter() - began)

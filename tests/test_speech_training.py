@@ -66,7 +66,8 @@ def test_a_full_size_model_takes_steps_on_real_speech(flags, six_utterances, nam
     (result,) = algoperf.run(
         **flags,
         config=as_config(overrides),
-        hparams={"learning_rate": 1e-4, "warmup_factor": 0.0, "dropout_rate": 0.1},
+        # With no warm-up, only a small step is sure to go downhill.
+        hparams={"learning_rate": 1e-5, "warmup_factor": 0.0, "dropout_rate": 0.1},
         max_global_steps=2,
         eval_splits="validation",
         save_checkpoints=False,
