@@ -16,19 +16,19 @@ from algoperf.harness.budget import ExampleBudget
 from algoperf.harness.clock import Clock
 from algoperf.harness.interrupts import Interrupts
 
-STEP_SEC, STEPS, TURNS = 1e-3, 1000, 7
+STEP_SEC, TURNS = 1e-3, 5
 
 
-def share_of_a_step(engine: Engine, exchange_period: float) -> float:
+def share_of_a_step(engine: Engine, exchange_period: float, steps: int) -> float:
     clock, spent = Clock(engine, Interrupts(), time.perf_counter, exchange_period), 0.0
     clock.start()
-    for _ in range(STEPS):
+    for _ in range(steps):
         end = time.perf_counter() + STEP_SEC
         while (began := time.perf_counter()) < end:
             pass
         clock.tick()
         spent += time.perf_counter() - began
-    return sum(engine.gather(spent)) / engine.world_size / (STEPS * STEP_SEC)
+    return sum(engine.gather(spent)) / engine.world_size / (steps * STEP_SEC)
 
 
 def main(framework: str) -> int:
@@ -36,8 +36,8 @@ def main(framework: str) -> int:
         job = launcher.Job(framework, 2, 1, 0, placement.LOOPBACK, placement.free_port(), None)
         return launcher.launch(job, sys.argv)
     engine = engines.start_engine(framework)
-    periods = ExampleBudget.exchange_period, 0.0
-    turns = [[share_of_a_step(engine, period) for period in periods] for _ in range(TURNS)]
+    cases = (ExampleBudget.exchange_period, 5000), (0.0, 200)
+    turns = [[share_of_a_step(engine, *case) for case in cases] for _ in range(TURNS)]
     ours, always = (sorted(shares) for shares in zip(*turns, strict=True))
     if engine.is_main:
         print(

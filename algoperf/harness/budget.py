@@ -7,7 +7,7 @@ from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.rules import RULES
 
-_LONGEST_EXCHANGE_PERIOD_SEC = 0.05
+_LONGEST_EXCHANGE_PERIOD_SEC = 0.5
 
 
 class Moment(NamedTuple):
