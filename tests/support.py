@@ -4,7 +4,6 @@ import contextlib
 import csv
 import json
 import os
-import socket
 import subprocess
 import sys
 import textwrap
@@ -13,6 +12,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
+from algoperf.engines.placement import free_port
 
 ROOT = Path(__file__).parents[1]
 DATA_DIR = ROOT / ".cache" / "data"
@@ -51,19 +52,6 @@ def as_flags(flags):
         for value in (values if isinstance(values, list) else [values])
         if value is not None
     ]
-
-
-def free_port():
-    """One whose successor is free too, since JAX's coordinator takes that."""
-    while True:
-        with socket.socket() as first, socket.socket() as second:
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
-            try:
-                second.bind(("127.0.0.1", port + 1))
-            except (OSError, OverflowError):
-                continue
-            return port
 
 
 def python(*arguments, env=None, ranks=1, **options):
