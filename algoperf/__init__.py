@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from algoperf.errors import InputError
 
 if TYPE_CHECKING:
+    from algoperf.calibration.procedure import calibrate
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.worker import run
     from algoperf.preflight.checking import check
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "calibrate",
     "check",
     "check_conformance",
     "compare",
@@ -29,6 +31,7 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for NumPy.
 _LAZY = {
+    "calibrate": "algoperf.calibration.procedure",
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
     "compare": "algoperf.studies.comparison",

@@ -16,6 +16,10 @@ class StorageError(Exception):
     """The disk refused a write. Whatever was stored before is intact."""
 
 
+class TrialFailedError(Exception):
+    """A trial failed, and the work cannot go on without it."""
+
+
 class RankFailedError(Exception):
     """One process of several raised, and has shown its traceback."""
 

@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
 
 def decode(raw: bytes, path: Path) -> str:
     """As `read_text`, for content that is already read."""
-    encoding = _encoding(raw)
+    encoding = encoding_of(raw)
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
@@ -49,7 +49,7 @@ def decode(raw: bytes, path: Path) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(raw: bytes) -> str:
+def encoding_of(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "UTF-16"
     if b"\0" in raw[:2]:

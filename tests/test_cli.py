@@ -20,6 +20,7 @@ from support import (
     runner,
 )
 
+import algoperf
 from algoperf.cli import flags as cli_flags
 from algoperf.cli.main import main
 from algoperf.harness.settings import RunSettings
@@ -39,18 +40,19 @@ def status_and_imports(*arguments, env=None):
 
 def test_the_three_first_commands_reach_the_target_on_real_digits(tmp_path):
     """One after another in one folder, with no seed, as a newcomer would run them."""
+    target = algoperf.load_workload("mnist", "pytorch", "mini").validation_target_value
     for framework, ranks in [("pytorch", 1), ("jax", 1), ("pytorch", 2)]:
         flags = {"framework": framework, "workload": "mnist", "scale": "mini", "data_dir": DATA_DIR}
         finished = runner(flags, ranks=ranks, cwd=tmp_path)
         assert finished.returncode == 0, finished.stderr
         name = "nadamw" if ranks == 1 else "nadamw_world_size_2"
         last = eval_rows(tmp_path / "experiments" / name / f"mnist_{framework}/trial_1")[-1]
-        assert last["validation/accuracy"] > 0.875
+        assert last["validation/accuracy"] > target > 0.8
         assert finished.stdout.count(f"Time to target: {last['score']:.3f} s") == 1
         assert "real data, unofficial" in finished.stdout
-        assert re.search(
-            r"step 20 .* budget 3% +accuracy 0\.\d+ \(target 0\.875\)", finished.stderr
-        )
+        assert "uncalibrated" not in finished.stderr
+        line = rf"step \d+ .* budget 8% +accuracy 0\.\d+ \(target {target}\)"
+        assert re.search(line, finished.stderr)
 
 
 def test_fault_1_the_printed_score_is_the_fastest_trials_time(flags, space, capsys):

@@ -210,7 +210,8 @@ def test_a_dry_run_prints_the_plan_and_touches_nothing(study, tmp_path, caplog):
     study |= {"data_dir": tmp_path / "data", "studies": 3, "dry_run": True}
     assert algoperf.compare("nadamw", "muon", **study) is None
     assert "That is 12 trials, of which 0 are done" in caplog.text
-    assert "about 14 s, and 11" in caplog.text and "not prepared yet" in caplog.text
+    seconds = 12 * algoperf.load_workload("mnist", "pytorch", "mini").max_allowed_runtime_sec
+    assert f"about {seconds:.0f} s, and 40" in caplog.text and "not prepared yet" in caplog.text
     assert not list(tmp_path.iterdir())
 
 

@@ -4,7 +4,7 @@ import math
 
 import jax
 import pytest
-from support import both_frameworks, eval_rows, runner, shared
+from support import eval_rows, runner, shared
 
 import algoperf
 from algoperf.cli.main import main
@@ -85,14 +85,3 @@ def test_two_jax_processes_train_as_one_with_two_devices(flags, workload):
 
     one = metrics("one", env={"JAX_NUM_CPU_DEVICES": "2"})
     assert metrics("two", ranks=2) == pytest.approx(one, rel=1e-4)
-
-
-@pytest.mark.slow
-@both_workloads
-@both_frameworks
-def test_the_mini_target_tells_a_good_rate_from_a_bad_one(flags, workload, framework):
-    flags |= {"framework": framework, "workload": workload, "scale": "mini"}
-    for rate, reaches in ((1.3e-3, True), (1.3e-3 / 30, False)):
-        changes = {"experiment_name": str(reaches), "hparams": f"learning_rate={rate}"}
-        (result,) = algoperf.run(**flags | changes, save_checkpoints=False)
-        assert result.error is None and (result.steps_to_target is not None) == reaches

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import FRAMEWORKS, both_frameworks, eval_rows
+from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json
 
 import algoperf
 from algoperf.cli.main import main
@@ -67,6 +67,21 @@ def test_a_stored_comparison_is_scored_and_known(unpacked, caplog):
     caplog.set_level("INFO", "absl")
     algoperf.compare("nadamw", **STUDY, rng_seed=1, dry_run=True)
     assert re.search("Changed since the last run: .*seed", caplog.text)
+
+
+@pytest.mark.parametrize("sample", [FORMATS / "mini/uncalibrated.zip"], ids=["uncalibrated"])
+def test_a_mini_run_keeps_the_definition_and_the_points_that_it_began_with(unpacked):
+    flags = {"framework": "pytorch", "workload": "mnist", "scale": "mini", "data_dir": DATA_DIR}
+    flags |= {"num_tuning_trials": 5, "max_global_steps": 4, "resume_last_run": True}
+    results = algoperf.run(**flags, config="model.width=1")
+    assert [row["global_step"] for row in eval_rows(results[0].folder)] == [1, 2, 4]
+    starts = [read_json(path) for path in unpacked.glob("**/meta_data_*.json")]
+    targets = {(each["validation_target_value"], each["workload.step_hint"]) for each in starts}
+    assert len(starts) == 6 and targets == {(0.875, 600)}
+    assert len({str(result.hyperparameters) for result in results}) == 5
+    assert algoperf.score("experiments", report=False)["scale"] == "mini"
+    with pytest.raises(algoperf.InputError, match="was started with overrides"):
+        algoperf.run(**flags, config="model.width=2")
 
 
 @each_sample

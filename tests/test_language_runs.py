@@ -76,14 +76,6 @@ def test_jax_compiles_nothing_after_the_first_step_and_eval(flags, workload, mon
     assert compiled == [compiled[0]] * 3 and compiled[0] > 0
 
 
-@pytest.mark.slow
-@both_workloads
-def test_the_mini_target_is_reached(flags, workload):
-    flags |= {"workload": workload, "scale": "mini", "eval_splits": "validation"}
-    (result,) = algoperf.run(**flags, save_checkpoints=False)
-    assert result.steps_to_target
-
-
 @both_workloads
 def test_micro_batches_change_nothing(flags, workload):
     def last_loss(parts):

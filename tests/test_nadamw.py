@@ -21,6 +21,14 @@ def test_self_tuning_uses_the_last_published_point(framework):
     assert wrapped.configure({})[0] == recipe == Recipe(warmup_factor=0.02, dropout_rate=0.1)
 
 
+def test_the_mini_scale_tries_the_same_points_from_the_last_one_back(flags):
+    points = read_json(ROOT / "submissions/nadamw/tuning_search_space.json")
+    assert read_json(ROOT / "submissions/nadamw/tuning_search_space_mini.json") == points[::-1]
+    for scale, first in (("smoke", points[0]), ("mini", points[-1])):
+        chosen = {"scale": scale, "experiment_name": scale, "max_global_steps": 1}
+        assert algoperf.run(**flags | chosen)[0].hyperparameters == first
+
+
 def test_the_jax_step_compiles_once_across_evals_and_a_resume(flags, caplog):
     flags |= {"framework": "jax"}
     with jax.log_compiles():

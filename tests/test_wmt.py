@@ -108,9 +108,17 @@ def test_metrics_are_of_the_whole_split_and_leave_padding_out():
 
 
 @pytest.fixture(scope="module")
-def trained():
+def narrow(tmp_path_factory):
+    path = tmp_path_factory.mktemp("wmt") / "narrow.yaml"
+    mini = "{num_validation_examples: 256, model: {width: 64, heads: 4}}"
+    path.write_text(f"base: wmt\nscales.mini: {mini}")
+    return path
+
+
+@pytest.fixture(scope="module")
+def trained(narrow):
     """The mini data, and weights that translate it half well."""
-    data, workload = open_data("wmt", "mini"), algoperf.load_workload("wmt", "pytorch", "mini")
+    data, workload = open_data(narrow, "mini"), algoperf.load_workload(narrow, "pytorch", "mini")
     model, _ = workload.init_model_fn(np.zeros(2))
     optimizer = torch.optim.Adam(model.parameters(), 0.008, (0.9, 0.95))
     batches = data.train_batches(16, 0, stream.Shard())
@@ -162,12 +170,14 @@ def test_jax_translates_as_pytorch_does(trained):
         pytest.param("jax", 2, 2, marks=pytest.mark.slow),
     ],
 )
-def test_bleu_is_the_same_on_any_number_of_ranks(trained, tmp_path, framework, ranks, devices):
+def test_bleu_is_the_same_on_any_number_of_ranks(
+    trained, narrow, tmp_path, framework, ranks, devices
+):
     _, weights, expected = trained
     np.savez(tmp_path / "weights.npz", **weights)
     paths = DATA_DIR, tmp_path / "weights.npz", tmp_path / "metrics.json"
     script, env = ROOT / "tests" / "language_support.py", {"JAX_NUM_CPU_DEVICES": str(devices)}
-    finished = python(script, framework, "wmt", "mini", *paths, ranks=ranks, env=env)
+    finished = python(script, framework, narrow, "mini", *paths, ranks=ranks, env=env)
     assert finished.returncode == 0, finished.stderr
     same_metrics(read_json(paths[-1]), expected)
 

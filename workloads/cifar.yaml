@@ -40,18 +40,20 @@ model:
 
 scales:
   mini:
-    validation_target_value: 0.8  # measured: see docs/images.md
+    calibration: "8dc7ee175e62"  # docs/mini.md
+    validation_target_value: 0.891
     test_target_value: null
     batch_size: 32
-    step_hint: 400
-    eval_period_steps: 20
+    step_hint: 225
+    eval_period_steps: 9
+    init_scale: {hidden: 0.3, output: 30.0}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 250
+    max_allowed_runtime_sec: 24.0  # nominal
+    eval_period_time_sec: 0.96  # nominal
+    eval_batch_size: 64
     num_train_examples: 12000
     num_eval_train_examples: 250
-    num_validation_examples: 1500
+    num_validation_examples: 1000
     num_test_examples: 500
     data:
       crop_size: 16
@@ -60,7 +62,7 @@ scales:
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:
-      width: 16
+      width: 8
       stages: [1, 1, 1]
       bn_init_scale: 1.0  # from 0, the blocks would hardly come into play in so few steps
 

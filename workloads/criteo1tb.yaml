@@ -66,13 +66,15 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.283  # measured: see docs/criteo1tb.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.283
     test_target_value: null
     batch_size: 128
-    step_hint: 600
-    eval_period_steps: 15
+    step_hint: 350
+    eval_period_steps: 14
+    init_scale: {hidden: 0.7, output: 0.4, bias: 0.0}
     timeout_sec: 600
-    max_allowed_runtime_sec: 5  # nominal
+    max_allowed_runtime_sec: 5.0  # nominal
     eval_period_time_sec: 0.125  # nominal
     eval_batch_size: 1000
     num_train_examples: 23561
@@ -84,10 +86,10 @@ scales:
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:
-      vocab_size: 16384
+      vocab_size: 4096
       embed_dim: 16
       mlp_bottom_dims: [64, 16]
-      mlp_top_dims: [128, 64, 1]
+      mlp_top_dims: [256, 128, 1]
 
   smoke:
     validation_target_value: 0.0  # cannot be beaten, so that every step runs

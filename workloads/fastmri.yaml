@@ -42,7 +42,7 @@ variants:
     model: {width: 64, levels: 3}
     scales:
       mini:
-        model: {width: 16, levels: 2}
+        model: {width: 16, levels: 1}
       smoke:
         model: {width: 8, levels: 1}
   tanh:
@@ -56,18 +56,20 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.68  # measured: see docs/images.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.68
     test_target_value: null
     batch_size: 8
-    step_hint: 400
-    eval_period_steps: 20
+    step_hint: 200
+    eval_period_steps: 8
+    init_scale: {hidden: 0.03, output: 0.1}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 64
+    max_allowed_runtime_sec: 20.0  # nominal
+    eval_period_time_sec: 1.0  # nominal
+    eval_batch_size: 16
     num_train_examples: 1536
     num_eval_train_examples: 64
-    num_validation_examples: 192
+    num_validation_examples: 96
     num_test_examples: 192
     data:
       center_fraction: 0.16  # 8% of so few columns would leave no shape to see
@@ -76,7 +78,7 @@ scales:
       workers: 0
     model:
       width: 8
-      levels: 3
+      levels: 2
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

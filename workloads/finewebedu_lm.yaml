@@ -36,28 +36,30 @@ model:
 
 scales:
   mini:
-    validation_target_value: 80.0  # measured: see docs/finewebedu_lm.md
+    calibration: "0e2dbe734cc2"  # docs/mini.md
+    validation_target_value: 65.75
     batch_size: 8
-    step_hint: 1200
-    eval_period_steps: 40
+    step_hint: 800
+    eval_period_steps: 32
+    init_scale: {hidden: 2.0, output: 2.0}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30  # nominal
-    eval_period_time_sec: 1  # nominal
+    max_allowed_runtime_sec: 19.0  # nominal
+    eval_period_time_sec: 0.76  # nominal
     eval_batch_size: 32
-    num_train_examples: 30000
+    num_train_examples: 120000
     num_eval_train_examples: 64
-    num_validation_examples: 256
+    num_validation_examples: 512
     data:
       shuffle_buffer: 0  # a complete shuffle, so that seeds differ in their data
       eval_multiple: 1
       workers: 0
     model:
       vocab_size: 1024
-      length: 64
-      width: 64
+      length: 16
+      width: 128
       heads: 2
       mlp_width: 128
-      layers: 2
+      layers: 1
 
   smoke:
     validation_target_value: 0.5  # cannot be reached, so that every step runs

@@ -68,30 +68,34 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.9  # measured: see docs/images.md
+    calibration: "c5c53e2b935c"  # docs/mini.md
+    validation_target_value: 0.916
     test_target_value: null
     batch_size: 32
-    step_hint: 250
-    eval_period_steps: 10
+    step_hint: 175
+    eval_period_steps: 7
+    init_scale: {hidden: 0.3, output: 3.0}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 250
+    max_allowed_runtime_sec: 30.0  # nominal
+    eval_period_time_sec: 1.2  # nominal
+    eval_batch_size: 64
     num_train_examples: 12000
     num_eval_train_examples: 250
-    num_validation_examples: 1500
+    num_validation_examples: 1000
     num_test_examples: 500
     data:
       crop_size: 32
       resize_size: 32
-      scale_ratio_range: [0.7, 1.0]  # a smaller part of a digit does not tell which it is
+      # No crops: the budget is about one epoch, and cropping took up to a third of each step.
+      scale_ratio_range: [1.0, 1.0]
+      aspect_ratio_range: [1.0, 1.0]
       flip: false  # a mirrored digit is no digit
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
       decoders: 0
     model:
       classes: 10
-      width: 16
+      width: 8
       stages: [1, 1, 1]
       bn_init_scale: 1.0  # from 0, the blocks would hardly come into play in so few steps
 

@@ -64,15 +64,16 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.5  # measured: see docs/images.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.5
     test_target_value: null
     batch_size: 32
-    step_hint: 600
-    eval_period_steps: 25
+    step_hint: 275
+    eval_period_steps: 11
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 250
+    max_allowed_runtime_sec: 20.0  # nominal
+    eval_period_time_sec: 1.0  # nominal
+    eval_batch_size: 128
     num_train_examples: 12000
     num_eval_train_examples: 250
     num_validation_examples: 1500
@@ -80,17 +81,21 @@ scales:
     data:
       crop_size: 32
       resize_size: 32
-      scale_ratio_range: [0.7, 1.0]  # a smaller part of a digit does not tell which it is
+      # No crops: the budget is about one epoch, and cropping took up to a third of each step.
+      scale_ratio_range: [1.0, 1.0]
+      aspect_ratio_range: [1.0, 1.0]
       flip: false  # a mirrored digit is no digit
-      randaugment_operations: 0  # in so few steps, it only keeps the model from learning
+      # In so few steps, these two only keep the model from learning.
+      randaugment_operations: 0
+      mixup_alpha: 0.0
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
       decoders: 0
     model:
       classes: 10
-      width: 64
+      width: 128
       mlp_width: 128
-      blocks: 2
+      blocks: 1
       heads: 4
       patch_size: 8
 

@@ -61,15 +61,17 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.2  # measured: see docs/speech.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.2
     test_target_value: null
-    batch_size: 32
-    step_hint: 600
-    eval_period_steps: 20
+    batch_size: 16
+    step_hint: 325
+    eval_period_steps: 13
+    init_scale: {hidden: 0.5, output: 0.5}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 128
+    max_allowed_runtime_sec: 30.0  # nominal
+    eval_period_time_sec: 1.0  # nominal
+    eval_batch_size: 32
     num_train_examples: 8192
     num_eval_train_examples: 128
     num_validation_examples: 512
@@ -77,16 +79,19 @@ scales:
     data:
       input_length: 96  # frames
       target_length: 5
+      feature_gain: 24.0  # at 1, the narrow convolutions pass on too faint a signal
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:
-      width: 64
+      width: 48
       classes: 13
+      # Learning that most frames are blank gives gradients so large that Adam recalls them all run.
+      blank_bias: 3.0
       log_mel: false  # the data is cepstral features already
       # In so few steps, the official masks and momentum leave the model far from converged.
       use_specaug: false
       batch_norm_momentum: 0.1
-      blocks: 2
+      blocks: 1
       heads: 4
 
   smoke:

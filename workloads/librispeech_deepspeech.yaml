@@ -66,15 +66,17 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 0.05  # measured: see docs/speech.md
+    calibration: "498a7a30de95"  # docs/mini.md
+    validation_target_value: 0.0435
     test_target_value: null
-    batch_size: 32
-    step_hint: 600
-    eval_period_steps: 20
+    batch_size: 8
+    step_hint: 450
+    eval_period_steps: 18
+    init_scale: {output: 0.3}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30  # nominal
-    eval_period_time_sec: 1  # nominal
-    eval_batch_size: 128
+    max_allowed_runtime_sec: 30.0  # nominal
+    eval_period_time_sec: 1.2  # nominal
+    eval_batch_size: 32
     num_train_examples: 8192
     num_eval_train_examples: 128
     num_validation_examples: 512
@@ -85,13 +87,15 @@ scales:
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:
-      width: 64
+      width: 48
       classes: 13
+      # Learning that most frames are blank gives gradients so large that Adam recalls them all run.
+      blank_bias: 4.0
       log_mel: false  # the data is cepstral features already
       # In so few steps, the official masks and momentum leave the model far from converged.
       use_specaug: false
       batch_norm_momentum: 0.1
-      recurrent_layers: 2
+      recurrent_layers: 1
       feed_forward_layers: 1
 
   smoke:

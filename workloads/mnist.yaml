@@ -32,11 +32,13 @@ model:
 
 scales:
   mini:
-    validation_target_value: 0.875  # measured: see docs/mnist.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.875
     test_target_value: null
     batch_size: 16
-    step_hint: 600
-    eval_period_steps: 20
+    step_hint: 150
+    eval_period_steps: 6
+    init_scale: {hidden: 0.25}
     timeout_sec: 600
     max_allowed_runtime_sec: 1.2  # nominal
     eval_period_time_sec: 0.04  # nominal
@@ -47,11 +49,12 @@ scales:
     num_test_examples: 500
     data:
       # Unscaled pixels saturate the sigmoids, which so few examples cannot make up for.
-      pixel_divisor: 255.0
+      # Yet at 255, the baseline's rates would be too low for so short a run.
+      pixel_divisor: 64.0
       # A complete shuffle, so that the order of examples does not depend on the batch size.
       shuffle_buffer_batches: 0
     model:
-      width: 64
+      width: 256
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

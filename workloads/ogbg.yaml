@@ -53,19 +53,21 @@ variants:
     model: {latent_dim: 128, hidden_dims: [256, 256], num_message_passing_steps: 3}
     scales:
       mini:
-        model: {latent_dim: 24, hidden_dims: [48, 48], num_message_passing_steps: 2}
+        model: {latent_dim: 8, hidden_dims: [64, 64], num_message_passing_steps: 1}
       smoke:
         model: {latent_dim: 4, hidden_dims: [8, 8], num_message_passing_steps: 1}
 
 scales:
   mini:
-    validation_target_value: 0.9  # measured: see docs/ogbg.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 0.9
     test_target_value: null
     batch_size: 32
-    step_hint: 800
-    eval_period_steps: 20
+    step_hint: 250
+    eval_period_steps: 10
+    init_scale: {hidden: 0.45, output: 0.7}
     timeout_sec: 1200
-    max_allowed_runtime_sec: 15  # nominal
+    max_allowed_runtime_sec: 15.0  # nominal
     eval_period_time_sec: 0.4  # nominal
     eval_batch_size: 128
     num_train_examples: 817
@@ -76,12 +78,13 @@ scales:
       # These molecules are half the size of the official ones.
       nodes_per_graph: 15
       edges_per_graph: 32
+      standardise_atoms: true  # on the raw integers, some seeds never get far
       shuffle_buffer: 0  # a complete shuffle
       workers: 0
     model:
-      latent_dim: 48
-      hidden_dims: [48]
-      num_message_passing_steps: 3
+      latent_dim: 16
+      hidden_dims: [64]
+      num_message_passing_steps: 2
       num_outputs: 8
 
   smoke:

@@ -55,18 +55,19 @@ variants:
 
 scales:
   mini:
-    validation_target_value: 60.0  # measured: see docs/wmt.md
+    calibration: "none"  # docs/mini.md
+    validation_target_value: 60.0
     test_target_value: null
-    batch_size: 16
-    step_hint: 1500
-    eval_period_steps: 50
+    batch_size: 8
+    step_hint: 600
+    eval_period_steps: 24
     timeout_sec: 3600
-    max_allowed_runtime_sec: 60  # nominal
-    eval_period_time_sec: 2  # nominal
+    max_allowed_runtime_sec: 60.0  # nominal
+    eval_period_time_sec: 2.0  # nominal
     eval_batch_size: 128
     num_train_examples: 60000
     num_eval_train_examples: 128
-    num_validation_examples: 256
+    num_validation_examples: 128
     num_test_examples: 128
     data:
       shuffle_buffer: 0  # a complete shuffle, so that seeds differ in their data
@@ -74,8 +75,8 @@ scales:
     model:
       vocab_size: 384
       length: 24
-      width: 64
-      heads: 4
+      width: 128
+      heads: 8
       mlp_width: 64
       layers: 2
 

@@ -1,11 +1,9 @@
 """`algoperf compare`."""
 
-import signal
-import sys
 from collections.abc import Sequence
 
 from algoperf.cli import flags
-from algoperf.cli.main import show_logs
+from algoperf.cli.main import resumable, show_logs
 from algoperf.studies.settings import CompareSettings
 
 _USAGE = """
@@ -32,16 +30,8 @@ def main(arguments: Sequence[str]) -> int:
 
     show_logs()
     comparison = Comparison(with_study_file(words, values))
-    stops = (signal.SIGINT, signal.SIGTERM)
-    before = {number: signal.signal(number, signal.default_int_handler) for number in stops}
-    try:
+    with resumable():
         comparison.run()
-    except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
-        raise
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
     if not comparison.settings.dry_run:
         results, report = comparison.score()
         print()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from algoperf.cli import flags
 from algoperf.errors import missing_extra, require_choice
-from algoperf.harness.fields import setting
+from algoperf.flag_fields import setting
 from algoperf.rules import FRAMEWORKS
 
 _USAGE = """

@@ -7,7 +7,7 @@ from pathlib import Path
 from algoperf.cli import flags
 from algoperf.cli.main import show_logs
 from algoperf.errors import InputError, require_choice
-from algoperf.harness.fields import setting
+from algoperf.flag_fields import setting
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import SCALES
 

@@ -1,29 +1,38 @@
 """The `algoperf` command: picks a subcommand, and turns errors into exit statuses."""
 
+import contextlib
 import importlib
 import logging
 import os
+import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import algoperf
 from algoperf.cli.flags import wants_help
-from algoperf.errors import InputError, RankFailedError, StorageError, require_choice
+from algoperf.errors import (
+    InputError,
+    RankFailedError,
+    StorageError,
+    TrialFailedError,
+    require_choice,
+)
 
 _USAGE = """\
 Usage: algoperf COMMAND [flags]
 
-  compare Tunes several algorithms on several workloads, and says which is faster.
-  run     Trains with one submission on one workload, and reports the time to target.
-  check   Tries a submission on every workload, on a CPU, before any GPU time is spent.
-  score   Scores a folder of logs, and writes a report.
-  data    Lists, prepares and verifies data sets.
-  list    Lists the workloads and the bundled algorithms.
-  conform Checks that workloads compute what the benchmark's do.
+  compare   Tunes several algorithms on several workloads, and says which is faster.
+  run       Trains with one submission on one workload, and reports the time to target.
+  check     Tries a submission on every workload, on a CPU, before any GPU time is spent.
+  score     Scores a folder of logs, and writes a report.
+  data      Lists, prepares and verifies data sets.
+  list      Lists the workloads and the bundled algorithms.
+  calibrate Sets the mini target and budget of a workload.
+  conform   Checks that workloads compute what the benchmark's do.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("compare", "run", "check", "score", "data", "list", "conform")
+_COMMANDS = ("compare", "run", "check", "score", "data", "list", "calibrate", "conform")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 
@@ -43,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except StorageError as error:
         cure = "Nothing saved earlier is lost. Make room; a run goes on with --resume_last_run."
         return _fail(f"{error} {cure}", 1)
-    except RankFailedError as error:
+    except (RankFailedError, TrialFailedError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return 130
@@ -65,6 +74,21 @@ def _fail(message: str, status: int) -> int:
         time.sleep(1)  # For them to meet the same error.
         os._exit(status)
     return status
+
+
+@contextlib.contextmanager
+def resumable() -> Iterator[None]:
+    """For a command of many trials: SIGTERM stops it as Ctrl-C does."""
+    stops = (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, signal.default_int_handler) for number in stops}
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class _StandardError(logging.Handler):

@@ -35,6 +35,7 @@ _OPTIONAL = {
     "torch_compile": bool,
     "generated_data": bool,
     "output_layer": str,
+    "calibration": str,
     "data.workers": int,
     **{f"num_{split}_examples": int for split in ("train", "eval_train", "validation", "test")},
 }

@@ -110,8 +110,8 @@ class Engine(abc.ABC):
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
         """Compiles the model in place, if that is the harness's job in this framework."""
 
-    def cold_caches(self) -> contextlib.AbstractContextManager[Any]:
-        """Spans a trial, which must not find on disk what another has paid to compile."""
+    def fair_conditions(self) -> contextlib.AbstractContextManager[Any]:
+        """Spans a trial, and keeps off its time whatever is not the algorithm's doing."""
         return contextlib.nullcontext()
 
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:

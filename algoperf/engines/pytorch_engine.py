@@ -117,16 +117,9 @@ class PytorchEngine(Engine):
             torch.cuda.empty_cache()
 
     @contextlib.contextmanager
-    def cold_caches(self) -> Iterator[None]:
-        before = {name: os.environ.get(name) for name in _COMPILER_CACHES}
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            os.environ.update({name: os.path.join(folder, name) for name in before})
-            try:
-                yield
-            finally:
-                for name in before:
-                    os.environ.pop(name, None)
-                os.environ.update({name: path for name, path in before.items() if path})
+    def fair_conditions(self) -> Iterator[None]:
+        with _cold_caches(), _without_denormals():
+            yield
 
     def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         half = _HALF_TYPES[self.precision]
@@ -165,3 +158,28 @@ class PytorchEngine(Engine):
         torch.set_rng_state(torch.from_numpy(state["torch"]))
         if self._on_gpu and "cuda" in state:
             torch.cuda.set_rng_state(torch.from_numpy(state["cuda"]), self._device)
+
+
+@contextlib.contextmanager
+def _cold_caches() -> Iterator[None]:
+    """No trial finds on disk what another has paid to compile."""
+    before = {name: os.environ.get(name) for name in _COMPILER_CACHES}
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update({name: os.path.join(folder, name) for name in before})
+        try:
+            yield
+        finally:
+            for name in before:
+                os.environ.pop(name, None)
+            os.environ.update({name: path for name, path in before.items() if path})
+
+
+@contextlib.contextmanager
+def _without_denormals() -> Iterator[None]:
+    """As XLA does. On a CPU, moments that decay below 1e-38 can double the time of a step."""
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from algoperf.errors import InputError, require_choice
-from algoperf.harness.fields import require_at_least, setting
+from algoperf.flag_fields import require_at_least, setting
 
 ENGINES = ("auto", "cpu", "gpu", "dp", "ddp", "xla")
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")

@@ -8,6 +8,8 @@ from typing import Any
 
 from absl import logging
 
+from algoperf.definitions import Definition, calibration
+from algoperf.definitions.fields import Fields, put
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, seeds
 from algoperf.harness.provenance import MAY_MOVE
@@ -38,6 +40,25 @@ class TrialPlan:
     @property
     def seed(self) -> int:
         return seeds.trial_seed(self.run_seed, self.number)
+
+
+def as_started(definition: Definition, run_folder: Path) -> Definition:
+    """A mini run goes on as it began, though a later release has calibrated its workload anew."""
+    if definition.scale != "mini" or "source" in definition:
+        return definition
+    starts = (records.last_start(each, strict=False) for each in run_folder.glob("trial_*/"))
+    start = next(filter(None, starts), None)
+    same = {"scale": "mini", "rules": definition.rules, "overrides": dict(definition.overrides)}
+    if not start or {name: start.get(name) for name in same} != json.loads(json.dumps(same)):
+        return definition
+    if start.get(f"workload.{calibration.FIELD}") == definition.get(calibration.FIELD):
+        return definition
+    logging.warning("%s goes on with the earlier mini definition that it began with.", run_folder)
+    fields: Fields = {}
+    for name, value in start.items():
+        if name.startswith("workload."):
+            put(fields, name.removeprefix("workload."), value)
+    return Definition(fields | {"code": definition.code, "overrides": definition.overrides}).lock()
 
 
 def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
@@ -71,6 +92,8 @@ def plan_trials(
         stored = (start["run_seed"] for start in starts.values() if start)
         run_seed = next(stored, seeds.draw_run_seed())
     points = _points(settings, space, numbers[-1], run_seed)
+    if isinstance(space, list):
+        _follow_stored_order(points, run_folder)
     plans = []
     for number, start in starts.items():
         folder = folders.trial_folder(run_folder, number)
@@ -90,6 +113,15 @@ def plan_trials(
             )
         )
     return plans
+
+
+def _follow_stored_order(points: list[Any], run_folder: Path) -> None:
+    """If the list has been reordered since, the trials still to come take the unused points."""
+    for index in range(len(points)):
+        stored = records.read_hyperparameters(folders.trial_folder(run_folder, index + 1))
+        if stored != points[index] and stored in points:
+            other = points.index(stored)
+            points[index], points[other] = points[other], points[index]
 
 
 def _layout_differs(start: dict[str, Any], provenance: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import algoperf
 from algoperf.data.store import Prepared
-from algoperf.definitions import Definition
+from algoperf.definitions import Definition, calibration
 from algoperf.engines.base import Engine
 from algoperf.engines.launcher import usable_cores
 from algoperf.harness.sources import SubmissionSource
@@ -21,6 +21,8 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
     reasons = ["not a workload of the benchmark"] if "own" in definition else []
     if definition.scale != "full":
         reasons.append(f"{definition.scale} scale")
+    if definition.scale == "mini" and not calibration.is_calibrated(definition):
+        reasons.append(f"uncalibrated target on {definition.name}")
     if prepared.generated:
         reasons.append("generated data")
     if not prepared.expected_sources:
@@ -62,7 +64,7 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
         "device_count": engine.device_count,
         "gpu_model_name": engine.gpu_names[0] if engine.gpu_names else None,
         "gpu_count": engine.device_count if engine.gpu_names else 0,
-        "cpu_model_name": _cpu_model_name(),
+        "cpu_model_name": cpu_model_name(),
         "cpu_count": usable_cores(),
         "os_platform": platform.platform(),
         "python_version": platform.python_version(),
@@ -93,7 +95,7 @@ def workload_facts(definition: Definition) -> dict[str, Any]:
     return flatten("workload", definition.to_dict())
 
 
-def _cpu_model_name() -> str:
+def cpu_model_name() -> str:
     if platform.system() == "Darwin":
         return _output_of("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
     with contextlib.suppress(OSError):

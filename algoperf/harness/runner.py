@@ -51,9 +51,7 @@ def run_trials(
 ) -> list[TrialResult]:
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # First whatever can be refused without waiting for a framework to load.
-    definition = load_definition(
-        settings.workload, settings.scale, settings.rules, settings.overrides, settings.framework
-    )
+    definition = definition_of(settings)
     source = source or source_of(settings)
     given = tuning.read(settings, source)
     workloads.require_framework(definition, settings.framework)
@@ -63,15 +61,18 @@ def run_trials(
 
     with contextlib.ExitStack() as run_scope:
         run_scope.callback(source.unload)
-        setup, space = _set_up(settings, definition, prepared, source, given, watcher, now)
-        engine, settings = setup.engine, setup.settings
+        engine = _start_engine(settings)
+        folder = folders.locate(settings, source.name, definition.name, engine.world_size)
+        if settings.resume_last_run:
+            definition = engine.on_main(lambda: planning.as_started(definition, folder))
+        setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
+        settings = setup.settings
         numbers = planning.trial_numbers(settings, space)
         about, facts = _describe(setup, prepared), provenance.workload_facts(definition)
         _require_agreement(engine, vars(settings) | about)
 
         def claim_and_plan() -> list[TrialPlan]:
             # Last, so that --overwrite deletes nothing for a run that cannot start.
-            folder = folders.locate(settings, source.name, definition.name, engine.world_size)
             folders.claim(folder, numbers, settings, until=run_scope)
             return planning.plan_trials(settings, space, numbers, folder, about | facts)
 
@@ -89,6 +90,12 @@ def run_trials(
         return results
 
 
+def definition_of(settings: RunSettings) -> Definition:
+    return load_definition(
+        settings.workload, settings.scale, settings.rules, settings.overrides, settings.framework
+    )
+
+
 def source_of(settings: RunSettings) -> SubmissionSource:
     return resolve(settings.algorithm, settings.framework, settings.micro_batches, settings.pmap)
 
@@ -101,15 +108,7 @@ def locations(settings: RunSettings) -> store.Locations:
     )
 
 
-def _set_up(
-    settings: RunSettings,
-    definition: Definition,
-    prepared: store.Prepared,
-    source: SubmissionSource,
-    given: tuning.Given,
-    watcher: Watcher | None,
-    now: Callable[[], float],
-) -> tuple[Setup, SearchSpace | None]:
+def _start_engine(settings: RunSettings) -> Engine:
     if settings.set_pytorch_max_split_size:
         _add_allocator_option("max_split_size_mb:256")
     request = Request(
@@ -120,7 +119,19 @@ def _set_up(
         backend=settings.dist_backend,
         timeout_sec=settings.dist_timeout_sec,
     )
-    engine = engines.start_engine(settings.framework, request)
+    return engines.start_engine(settings.framework, request)
+
+
+def _set_up(
+    settings: RunSettings,
+    engine: Engine,
+    definition: Definition,
+    prepared: store.Prepared,
+    source: SubmissionSource,
+    given: tuning.Given,
+    watcher: Watcher | None,
+    now: Callable[[], float],
+) -> tuple[Setup, SearchSpace | None]:
     submission = source.load()
     if engine.precision == "fp16" and not submission.wrapped:
         logging.warning(
@@ -221,7 +232,7 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
     )
     trial = Trial(setup, plan)
     error, all_go_on = None, True
-    with rank_log.kept_in(plan.folder, engine.rank) as own_log, engine.cold_caches():
+    with rank_log.kept_in(plan.folder, engine.rank) as own_log, engine.fair_conditions():
         own_log.info("Rank %d of %d, on %s", engine.rank, engine.world_size, platform.node())
         logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
         try:

@@ -8,8 +8,8 @@ from pathlib import PurePath
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
+from algoperf.flag_fields import require_at_least, setting
 from algoperf.harness.device_settings import DeviceSettings
-from algoperf.harness.fields import require_at_least, setting
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
 
 SPLITS = ("train", "validation", "test")

@@ -32,6 +32,8 @@ def read(settings: RunSettings, source: SubmissionSource) -> Given:
         return Given()
     fixed = spaces.read_point(settings.hparams) if settings.hparams else None
     path = source.search_space
+    if path and settings.scale == "mini" and (own := path.with_stem(f"{path.stem}_mini")).is_file():
+        path = own
     if named := settings.tuning_search_space:
         path = None if named.lower() == _NO_SEARCH_SPACE else Path(named).expanduser()
     return Given(path, spaces.read_search_space(path) if path else None, fixed)

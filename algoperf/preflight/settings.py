@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from algoperf.errors import require_choice
-from algoperf.harness.fields import setting, setting_of
+from algoperf.flag_fields import setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 from algoperf.errors import InputError, require_choice
+from algoperf.flag_fields import setting
 from algoperf.rules import DEFAULT_RULES, RULES, TUNING_RULESETS
 
 COSTS = ("seconds", "steps", "examples")
@@ -13,41 +13,37 @@ _WHICH, _HOW, _OUTPUT = "Which logs", "How to score", "Output"
 _NAMES = "Names, separated by commas."
 
 
-def _flag(topic: str, kind: type, default: Any, help: str) -> Any:
-    return dataclasses.field(default=default, metadata={"topic": topic, "kind": kind, "help": help})
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScoreSettings:
-    include_submissions: Sequence[str] = _flag(_WHICH, list, (), f"Scores only these. {_NAMES}")
-    exclude_submissions: Sequence[str] = _flag(_WHICH, list, (), f"Leaves these out. {_NAMES}")
-    workloads: Sequence[str] = _flag(_WHICH, list, (), f"Scores on these only. {_NAMES}")
-    with_published: bool = _flag(
+    include_submissions: Sequence[str] = setting(_WHICH, list, (), f"Scores only these. {_NAMES}")
+    exclude_submissions: Sequence[str] = setting(_WHICH, list, (), f"Leaves these out. {_NAMES}")
+    workloads: Sequence[str] = setting(_WHICH, list, (), f"Scores on these only. {_NAMES}")
+    with_published: bool = setting(
         _WHICH, bool, False, "Adds the entries of the MLCommons leaderboard. Full scale only."
     )
 
-    rules: str | None = _flag(
+    rules: str | None = setting(
         _HOW, str, None, f"{', '.join(RULES)}. If not given: the logs' own, or {DEFAULT_RULES}."
     )
-    tuning_ruleset: str | None = _flag(
+    tuning_ruleset: str | None = setting(
         _HOW, str, None, "external or self. If not given: the logs' own, or external."
     )
-    baseline: str | None = _flag(
+    baseline: str | None = setting(
         _HOW,
         str,
         None,
         "What the others are compared with. If not given: 'baseline', else 'nadamw', else the "
         "first by name.",
     )
-    cost: str = _flag(_HOW, str, "seconds", f"What is counted: {', '.join(COSTS)}.")
-    strict: bool = _flag(
+    cost: str = setting(_HOW, str, "seconds", f"What is counted: {', '.join(COSTS)}.")
+    strict: bool = setting(
         _HOW,
         bool,
         False,
         "Refuses logs that it would skip, and insists on the rules' numbers of studies, trials "
         "and workloads.",
     )
-    as_published: bool = _flag(
+    as_published: bool = setting(
         _HOW,
         bool,
         False,
@@ -55,8 +51,8 @@ class ScoreSettings:
         "and not its fastest.",
     )
 
-    output_dir: str = _flag(_OUTPUT, str, "scoring_results", "Where the files go.")
-    report: bool = _flag(_OUTPUT, bool, True, "Writes report.html and the figures.")
+    output_dir: str = setting(_OUTPUT, str, "scoring_results", "Where the files go.")
+    report: bool = setting(_OUTPUT, bool, True, "Writes report.html and the figures.")
 
     def __post_init__(self) -> None:
         for field in ("include_submissions", "exclude_submissions", "workloads"):

@@ -3,10 +3,9 @@
 import concurrent.futures
 import contextlib
 import os
-import queue
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +27,6 @@ from algoperf.studies.ledger import Ledger
 from algoperf.studies.plan import REPORT, Plan, Trial, Workload
 from algoperf.studies.settings import CompareSettings
 from algoperf.studies.study_file import with_study_file
-
-_SLOW_IMPORTS = {"pytorch": ["torch._dynamo", "torch.distributed.tensor"], "jax": ["optax"]}
 
 
 def compare(*algorithms: str | os.PathLike[str], **flags: Any) -> dict[str, Any] | None:
@@ -56,9 +53,7 @@ class Comparison:
             self._jobs = settings.jobs or 1
             self._shares = slots.shares(self._jobs, settings.gpus_per_trial)
             cores, self._gpus = map(len, self._shares[0])
-        unit, number = ("GPU", self._gpus) if self._gpus else ("core", cores)
-        self._resources = f"{number} {unit}{'s' * (number > 1)}"
-        self._idle: queue.SimpleQueue[slots.Slot] = queue.SimpleQueue()
+        self._resources = slots.describe(cores, self._gpus)
 
     def run(self) -> None:
         with contextlib.ExitStack() as scope:
@@ -113,25 +108,14 @@ class Comparison:
                 return None
         return workloads.find_data(definition, locations).fingerprint
 
-    @contextlib.contextmanager
-    def _started_slots(self) -> Iterator[concurrent.futures.Executor]:
-        framework = self.plan.framework
-        modules = [tasks.__name__, f"algoperf.engines.{framework}_engine"]
-        modules += [f"algoperf.algorithms.{framework}_training", *_SLOW_IMPORTS[framework]]
-        modules += [f"{each.definition.code}.{framework}_workload" for each in self.plan.workloads]
-        pool = concurrent.futures.ThreadPoolExecutor(len(self._shares))
-        with pool, contextlib.ExitStack() as scope:
-            for share in self._shares:
-                self._idle.put(scope.enter_context(contextlib.closing(slots.Slot(share, modules))))
-            scope.callback(pool.shutdown, wait=False, cancel_futures=True)
-            yield pool
+    def _started_slots(self) -> slots.Pool:
+        framework, definitions = self.plan.framework, [w.definition for w in self.plan.workloads]
+        return slots.Pool(self._shares, {framework: tasks.modules(framework, definitions)})
 
     def _in_a_slot(self, output: Path, function: Callable[..., Any], *arguments: Any) -> Answer:
-        slot = self._idle.get()
-        try:
-            return slot.do(output, self.settings.hang_sec, function, *arguments)
-        finally:
-            self._idle.put(slot)
+        assert self._pool
+        hang_sec = self.settings.hang_sec
+        return self._pool.do(self.plan.framework, output, hang_sec, function, *arguments)
 
     def _ask(self, subject: str, function: Callable[..., Any], *arguments: Any) -> Any:
         with tempfile.NamedTemporaryFile("r", errors="replace") as output:
@@ -146,7 +130,8 @@ class Comparison:
         """Returns the disk space that they need."""
         assert self._pool
         pending = {trial.run.algorithm.name: trial for trial in missing}
-        list(self._pool.map(self._check_algorithm, pending.values() if self.settings.check else ()))
+        if self.settings.check:
+            list(self._pool.threads.map(self._check_algorithm, pending.values()))
         used = {trial.run.workload.written: trial.run.workload.definition for trial in missing}
         arguments = list(used.values()), self.plan.framework
         sizes = self._ask("Building the models", tasks.count_parameters, *arguments)
@@ -185,7 +170,7 @@ class Comparison:
             # No sooner than a slot is free, so that pruning knows all the results before it.
             while waiting and len(running) < self._jobs:
                 trial = waiting.pop()
-                running[self._pool.submit(train, trial)] = trial
+                running[self._pool.threads.submit(train, trial)] = trial
             ended = next(concurrent.futures.as_completed(running))
             self._record(running.pop(ended), ended.result())
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
-from algoperf.harness.fields import require_at_least, setting, setting_of
+from algoperf.flag_fields import require_at_least, setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES
 

@@ -1,11 +1,14 @@
 """Shares this machine's cores and GPUs among trials, each of which gets a process of its own."""
 
+import concurrent.futures
+import contextlib
 import os
 import pickle
+import queue
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +21,12 @@ from algoperf.studies.fork_server import Answer, Task
 class Share(NamedTuple):
     cores: tuple[int, ...]
     gpus: tuple[str, ...]
+
+
+def describe(cores: int, gpus: int) -> str:
+    """What a trial runs on."""
+    unit, number = ("GPU", gpus) if gpus else ("core", cores)
+    return f"{number} {unit}{'s' * (number > 1)}"
 
 
 def shares(jobs: int, gpus_per_trial: int | None) -> list[Share]:
@@ -100,3 +109,27 @@ class Slot:
     def close(self) -> None:
         self._server.terminate()
         self._server.wait()
+
+
+class Pool(contextlib.ExitStack):
+    """On each share, a slot for each framework. `threads` has a thread for each share."""
+
+    def __init__(self, shares: Sequence[Share], modules: Mapping[str, list[str]]) -> None:
+        """`modules` says what each framework's slots import."""
+        super().__init__()
+        self.threads = self.enter_context(concurrent.futures.ThreadPoolExecutor(len(shares)))
+        self._idle: queue.SimpleQueue[dict[str, Slot]] = queue.SimpleQueue()
+        for share in shares:
+            slots = {framework: Slot(share, names) for framework, names in modules.items()}
+            for slot in slots.values():
+                self.callback(slot.close)
+            self._idle.put(slots)
+        self.callback(self.threads.shutdown, wait=False, cancel_futures=True)
+
+    def do(self, framework: str, *task: Any) -> Answer:
+        """As `Slot.do`, once a share is free."""
+        slots = self._idle.get()
+        try:
+            return slots[framework].do(*task)
+        finally:
+            self._idle.put(slots)

@@ -11,7 +11,7 @@ from typing import Any
 from absl import logging as absl_logging
 
 from algoperf import workloads
-from algoperf.definitions import Definition, load_definition
+from algoperf.definitions import Definition
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
 from algoperf.harness import runner, worker
@@ -21,6 +21,19 @@ from algoperf.preflight import worker as preflight
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.studies import plan
+
+_SLOW_IMPORTS = {"pytorch": ["torch._dynamo", "torch.distributed.tensor"], "jax": ["optax"]}
+
+
+def modules(framework: str, definitions: list[Definition]) -> list[str]:
+    """What is worth importing once, before the forks."""
+    return [
+        __name__,
+        f"algoperf.engines.{framework}_engine",
+        f"algoperf.algorithms.{framework}_training",
+        *_SLOW_IMPORTS[framework],
+        *(f"{each.code}.{framework}_workload" for each in definitions),
+    ]
 
 
 class _Lines(Watcher):
@@ -34,18 +47,19 @@ def train(settings: RunSettings, planned: dict[str, Any]) -> None:
     """One trial. Its result is in its folder."""
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
-    definition = load_definition(
-        settings.workload, settings.scale, settings.rules, framework=settings.framework
-    )
+    definition = runner.definition_of(settings)
     facts = plan.algorithm_facts(settings) | plan.workload_facts(definition)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
         facts["data"] = workloads.find_data(definition, runner.locations(settings)).fingerprint
     if changed := [name for name in facts if facts[name] != planned[name]]:
-        raise InputError(
-            f"The {changed[0]} behind {settings.experiment_name} has changed while the comparison "
-            "was running. Run the command again."
-        )
+        raise changed_meanwhile(changed[0], settings.experiment_name)
     worker.run_here_or_in_workers(settings, _Lines())
+
+
+def changed_meanwhile(what: str, owner: str | None) -> InputError:
+    return InputError(
+        f"The {what} behind {owner} has changed while trials were running. Run the command again."
+    )
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:

@@ -123,6 +123,15 @@ class DefinedWorkload(spec.Workload):
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.WEIGHT
 
+    def init_scale(self, param_key: spec.ParameterKey, leaf_name: str, axes: int) -> float:
+        """What a mini definition multiplies a parameter's initial value by; see docs/mini.md."""
+        scales = self.definition.get("init_scale", {})
+        if leaf_name == "bias":
+            return scales.get("bias", 1)
+        if axes < 2 or not scales:
+            return 1
+        return scales.get("output" if self.is_output_params(param_key) else "hidden", 1)
+
     def align_ranks(self, params: spec.ParameterContainer) -> None:
         """Collective. Before an eval, makes equal whatever the ranks' models may differ in."""
 

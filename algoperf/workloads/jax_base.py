@@ -27,7 +27,15 @@ class JaxWorkload(DefinedWorkload):
     def _compiled_init(self) -> Callable[..., spec.ModelInitState]:
         # On a CPU, XLA otherwise spends about a second on optimising each random array's code.
         quickly = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
-        return jax.jit(self.init_variables, compiler_options=quickly)
+        return jax.jit(self._scaled_variables, compiler_options=quickly)
+
+    def _scaled_variables(self, rng: jax.Array) -> spec.ModelInitState:
+        def scaled(path: Any, leaf: jax.Array) -> jax.Array:
+            scale = self.init_scale(path[0].key, path[-1].key, leaf.ndim)
+            return leaf if scale == 1 else scale * leaf
+
+        params, model_state = self.init_variables(rng)
+        return jax.tree.map_with_path(scaled, params), model_state
 
     @functools.cached_property
     def param_shapes(self) -> spec.ParameterShapeTree:

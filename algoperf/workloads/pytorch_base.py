@@ -35,6 +35,9 @@ class PytorchWorkload(DefinedWorkload):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             model = self.build_model()
+        for name, value in model.named_parameters():
+            if (scale := self.init_scale(name, name.rpartition(".")[2], value.ndim)) != 1:
+                value.detach().mul_(scale)
         self._shapes = {name: tuple(value.shape) for name, value in model.named_parameters()}
         return model
 

@@ -22,7 +22,7 @@ class Volume(NamedTuple):
     """Of a target."""
     maximum: float
 
-    def read(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def read(self, index: int | slice) -> tuple[np.ndarray, np.ndarray]:
         with _opened(self.path, f"{self.path}, slice {index},") as file:
             kspace, target = file[KSPACE][index], file[TARGET][index]
         return kspace.astype(np.complex64, copy=False), target.astype(np.float32, copy=False)

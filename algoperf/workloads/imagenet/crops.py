@@ -22,6 +22,12 @@ class Cropping(NamedTuple):
     flip: bool
     randaugment_operations: int
 
+    def leaves_whole(self, side: int, augments: bool) -> bool:
+        """Whether a square image of that side comes out as it went in."""
+        is_fixed = {*self.scale_ratio_range, *self.aspect_ratio_range} == {1}
+        varies = not is_fixed or self.flip or self.randaugment_operations
+        return self.crop_size == self.resize_size == side and not (augments and varies)
+
     def central(self, image: Image.Image) -> Image.Image:
         width, height = (self.resize_size * side // min(image.size) for side in image.size)
         # Halves go to the even pixel, as in the benchmark.

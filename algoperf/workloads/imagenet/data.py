@@ -20,13 +20,13 @@ _PHOTOS_PER_JOB = 8
 
 class _InMemory:
     def __init__(self, images: np.ndarray, labels: np.ndarray) -> None:
-        self._images, self._labels = images, labels
+        self.images, self.labels = images, labels
 
     def photo(self, index: int) -> photos.DecodedPhoto:
-        return photos.DecodedPhoto(self._images[index], int(self._labels[index]))
+        return photos.DecodedPhoto(self.images[index], int(self.labels[index]))
 
     def classes(self) -> int:
-        return int(self._labels.max()) + 1
+        return int(self.labels.max()) + 1
 
 
 class Data(WorkloadData):
@@ -55,14 +55,19 @@ class Data(WorkloadData):
         )
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
-        side = self._cropping.crop_size
+        side, stored = self._cropping.crop_size, self._splits[split]
+        if isinstance(stored, _InMemory) and self._cropping.leaves_whole(
+            stored.images.shape[1], augments=bool(seed)
+        ):
+            targets = stored.labels[rows].astype(np.int64)
+            return {"inputs": self._normalise(stored.images[rows]), "targets": targets}
         inputs = np.empty((len(rows), side, side, 3), np.float32)
         targets = np.empty(len(rows), np.int64)
 
         def fill(start: int) -> None:
             part = slice(start, start + _PHOTOS_PER_JOB)
             own = rows[part].tolist()
-            wanted = [self._splits[split].photo(row) for row in own]
+            wanted = [stored.photo(row) for row in own]
             # The last number keeps these apart from the seeds of the order and of mixup.
             seeds = [(*seed, row, 1) if seed else None for row in own]
             pixels, targets[part] = self._pool.call(photos.cropped, wanted, self._cropping, seeds)

@@ -107,6 +107,13 @@ class Speech(DefinedWorkload):
         }
 
 
+def output_bias(config: Definition) -> np.ndarray:
+    """Its initial value. The benchmark's is 0."""
+    bias = np.zeros(config.classes, np.float32)
+    bias[metrics.BLANK] = config.get("blank_bias", 0)
+    return bias
+
+
 def feature_bins(model: Definition) -> int:
     return features.MEL_BINS if model.log_mel else digits.FEATURES
 

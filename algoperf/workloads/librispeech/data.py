@@ -22,7 +22,8 @@ class Data(WorkloadData):
         self._splits: dict[str, Any]
         if definition.scale == "mini":
             self._vocabulary = digits.Vocabulary()
-            self._splits = {split: digits.Strings(folder, split) for split in self.examples}
+            gain = definition.data.get("feature_gain", 1)
+            self._splits = {split: digits.Strings(folder, split, gain) for split in self.examples}
         else:
             path = prepared.companions.get("tokenizer", folder / tokenizer.FILE_NAME)
             self._vocabulary = words = tokenizer.Tokenizer(path)

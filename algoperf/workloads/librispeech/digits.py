@@ -44,12 +44,13 @@ class Vocabulary:
 class Strings:
     """One split."""
 
-    def __init__(self, folder: Path, split: str) -> None:
+    def __init__(self, folder: Path, split: str, gain: float = 1) -> None:
         frames, ends, digits, self._strings = (
             np.load(folder / f"{name}.npy") for name in ("frames", "ends", "digits", split)
         )
         gap = np.zeros((_GAP_FRAMES, FEATURES), np.float32)
-        self._recordings = [np.concatenate([each, gap]) for each in np.split(frames, ends[:-1])]
+        recordings = np.split(gain * frames, ends[:-1])
+        self._recordings = [np.concatenate([each, gap]) for each in recordings]
         self._tokens = digits + END + 1
 
     def __getitem__(self, index: int) -> tuple[np.ndarray, list[int]]:

@@ -31,6 +31,10 @@ def masked(x: Array, paddings: Array) -> Array:
     return jnp.where(paddings[..., None] == 0, x, 0)
 
 
+def output_layer(config: Definition) -> nn.Dense:
+    return Dense(config.classes, bias_init=nn.initializers.constant(base.output_bias(config)))
+
+
 def log_mel(audio: Array, paddings: Array) -> tuple[Array, Array]:
     """From [example, sample] of 16-bit values to normalised [example, frame, mel bin]."""
     signal = jnp.where(paddings == 0, audio, 0) / features.FULL_SCALE

@@ -25,6 +25,12 @@ def linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
+def output_layer(config: Definition) -> nn.Linear:
+    layer = linear(config.width, config.classes)
+    layer.bias.detach().copy_(torch.from_numpy(base.output_bias(config)))
+    return layer
+
+
 class LogMel(nn.Module):
     """From [example, sample] of 16-bit values to normalised [example, frame, mel bin]."""
 

@@ -19,6 +19,7 @@ from algoperf.workloads.librispeech.jax_layers import (
     Pass,
     Subsample,
     masked,
+    output_layer,
 )
 
 
@@ -114,7 +115,7 @@ class Conformer(nn.Module):
         x = dropout(self, x + features.position_table(x.shape[1], config.width), how.dropout_rate)
         for _ in range(config.blocks):
             x = ConformerBlock(config)(x, paddings, how)
-        return Dense(config.classes)(LayerNorm()(x)), paddings
+        return output_layer(config)(LayerNorm()(x)), paddings
 
 
 class Workload(JaxSpeech):

@@ -15,6 +15,7 @@ from algoperf.workloads.librispeech.jax_layers import (
     Pass,
     Subsample,
     masked,
+    output_layer,
 )
 from algoperf.workloads.librispeech_deepspeech import jax_lstm
 
@@ -61,7 +62,7 @@ class DeepSpeech(nn.Module):
             x = x + update if config.enable_residual_connections else update
         if config.enable_decoder_layer_norm:
             x = LayerNorm()(x)
-        return Dense(config.classes)(x), paddings
+        return output_layer(config)(x), paddings
 
 
 class Workload(JaxSpeech):

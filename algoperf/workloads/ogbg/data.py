@@ -19,12 +19,17 @@ from algoperf.workloads.ogbg import batching, tables, tfds_folder
 
 _TRAIN_FILES, _RECORDS_AT_A_TIME = 8, 16
 _PUBLISHED_EVAL_SHARDS, _PUBLISHED_EVAL_SHARD_SIZE = 8, 4096
+_LEAST_DEVIATION = 0.5  # Or a rare value, such as a charge, would dwarf all others.
 
 
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         super().__init__(definition, prepared)
         self._molecules, splits = _read(prepared)
+        if definition.data.get("standardise_atoms"):
+            atoms = self._molecules.atoms
+            deviations = np.maximum(atoms.std(axis=0), _LEAST_DEVIATION)
+            self._molecules.atoms = ((atoms - atoms.mean(axis=0)) / deviations).astype(np.float32)
         self._splits = {split: splits[split][:count] for split, count in self.examples.items()}
         if (tasks := self._molecules.labels.shape[1]) > definition.model.num_outputs:
             raise InputError(

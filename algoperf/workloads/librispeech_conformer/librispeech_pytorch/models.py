@@ -132,7 +132,7 @@ class Conformer(layers.SpeechModel):
         self.subsample = Subsample(config)
         self.conformers = nn.ModuleList(Block(config) for _ in range(config.blocks))
         self.ln = LayerNorm(config.width)
-        self.lin = linear(config.width, config.classes)
+        self.lin = layers.output_layer(config)
 
     def forward(
         self, inputs: Tensor, paddings: Tensor, dropout_rate: float = base.DROPOUT_RATE

@@ -105,7 +105,7 @@ class DeepSpeech(layers.SpeechModel):
         self.lstms = nn.ModuleList(Recurrent(config) for _ in range(config.recurrent_layers))
         self.ffns = nn.ModuleList(FeedForward(config) for _ in range(config.feed_forward_layers))
         self.ln = LayerNorm(config.width) if config.enable_decoder_layer_norm else nn.Identity()
-        self.lin = linear(config.width, config.classes)
+        self.lin = layers.output_layer(config)
         self._is_residual = config.enable_residual_connections
 
     def forward(

@@ -1,0 +1,1 @@
+"""Sets a workload's mini target and budget from trials of the baseline."""

@@ -1,0 +1,82 @@
+"""Puts a calibration into a definition's file, and leaves the rest of it as it was typed."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from algoperf import files
+from algoperf.definitions import Definition, calibration, load_definition
+from algoperf.definitions.entries import read_entries
+from algoperf.errors import InputError
+
+_SECTION = "scales.mini"
+
+
+def file_of(workload: str, definition: Definition) -> Path:
+    if "own" in definition:
+        return Path(workload).expanduser()
+    if definition.name != definition.base_name:
+        raise InputError(
+            f"{workload} shares the mini target of {definition.base_name}. To give it its own, "
+            f"calibrate a YAML file that says `base: {workload}`."
+        )
+    return files.bundled("workloads") / f"{workload}.yaml"
+
+
+def as_lines(fields: Mapping[str, Any]) -> str:
+    return "".join(f"{_SECTION}.{name}: {_as_yaml(value)}\n" for name, value in fields.items())
+
+
+def write(path: Path, fields: Mapping[str, Any], calibrated: Definition) -> None:
+    now = load_definition(path if "own" in calibrated else calibrated.name, "mini")
+    if calibration.seal(now) != calibration.seal(calibrated):
+        raise InputError(f"{path} has changed meanwhile. Run the command again.")
+    content = _encoded_like(path.read_bytes(), _edited(path, fields))
+    wanted = _values(path) | {f"{_SECTION}.{name}": value for name, value in fields.items()}
+    if _values_of(content) != wanted:
+        raise InputError(f"{path} has a form that cannot be edited. Set:\n{as_lines(fields)}")
+    real = path.resolve()
+    mode = real.stat().st_mode
+    with files.atomic_write(real) as file:
+        file.write(content)
+    real.chmod(mode)
+
+
+def _edited(path: Path, fields: Mapping[str, Any]) -> str:
+    entries, lines, absent = read_entries(path), files.read_text(path).split("\n"), {}
+    for name, value in fields.items():
+        if entry := entries.get(f"{_SECTION}.{name}"):
+            old = rf"(\b{name}\W?\s*:\s*)[^\s,}}#]+"
+            lines[entry.line - 1] = re.sub(old, rf"\g<1>{_as_yaml(value)}", lines[entry.line - 1])
+        else:
+            absent[name] = value
+    return "\n".join(lines).removesuffix("\n") + "\n" + as_lines(absent)
+
+
+def _as_yaml(value: Any) -> str:
+    # YAML takes 1e-05 for text, and 1.0e-05 for a number.
+    return re.sub(r"^(-?\d)e", r"\1.0e", json.dumps(value))
+
+
+def _encoded_like(original: bytes, text: str) -> bytes:
+    encoding = files.encoding_of(original)
+    before = original.decode(encoding)
+    mark = "\ufeff" if before.startswith("\ufeff") else ""
+    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+
+
+def _values(path: Path) -> dict[str, Any]:
+    return {field: entry.value for field, entry in read_entries(path).items()}
+
+
+def _values_of(content: bytes) -> dict[str, Any] | None:
+    with tempfile.NamedTemporaryFile() as draft:
+        draft.write(content)
+        draft.flush()
+        try:
+            return _values(Path(draft.name))
+        except InputError:
+            return None
