@@ -42,7 +42,7 @@ variants:
     model: {width: 64, levels: 3}
     scales:
       mini:
-        model: {width: 16, levels: 1}
+        model: {width: 32}
       smoke:
         model: {width: 8, levels: 1}
   tanh:
@@ -60,9 +60,9 @@ scales:
     validation_target_value: 0.68
     test_target_value: null
     batch_size: 8
-    step_hint: 200
-    eval_period_steps: 8
-    init_scale: {hidden: 0.03, output: 0.1}
+    step_hint: 250
+    eval_period_steps: 10
+    init_scale: {hidden: 0.03, output: 0.05}
     timeout_sec: 1800
     max_allowed_runtime_sec: 20.0  # nominal
     eval_period_time_sec: 1.0  # nominal
@@ -77,8 +77,8 @@ scales:
       shuffle_buffer_batches: 0
       workers: 0
     model:
-      width: 8
-      levels: 2
+      width: 16
+      levels: 1
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

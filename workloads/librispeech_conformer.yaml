@@ -64,10 +64,10 @@ scales:
     calibration: "none"  # docs/mini.md
     validation_target_value: 0.2
     test_target_value: null
-    batch_size: 16
-    step_hint: 325
-    eval_period_steps: 13
-    init_scale: {hidden: 0.5, output: 0.5}
+    batch_size: 8
+    step_hint: 350
+    eval_period_steps: 14
+    init_scale: {hidden: 0.5, output: 0.25}
     timeout_sec: 1800
     max_allowed_runtime_sec: 30.0  # nominal
     eval_period_time_sec: 1.0  # nominal

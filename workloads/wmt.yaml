@@ -55,15 +55,15 @@ variants:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 60.0
+    calibration: "1cb0d2944016"  # docs/mini.md
+    validation_target_value: 27.03
     test_target_value: null
     batch_size: 8
     step_hint: 600
     eval_period_steps: 24
     timeout_sec: 3600
-    max_allowed_runtime_sec: 60.0  # nominal
-    eval_period_time_sec: 2.0  # nominal
+    max_allowed_runtime_sec: 74.0  # nominal
+    eval_period_time_sec: 3.0  # nominal
     eval_batch_size: 128
     num_train_examples: 60000
     num_eval_train_examples: 128
