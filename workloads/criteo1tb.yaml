@@ -70,8 +70,8 @@ scales:
     validation_target_value: 0.283
     test_target_value: null
     batch_size: 128
-    step_hint: 350
-    eval_period_steps: 14
+    step_hint: 275
+    eval_period_steps: 11
     init_scale: {hidden: 0.7, output: 0.4, bias: 0.0}
     timeout_sec: 600
     max_allowed_runtime_sec: 5.0  # nominal

@@ -60,8 +60,8 @@ scales:
     validation_target_value: 0.68
     test_target_value: null
     batch_size: 8
-    step_hint: 250
-    eval_period_steps: 10
+    step_hint: 175
+    eval_period_steps: 7
     init_scale: {hidden: 0.03, output: 0.05}
     timeout_sec: 1800
     max_allowed_runtime_sec: 20.0  # nominal

@@ -68,8 +68,9 @@ scales:
     validation_target_value: 0.5
     test_target_value: null
     batch_size: 32
-    step_hint: 275
-    eval_period_steps: 11
+    step_hint: 225
+    eval_period_steps: 9
+    init_scale: {hidden: 1.4}
     timeout_sec: 1800
     max_allowed_runtime_sec: 20.0  # nominal
     eval_period_time_sec: 1.0  # nominal

@@ -61,16 +61,16 @@ variants:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 0.2
+    calibration: "5beda48e6b78"  # docs/mini.md
+    validation_target_value: 0.07
     test_target_value: null
     batch_size: 8
     step_hint: 350
     eval_period_steps: 14
     init_scale: {hidden: 0.5, output: 0.25}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30.0  # nominal
-    eval_period_time_sec: 1.0  # nominal
+    max_allowed_runtime_sec: 34.0  # nominal
+    eval_period_time_sec: 1.4  # nominal
     eval_batch_size: 32
     num_train_examples: 8192
     num_eval_train_examples: 128

@@ -63,9 +63,9 @@ scales:
     validation_target_value: 0.9
     test_target_value: null
     batch_size: 64
-    step_hint: 150
-    eval_period_steps: 6
-    init_scale: {hidden: 0.3, output: 0.05}
+    step_hint: 250
+    eval_period_steps: 10
+    init_scale: {hidden: 0.38, output: 0.05}
     timeout_sec: 1200
     max_allowed_runtime_sec: 15.0  # nominal
     eval_period_time_sec: 0.4  # nominal
