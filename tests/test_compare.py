@@ -24,7 +24,7 @@ from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.studies import slurm
 
-# SGD that signs a register, and does `fault` at step 50 while the file `armed` exists.
+# SGD that signs a register, and does `fault` at step 20 while the file `armed` exists.
 MINE = """
 import os, pathlib, time, torch
 HERE = pathlib.Path(r"{here}")
@@ -40,7 +40,7 @@ class Signing(torch.optim.SGD):
         if self.steps == 1:
             with (HERE / "register").open("a") as file:
                 print(os.getpid(), os.getppid(), *os.sched_getaffinity(0), file=file)
-        if self.steps == 50 and (HERE / "armed").exists():
+        if self.steps == 20 and (HERE / "armed").exists():
             (HERE / "armed").unlink()
             {fault}
         return super().step()

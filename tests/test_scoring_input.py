@@ -62,7 +62,7 @@ def test_the_scorer_and_the_runner_agree(ours, real_runs):
     hit, miss = (field(content, "workloads")[name]["mnist"] for name in ("nadamw", "timid"))
     assert hit["studies"] == {f"study_{n}": results["nadamw", n].time_to_target for n in range(2)}
     steps = sum(results["nadamw", n].steps_to_target for n in range(2)) / 2
-    assert hit["costs"] == {"seconds": hit["time"], "steps": steps, "examples": 16 * steps}
+    assert hit["costs"] == {"seconds": hit["time"], "steps": steps, "examples": 32 * steps}
     assert min(hit["time_split"].values()) > 0
     assert sum(hit["time_split"].values()) == pytest.approx(hit["time"])
     assert miss["best_value"] == max(results["timid", n].best_value for n in range(2))

@@ -56,16 +56,16 @@ variants:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 0.68
+    calibration: "d8c07fecc97d"  # docs/mini.md
+    validation_target_value: 0.708
     test_target_value: null
     batch_size: 8
     step_hint: 175
     eval_period_steps: 7
     init_scale: {hidden: 0.03, output: 0.05}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20.0  # nominal
-    eval_period_time_sec: 1.0  # nominal
+    max_allowed_runtime_sec: 35.0  # nominal
+    eval_period_time_sec: 1.4  # nominal
     eval_batch_size: 16
     num_train_examples: 1536
     num_eval_train_examples: 64

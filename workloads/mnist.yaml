@@ -35,9 +35,9 @@ scales:
     calibration: "none"  # docs/mini.md
     validation_target_value: 0.875
     test_target_value: null
-    batch_size: 16
-    step_hint: 150
-    eval_period_steps: 6
+    batch_size: 32
+    step_hint: 100
+    eval_period_steps: 4
     init_scale: {hidden: 0.25}
     timeout_sec: 600
     max_allowed_runtime_sec: 1.2  # nominal

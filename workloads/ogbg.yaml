@@ -59,16 +59,16 @@ variants:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 0.9
+    calibration: "8bd8705c9962"  # docs/mini.md
+    validation_target_value: 0.8843
     test_target_value: null
     batch_size: 64
     step_hint: 250
     eval_period_steps: 10
     init_scale: {hidden: 0.38, output: 0.05}
     timeout_sec: 1200
-    max_allowed_runtime_sec: 15.0  # nominal
-    eval_period_time_sec: 0.4  # nominal
+    max_allowed_runtime_sec: 29.0  # nominal
+    eval_period_time_sec: 1.2  # nominal
     eval_batch_size: 128
     num_train_examples: 817
     num_eval_train_examples: 100
