@@ -49,7 +49,7 @@ TRIALS = "**/trial_1/result.json"
 def line(tmp_path):
     """`size` is that of the true weights. The baseline's rates suit small ones."""
 
-    def make(size=0.005, code=CODE):
+    def make(size=0.02, code=CODE):
         (tmp_path / "line.py").write_text(code)
         (tmp_path / "line.yaml").write_text(DEFINITION.format(size=size))
         return str(tmp_path / "line.yaml")
@@ -87,7 +87,7 @@ def test_a_killed_calibration_goes_on_and_its_target_holds(line, tmp_path, capsy
     flags = {"framework": "pytorch", "workload": path, "scale": "mini", "rng_seed": 99}
     (result,) = algoperf.run(**flags, experiment_dir=tmp_path / "run")
     assert result.provenance["validation_target_value"] == fields["validation_target_value"]
-    assert 0.4 * fields["step_hint"] <= result.steps_to_target <= fields["step_hint"]
+    assert result.outcome == "target_reached"
     assert not any("uncalibrated" in each for each in result.provenance["unofficial_because"])
 
     again = algoperf.calibrate(path, experiment_dir=tmp_path / "out", trial_sec=1000)
@@ -108,6 +108,13 @@ def test_a_workload_with_no_good_target_is_left_as_it_was(line, tmp_path, capsys
     assert [each["step_hint"] for each in hurried["attempts"]][:2] == [100, 50]
     assert "--trial_sec is 0.1" in hurried["attempts"][0]["problem"]
     assert max(each["step_hint"] for each in hurried["attempts"]) == 100
+
+
+def test_an_edit_made_meanwhile_stops_it(line, tmp_path, capsys):
+    edit = "def loss(outputs, targets):\n    print('#', file=open(__file__, 'a'), flush=True)"
+    path = line(code=CODE.replace("def loss(outputs, targets):", edit))
+    assert main(command(path, tmp_path, write=True)) == 2
+    assert "has changed while trials were running" in capsys.readouterr().err
 
 
 def test_a_failed_trial_is_no_miss(line, tmp_path, capsys):

@@ -11,7 +11,8 @@ from algoperf.calibration import writing
 from algoperf.definitions import load_definition, workload_names
 from algoperf.definitions.calibration import is_calibrated, seal
 
-FIELDS = {"validation_target_value": 2e-05, "step_hint": 75, "eval_period_time_sec": 0.25}
+FIELDS = {"validation_target_value": 2e-05, "step_hint": 75}
+FIELDS |= {"eval_period_steps": 3, "eval_period_time_sec": 0.25}
 TYPED = {
     "absent": "base: mnist  # mine",
     "nested": "base: mnist  # mine\nscales:\n  mini:\n    step_hint: 9  # steps\n",
@@ -24,7 +25,7 @@ TYPED = {
 def write(path):
     definition = load_definition(path, "mini")
     fields = FIELDS | {"calibration": seal(definition, **FIELDS)}
-    writing.write(path, fields, definition)
+    writing.write(path, fields)
 
 
 @pytest.mark.parametrize("form", TYPED)
@@ -58,14 +59,6 @@ def test_a_form_that_cannot_be_edited_is_left_alone(tmp_path, text):
     with pytest.raises(InputError, match=r"(?s)cannot be edited.*scales.mini.step_hint: 75"):
         write(path)
     assert path.read_text() == text
-
-
-def test_an_edit_made_meanwhile_is_not_sealed(tmp_path):
-    (path := tmp_path / "mine.yaml").write_text("base: mnist")
-    calibrated = load_definition(path, "mini")
-    path.write_text("base: mnist\nscales.mini.model.width: 3")
-    with pytest.raises(InputError, match="changed meanwhile"):
-        writing.write(path, FIELDS, calibrated)
 
 
 def test_a_link_stays_a_link_and_the_mode_stays(tmp_path):

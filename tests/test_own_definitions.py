@@ -53,7 +53,10 @@ def test_a_variant_loads_as_typed(load, content):
 
 def test_a_small_scale_outranks_full_size_values_and_says_so(load, caplog):
     definition = load(VARIANT + "train_mean: 0.2\n", "mini", overrides={"step_hint": "7"})
-    assert definition.validation_target_value == 0.875
+    assert (
+        definition.validation_target_value
+        == load_definition("mnist", "mini").validation_target_value
+    )
     assert "set scales.mini.validation_target_value" in caplog.text
     assert dict(definition.overrides) == {"model.width": 32, "train_mean": 0.2, "step_hint": 7}
 

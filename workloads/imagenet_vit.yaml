@@ -68,9 +68,8 @@ scales:
     validation_target_value: 0.5
     test_target_value: null
     batch_size: 32
-    step_hint: 225
-    eval_period_steps: 9
-    init_scale: {hidden: 1.4}
+    step_hint: 200
+    eval_period_steps: 8
     timeout_sec: 1800
     max_allowed_runtime_sec: 20.0  # nominal
     eval_period_time_sec: 1.0  # nominal
@@ -98,7 +97,7 @@ scales:
       mlp_width: 128
       blocks: 1
       heads: 4
-      patch_size: 8
+      patch_size: 16
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

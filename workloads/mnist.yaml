@@ -32,16 +32,16 @@ model:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 0.875
+    calibration: "d377a3db8a06"  # docs/mini.md
+    validation_target_value: 0.877
     test_target_value: null
     batch_size: 32
     step_hint: 100
     eval_period_steps: 4
     init_scale: {hidden: 0.25}
     timeout_sec: 600
-    max_allowed_runtime_sec: 1.2  # nominal
-    eval_period_time_sec: 0.04  # nominal
+    max_allowed_runtime_sec: 6.7  # nominal
+    eval_period_time_sec: 0.27  # nominal
     eval_batch_size: 1500
     num_train_examples: 3000
     num_eval_train_examples: 500

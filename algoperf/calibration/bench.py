@@ -60,7 +60,11 @@ class Bench:
             num_gpus=len(self._shares[0].gpus) or None,
         )
         self.points = plan.algorithm_facts(self._plain)["search space"]
-        self._data = workloads.find_data(definition, runner.locations(self._plain)).fingerprint
+        self._seal = calibration.seal(definition)
+        # With a copy, since finding a user's own data fills in the definition's counts.
+        data = workloads.find_data(runner.definition_of(self._plain), runner.locations(self._plain))
+        # The fingerprint of such data also covers the fields that a calibration sets.
+        self._data = data.examples if "source" in definition else data.fingerprint
 
     def start(self, frameworks: Sequence[str]) -> slots.Pool:
         modules = {each: tasks.modules(each, [self._definition]) for each in frameworks}
@@ -118,7 +122,9 @@ class Bench:
         output = folder.parent.with_name(f"{folder.parent.name}.out")
         with files.storing(output):
             output.parent.mkdir(parents=True, exist_ok=True)
-        planned = plan.algorithm_facts(settings) | self._planned_facts(settings)
+        self.require_unchanged()
+        definition = runner.definition_of(settings)
+        planned = plan.algorithm_facts(settings) | plan.workload_facts(definition)
         task = output, self._settings.hang_sec, _train_sharing, compiled, settings, planned
         answer = self._pool.do(settings.framework, *task)
         if answer.refusal:
@@ -129,12 +135,9 @@ class Bench:
             error = (result and result.error) or answer.crash or ""
             raise TrialFailedError(f"A trial failed. See {output}\n{error.strip()}")
 
-    def _planned_facts(self, settings: RunSettings) -> dict[str, Any]:
-        definition = runner.definition_of(settings)
-        unchanged = {field: self._definition[field] for field in settings.overrides}
-        if calibration.seal(definition, **unchanged) != calibration.seal(self._definition):
-            raise tasks.changed_meanwhile("definition", self._settings.workload)
-        return plan.workload_facts(definition) | {"data": self._data}
+    def require_unchanged(self) -> None:
+        if calibration.seal(runner.definition_of(self._plain)) != self._seal:
+            raise tasks.changed_meanwhile("definition or code", self._settings.workload)
 
 
 def _train_sharing(compiled: Path, settings: RunSettings, planned: dict[str, Any]) -> None:

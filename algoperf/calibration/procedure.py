@@ -81,10 +81,11 @@ class Calibration:
                 if not attempt.problem:
                     break
                 logging.info("%d steps will not do. %s", budget.step_hint, attempt.problem)
+            self._bench.require_unchanged()
             record = self._describe(attempts)
             files.write_json(self.record, record)
         if self._file and record["fields"]:
-            writing.write(self._file, record["fields"], self.definition)
+            writing.write(self._file, record["fields"])
         return record
 
     def _budgets(self, attempts: list[Attempt]) -> Iterator[Budget]:

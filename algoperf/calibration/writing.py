@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from algoperf import files
-from algoperf.definitions import Definition, calibration, load_definition
+from algoperf.definitions import Definition
 from algoperf.definitions.entries import read_entries
 from algoperf.errors import InputError
 
@@ -30,10 +30,7 @@ def as_lines(fields: Mapping[str, Any]) -> str:
     return "".join(f"{_SECTION}.{name}: {_as_yaml(value)}\n" for name, value in fields.items())
 
 
-def write(path: Path, fields: Mapping[str, Any], calibrated: Definition) -> None:
-    now = load_definition(path if "own" in calibrated else calibrated.name, "mini")
-    if calibration.seal(now) != calibration.seal(calibrated):
-        raise InputError(f"{path} has changed meanwhile. Run the command again.")
+def write(path: Path, fields: Mapping[str, Any]) -> None:
     content = _encoded_like(path.read_bytes(), _edited(path, fields))
     wanted = _values(path) | {f"{_SECTION}.{name}": value for name, value in fields.items()}
     if _values_of(content) != wanted:

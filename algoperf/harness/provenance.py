@@ -8,7 +8,7 @@ from typing import Any
 
 import algoperf
 from algoperf.data.store import Prepared
-from algoperf.definitions import Definition, calibration
+from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
 from algoperf.engines.launcher import usable_cores
 from algoperf.harness.sources import SubmissionSource
@@ -21,8 +21,6 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
     reasons = ["not a workload of the benchmark"] if "own" in definition else []
     if definition.scale != "full":
         reasons.append(f"{definition.scale} scale")
-    if definition.scale == "mini" and not calibration.is_calibrated(definition):
-        reasons.append(f"uncalibrated target on {definition.name}")
     if prepared.generated:
         reasons.append("generated data")
     if not prepared.expected_sources:

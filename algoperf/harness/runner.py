@@ -17,7 +17,7 @@ from absl import logging
 
 from algoperf import engines, workloads
 from algoperf.data import store
-from algoperf.definitions import Definition, load_definition
+from algoperf.definitions import Definition, calibration, load_definition
 from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
 from algoperf.errors import InputError, RankFailedError, StorageError
@@ -210,6 +210,10 @@ def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
         "torch_compile": setup.compiles,
         **provenance.describe_machine(setup.engine),
     }
+    # A user's own definition is read again, since finding its data has filled in the counts.
+    stated = definition_of(setup.settings) if "source" in setup.definition else setup.definition
+    if stated.scale == "mini" and not calibration.is_calibrated(stated):
+        about = provenance.unofficial(about, f"uncalibrated target on {stated.name}")
     precision = setup.engine.precision
     if precision != "fp32" and not (precision == "tf32" and RULES[about["rules"]].allows_tf32):
         about = provenance.unofficial(about, f"{precision} precision")

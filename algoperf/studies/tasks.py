@@ -51,7 +51,7 @@ def train(settings: RunSettings, planned: dict[str, Any]) -> None:
     facts = plan.algorithm_facts(settings) | plan.workload_facts(definition)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
         facts["data"] = workloads.find_data(definition, runner.locations(settings)).fingerprint
-    if changed := [name for name in facts if facts[name] != planned[name]]:
+    if changed := [name for name in facts if facts[name] != planned.get(name, facts[name])]:
         raise changed_meanwhile(changed[0], settings.experiment_name)
     worker.run_here_or_in_workers(settings, _Lines())
 
