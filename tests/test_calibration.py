@@ -42,7 +42,7 @@ def dataset(split, size):
     inputs = torch.randn(4096 if split == "train" else 256, 512, generator=generator)
     return list(zip(inputs.numpy(), (size * inputs.sum(1)).numpy()))
 """
-TRIALS = "**/trial_1/result.json"
+TRIALS = "out/**/trial_1/result.json"
 
 
 @pytest.fixture
@@ -104,9 +104,9 @@ def test_a_workload_with_no_good_target_is_left_as_it_was(line, tmp_path, capsys
     assert [each["step_hint"] for each in record["attempts"]] == [100, 50]
     assert all(len(eval_rows(result.parent)) == 26 for result in stamps(tmp_path))
 
-    hurried = algoperf.calibrate(path, experiment_dir=tmp_path / "out", trial_sec=0.1, attempts=9)
+    hurried = algoperf.calibrate(path, experiment_dir=tmp_path / "out", trial_sec=0.001, attempts=9)
     assert [each["step_hint"] for each in hurried["attempts"]][:2] == [100, 50]
-    assert "--trial_sec is 0.1" in hurried["attempts"][0]["problem"]
+    assert "--trial_sec is 0.001" in hurried["attempts"][0]["problem"]
     assert max(each["step_hint"] for each in hurried["attempts"]) == 100
 
 

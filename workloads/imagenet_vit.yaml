@@ -64,15 +64,15 @@ variants:
 
 scales:
   mini:
-    calibration: "none"  # docs/mini.md
-    validation_target_value: 0.5
+    calibration: "12bd2c55b001"  # docs/mini.md
+    validation_target_value: 0.7963
     test_target_value: null
-    batch_size: 32
-    step_hint: 200
-    eval_period_steps: 8
+    batch_size: 64
+    step_hint: 100
+    eval_period_steps: 4
     timeout_sec: 1800
-    max_allowed_runtime_sec: 20.0  # nominal
-    eval_period_time_sec: 1.0  # nominal
+    max_allowed_runtime_sec: 19.0  # nominal
+    eval_period_time_sec: 0.76  # nominal
     eval_batch_size: 128
     num_train_examples: 12000
     num_eval_train_examples: 250

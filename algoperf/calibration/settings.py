@@ -39,5 +39,5 @@ class CalibrateSettings:
         if not self.workload:
             raise InputError("Name a workload, as in `algoperf calibrate mine.yaml`.")
         require_choice("--framework", self.framework or FRAMEWORKS[0], FRAMEWORKS)
-        require_at_least(self, trial_sec=0.1, attempts=1, seeds=3)
+        require_at_least(self, trial_sec=0.001, attempts=1, seeds=3)
         require_at_least(self, jobs=1, gpus_per_trial=0, hang_sec=1)
