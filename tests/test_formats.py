@@ -73,6 +73,7 @@ def test_a_stored_comparison_is_scored_and_known(unpacked, caplog):
 def test_a_mini_run_keeps_the_definition_and_the_points_that_it_began_with(unpacked):
     flags = {"framework": "pytorch", "workload": "mnist", "scale": "mini", "data_dir": DATA_DIR}
     flags |= {"num_tuning_trials": 5, "max_global_steps": 4, "resume_last_run": True}
+    algoperf.run(**flags | {"resume_last_run": False}, config="model.width=1", hparam_start_index=4)
     results = algoperf.run(**flags, config="model.width=1")
     assert [row["global_step"] for row in eval_rows(results[0].folder)] == [1, 2, 4]
     starts = [read_json(path) for path in unpacked.glob("**/meta_data_*.json")]

@@ -155,8 +155,8 @@ class Calibration:
             no_flags = [Job(framework, seed, _NO_FLAGS) for seed in seeds[:_SEEDS_WITH_NO_FLAGS]]
             slow = Job(framework, first, point, is_slowed=True)
             courses = self._bench.run([slow, *no_flags, *tuned], attempt.budget, target)
-            groups = ([courses[job] for job in jobs] for jobs in (tuned, no_flags))
-            attempt.checks += criteria.judge(framework, target, *groups, slow=courses[slow])
+            best, plain = ([courses[job] for job in jobs] for jobs in (tuned, no_flags))
+            attempt.checks += criteria.judge(framework, target, best, plain, courses[slow])
             if failed := [check for check in attempt.checks if not check.passed]:
                 return " ".join(map(str, failed))
         return None

@@ -26,7 +26,9 @@ def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(CalibrateSettings, arguments)
     if len(words) + bool(values["workload"]) > 1:
         raise InputError("Name one workload, and give all else as --flag=value.")
-    settings = CalibrateSettings(**values | {"workload": "".join(words) or values["workload"]})
+    if words:
+        values["workload"] = words[0]
+    settings = CalibrateSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.calibration.procedure import Calibration
     from algoperf.calibration.writing import as_lines

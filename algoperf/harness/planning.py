@@ -46,7 +46,8 @@ def as_started(definition: Definition, run_folder: Path) -> Definition:
     """A mini run goes on as it began, though a later release has calibrated its workload anew."""
     if definition.scale != "mini" or "source" in definition:
         return definition
-    starts = (records.last_start(each, strict=False) for each in run_folder.glob("trial_*/"))
+    trials = sorted(run_folder.glob("trial_*/"))
+    starts = (records.last_start(each, strict=False) for each in trials)
     start = next(filter(None, starts), None)
     same = {"scale": "mini", "rules": definition.rules, "overrides": dict(definition.overrides)}
     if not start or {name: start.get(name) for name in same} != json.loads(json.dumps(same)):
@@ -91,7 +92,7 @@ def plan_trials(
     if run_seed is None:
         stored = (start["run_seed"] for start in starts.values() if start)
         run_seed = next(stored, seeds.draw_run_seed())
-    points = _points(settings, space, numbers[-1], run_seed)
+    points = _points(settings, space, settings.num_tuning_trials, run_seed)
     if isinstance(space, list):
         _follow_stored_order(points, run_folder)
     plans = []

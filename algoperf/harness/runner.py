@@ -63,7 +63,7 @@ def run_trials(
         run_scope.callback(source.unload)
         engine = _start_engine(settings)
         folder = folders.locate(settings, source.name, definition.name, engine.world_size)
-        if settings.resume_last_run:
+        if settings.resume_last_run or (settings.is_split_job and not settings.overwrite):
             definition = engine.on_main(lambda: planning.as_started(definition, folder))
         setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
         settings = setup.settings
