@@ -176,6 +176,10 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
     if member is None:
         with path.open("rb") as file:
             yield file
-    else:
-        with zipfile.ZipFile(path) as archive, archive.open(member) as entry:
-            yield entry
+        return
+    with contextlib.ExitStack() as scope:
+        try:
+            entry = scope.enter_context(scope.enter_context(zipfile.ZipFile(path)).open(member))
+        except (RuntimeError, ValueError) as error:  # A garbled version, method, flag or name.
+            raise zipfile.BadZipFile(error) from None
+        yield entry
