@@ -21,6 +21,14 @@ def bundled(folder: Literal["workloads", "submissions"]) -> Path:
     return installed if installed.is_dir() else package.parent / folder
 
 
+def expanded(path: str | Path) -> Path:
+    """As in a shell, `~name` stays as it is if there is no such user. pathlib would raise."""
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(path)
+
+
 def cache_folder() -> Path:
     """For what can be made again. Data folders are often shared and read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "algoperf")

@@ -46,7 +46,7 @@ class Bench:
         self._settings, self._definition = settings, definition
         self._shares = slots.shares(settings.jobs, settings.gpus_per_trial)
         self.resources = slots.describe(*map(len, self._shares[0]))
-        self.root = Path(settings.experiment_dir).expanduser().absolute() / definition.name
+        self.root = files.expanded(settings.experiment_dir).absolute() / definition.name
         self._plain = RunSettings(
             framework=framework,
             workload=settings.workload,

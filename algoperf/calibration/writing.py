@@ -17,7 +17,7 @@ _SECTION = "scales.mini"
 
 def file_of(workload: str, definition: Definition) -> Path:
     if "own" in definition:
-        return Path(workload).expanduser()
+        return files.expanded(workload)
     if definition.name != definition.base_name:
         raise InputError(
             f"{workload} shares the mini target of {definition.base_name}. To give it its own, "

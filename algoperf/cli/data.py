@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from algoperf import files
 from algoperf.cli import flags
 from algoperf.cli.main import show_logs
 from algoperf.errors import InputError, require_choice
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str]) -> int:
         form = "list" if action == "list" else f"{action} NAME"
         raise InputError(f"Write `algoperf data {form}`, and give all else as --flag=value.")
     show_logs()
-    data_dir = Path(settings.data_dir).expanduser()
+    data_dir = files.expanded(settings.data_dir)
     if action == "list":
         _show_list(data_dir)
     else:
@@ -61,7 +62,7 @@ def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir
     datasets = {dataset.name: dataset for dataset in all_datasets([settings.scale])}
     require_choice("data set", name, datasets)
     dataset = datasets[name]
-    archives = Path(settings.archives).expanduser() if settings.archives else None
+    archives = files.expanded(settings.archives) if settings.archives else None
     if not (archives or dataset.is_prepared(data_dir)) and (adopted := dataset.adopted(data_dir)):
         prepared, state = adopted, "from the benchmark's own set-up, so it has no checksums"
     elif action == "verify":

@@ -44,6 +44,8 @@ def parse(
         raise InputError(
             f"Unknown flag --{error.flagname}. {suggest(error.flagname, values)}"
         ) from None
+    except RecursionError:  # absl, as it looks for a name like the unknown one.
+        raise InputError("A flag's name is far too long. See --help.") from None
     except flags.Error as error:
         raise InputError(f"{error}. See --help.") from None
     return {
@@ -59,7 +61,7 @@ def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
         if name not in ("--flagfile", "-flagfile"):
             yield argument
             continue
-        path = Path(value if has_value else next(remaining, "")).expanduser()
+        path = files.expanded(value if has_value else next(remaining, ""))
         if path in parents:
             raise InputError(f"The flag file {path} includes itself.")
         lines = map(str.strip, files.read_text(path).split("\n"))

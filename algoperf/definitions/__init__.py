@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
+from algoperf import files
 from algoperf.definitions import bundled, own
 from algoperf.definitions.bundled import workload_names
 from algoperf.definitions.fields import override
@@ -29,7 +30,7 @@ def load_definition(
     require_choice("rules version", rules, RULES)
     path = Path(name)
     if path.suffix.lower() in (".yaml", ".yml") or len(path.parts) > 1:
-        fields = own.load(path.expanduser(), scale, rules, framework)
+        fields = own.load(files.expanded(path), scale, rules, framework)
     else:
         fields = bundled.load(str(name), scale, rules, framework)
     changed = dict(fields.get("overrides", ()))

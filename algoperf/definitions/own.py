@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import logging
 
-from algoperf import spec
+from algoperf import files, spec
 from algoperf.definitions import bundled
 from algoperf.definitions.entries import Entry, read_entries
 from algoperf.definitions.fields import Fields, convert, leaves, override, put
@@ -138,7 +138,7 @@ def _with_code(
     fields = _defaults(stated)
     for field, value in stated.items():
         put(fields, field, copy.deepcopy(value))
-    source = (path.parent / Path(stated["code"]).expanduser()).resolve()
+    source = (path.parent / files.expanded(stated["code"])).resolve()
     if not source.is_file():
         with _at(path, scaled.get("code", general["code"])):
             raise InputError(f"{source} is not a file. Name a Python file, relative to this one.")

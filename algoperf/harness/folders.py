@@ -27,7 +27,7 @@ def trial_folder(run_folder: Path, number: int) -> Path:
 
 def locate(settings: RunSettings, submission_name: str, workload: str, world_size: int) -> Path:
     """`<experiment_dir>/<experiment_name>/<workload>_<framework>`."""
-    root = Path(settings.experiment_dir).expanduser().absolute()
+    root = files.expanded(settings.experiment_dir).absolute()
     name = str(Path(settings.experiment_name or submission_name))
     leaf = f"{workload}_{settings.framework}"
     if settings.append_timestamp:
@@ -65,7 +65,7 @@ def claim(
                 "them with --overwrite, or choose another --experiment_name."
             )
 
-    root = Path(settings.experiment_dir).expanduser().resolve()
+    root = files.expanded(settings.experiment_dir).resolve()
     if settings.overwrite and not folder.resolve().is_relative_to(root):
         raise InputError(f"--overwrite refuses {folder}: a link takes it outside {root}.")
     if not (folder / _LOCK).exists():

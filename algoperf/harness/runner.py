@@ -10,12 +10,11 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from absl import logging
 
-from algoperf import engines, workloads
+from algoperf import engines, files, workloads
 from algoperf.data import store
 from algoperf.definitions import Definition, calibration, load_definition
 from algoperf.engines.base import Engine
@@ -103,8 +102,8 @@ def source_of(settings: RunSettings) -> SubmissionSource:
 def locations(settings: RunSettings) -> store.Locations:
     others = (settings.imagenet_v2_data_dir, settings.librispeech_tokenizer_vocab_path)
     return store.Locations(
-        Path(settings.data_dir).expanduser(),
-        *(Path(other).expanduser() if other else None for other in others),
+        files.expanded(settings.data_dir),
+        *(files.expanded(other) if other else None for other in others),
     )
 
 

@@ -119,7 +119,7 @@ def read_point(given: str | Mapping[str, Any]) -> Point:
     """The value of --hparams: `name=value` pairs, a JSON object, or the file of one."""
     where: Path | str = "--hparams"
     if isinstance(given, str) and not given.lstrip().startswith("{"):
-        path = Path(given).expanduser()
+        path = files.expanded(given)
         if os.path.isfile(path) or given.lower().endswith(".json"):
             where, given = path, files.read_text(path)
     with _reading(where):

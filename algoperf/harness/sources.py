@@ -81,7 +81,7 @@ def frameworks_of(name: str) -> list[str]:
 
 def _find(name: str) -> tuple[Path | None, str | None]:
     """The file or folder, and the optimizer's name within it; neither for an installed one."""
-    path = Path(name).expanduser()
+    path = files.expanded(name)
     # A bundled name means the same in every folder. ./muon is the user's own.
     if name in bundled_names():
         return files.bundled("submissions") / name, None

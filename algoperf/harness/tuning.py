@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from absl import logging
 
+from algoperf import files
 from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.errors import InputError
 from algoperf.harness import search_space as spaces
@@ -35,7 +36,7 @@ def read(settings: RunSettings, source: SubmissionSource) -> Given:
     if path and settings.scale == "mini" and (own := path.with_stem(f"{path.stem}_mini")).is_file():
         path = own
     if named := settings.tuning_search_space:
-        path = None if named.lower() == _NO_SEARCH_SPACE else Path(named).expanduser()
+        path = None if named.lower() == _NO_SEARCH_SPACE else files.expanded(named)
     return Given(path, spaces.read_search_space(path) if path else None, fixed)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from algoperf import files
 from algoperf.errors import InputError, require_choice
 from algoperf.rules import DEFAULT_RULES, RULES
 from algoperf.scoring import published
@@ -62,7 +63,7 @@ class Pool:
 def gather(
     root: Path, settings: ScoreSettings, notes: Notes, only: Collection[Path] | None = None
 ) -> Pool:
-    places, strays = find_trials(root, Path(settings.output_dir).expanduser())
+    places, strays = find_trials(root, files.expanded(settings.output_dir))
     if only is not None:
         places, strays = [place for place in places if place.folder in only], []
     owners = {place.folder: place.submission for place in places}

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from algoperf import files
 from algoperf.errors import InputError
 from algoperf.scoring import outputs
 from algoperf.scoring.logs import Notes
@@ -29,14 +30,14 @@ def score_logs(
 ) -> Results:
     """`only` names the folders of the trials that count."""
     notes = Notes()
-    results = compute(gather(directory.expanduser(), settings, notes, only), settings, notes)
+    results = compute(gather(files.expanded(directory), settings, notes, only), settings, notes)
     notes.log()
     return results
 
 
 def write_files(results: Results, settings: ScoreSettings) -> Path:
     """Returns the file that a person should open."""
-    folder = Path(settings.output_dir).expanduser()
+    folder = files.expanded(settings.output_dir)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -4,13 +4,14 @@ import dataclasses
 import hashlib
 import itertools
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from absl import logging
 
-from algoperf import engines, workloads
+from algoperf import engines, files, workloads
 from algoperf.definitions import Definition, load_definition
 from algoperf.errors import InputError, require_choice
 from algoperf.harness import folders, provenance, runner, sources, tuning
@@ -67,7 +68,7 @@ class Trial(NamedTuple):
 class Plan:
     def __init__(self, settings: CompareSettings) -> None:
         self.settings, rules = settings, RULES[settings.rules]
-        self.root = Path(settings.experiment_dir).expanduser().absolute()
+        self.root = files.expanded(settings.experiment_dir).absolute()
         self.studies = settings.studies or rules.studies
         self.trials_a_study = settings.trials or rules.trials(settings.tuning_ruleset)
         self.framework = settings.framework or self._common_framework()
@@ -154,7 +155,7 @@ class Plan:
 def split_label(text: str) -> tuple[str | None, str]:
     """`NAME=ALGORITHM`, or just the latter."""
     match = _LABELLED.fullmatch(text)
-    return (match[1], match[2]) if match and not Path(text).exists() else (None, text)
+    return (match[1], match[2]) if match and not os.path.exists(text) else (None, text)
 
 
 def algorithm_facts(settings: RunSettings) -> dict[str, Any]:

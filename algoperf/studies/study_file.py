@@ -1,10 +1,11 @@
 """A comparison's flags as a YAML file."""
 
 import dataclasses
-import os
+import glob
 from pathlib import Path
 from typing import Any
 
+from algoperf import files
 from algoperf.definitions.entries import Entry, read_entries
 from algoperf.definitions.fields import convert
 from algoperf.errors import InputError, require_choice
@@ -20,7 +21,7 @@ def with_study_file(arguments: list[str], flags: dict[str, Any]) -> CompareSetti
     """The arguments are algorithms, or a study file and then more algorithms. Flags win."""
     stated: dict[str, Any] = {}
     if arguments and arguments[0].lower().endswith((".yaml", ".yml")):
-        stated = _read(Path(arguments[0]).expanduser())
+        stated = _read(files.expanded(arguments[0]))
         arguments = arguments[1:]
     more = flags.get("algorithms") or []
     algorithms = [
@@ -62,13 +63,15 @@ def _add(stated: dict[str, Any], field: str, entry: Entry, folder: Path) -> None
 
 
 def _beside(folder: Path, path: str) -> str:
-    return str(folder / os.path.expanduser(path))
+    return str(folder / files.expanded(path))
 
 
 def _located(folder: Path, text: str) -> str:
     """An algorithm or a workload; if it is a path, one that starts at the study file."""
     label, name = split_label(text)
     is_file = name.lower().endswith((".yaml", ".yml", ".py")) or ".py:" in name or "/" in name
-    if is_file or (name not in bundled_names() and any((folder / name).glob("submission*.py"))):
+    if is_file or (
+        name not in bundled_names() and glob.glob("submission*.py", root_dir=folder / name)
+    ):
         name = _beside(folder, name)
     return f"{label}={name}" if label else name
