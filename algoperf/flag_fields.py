@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from typing import Any
 
 from algoperf.errors import InputError
@@ -16,6 +17,13 @@ def setting_of(settings_class: type, name: str, topic: str) -> Any:
     """One that means what it does in another command."""
     (field,) = (field for field in dataclasses.fields(settings_class) if field.name == name)
     return setting(topic, field.metadata["kind"], field.default, field.metadata["help"])
+
+
+def paths_to_text(settings: object) -> None:
+    """A caller in Python may give a path where a flag has text."""
+    for name, value in vars(settings).items():
+        if isinstance(value, os.PathLike):
+            object.__setattr__(settings, name, os.fspath(value))
 
 
 def require_at_least(settings: object, **limits: float) -> None:

@@ -1,10 +1,9 @@
 """The settings of a calibration: the flags and `--help` are made from these."""
 
 import dataclasses
-import os
 
 from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import require_at_least, setting, setting_of
+from algoperf.flag_fields import paths_to_text, require_at_least, setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS
 from algoperf.studies.settings import CompareSettings
@@ -33,9 +32,7 @@ class CalibrateSettings:
     data_dir: str = setting_of(RunSettings, "data_dir", _HOW)
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, os.PathLike):
-                object.__setattr__(self, name, os.fspath(value))
+        paths_to_text(self)
         if not self.workload:
             raise InputError("Name a workload, as in `algoperf calibrate mine.yaml`.")
         require_choice("--framework", self.framework or FRAMEWORKS[0], FRAMEWORKS)

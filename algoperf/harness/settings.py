@@ -2,13 +2,12 @@
 
 import dataclasses
 import math
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import require_at_least, setting
+from algoperf.flag_fields import paths_to_text, require_at_least, setting
 from algoperf.harness.device_settings import DeviceSettings
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
 
@@ -146,9 +145,7 @@ class RunSettings(DeviceSettings):
     )
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, os.PathLike):
-                object.__setattr__(self, name, os.fspath(value))
+        paths_to_text(self)
         if isinstance(self.config, str):
             object.__setattr__(self, "config", (self.config,))
         if not self.framework and self.optimizer:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from algoperf.errors import require_choice
-from algoperf.flag_fields import setting, setting_of
+from algoperf.flag_fields import paths_to_text, setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS
 
@@ -44,9 +44,7 @@ class CheckSettings:
     pmap: bool | None = _of_run("pmap")
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, os.PathLike):
-                object.__setattr__(self, name, os.fspath(value))
+        paths_to_text(self)
         if not isinstance(self.workloads, str | None):
             object.__setattr__(self, "workloads", ",".join(map(os.fspath, self.workloads)))
         if self.framework is not None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import require_at_least, setting, setting_of
+from algoperf.flag_fields import paths_to_text, require_at_least, setting, setting_of
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES
 
@@ -77,8 +77,7 @@ class CompareSettings:
             value = getattr(self, field.name)
             if field.metadata["kind"] is list:
                 object.__setattr__(self, field.name, _texts(value))
-            elif isinstance(value, os.PathLike):
-                object.__setattr__(self, field.name, os.fspath(value))
+        paths_to_text(self)
         names = (name.strip() for entry in self.workloads for name in entry.split(","))
         object.__setattr__(self, "workloads", tuple(dict.fromkeys(filter(None, names))))
         if not self.algorithms:
