@@ -2,12 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA := .cache/data
 MARKS := not slow and not hardware
+in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
-.PHONY: demo test test-all lint format bench gpu-check slurm-check xla-check
+.PHONY: demo test test-all soak lint format bench gpu-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/algoperf compare nadamw adamw muon --workloads=mnist,criteo1tb,ogbg \
-		--studies=3 --trials=2 --jobs=2 --data_dir=$(DATA) --experiment_dir=experiments/demo
+		--studies=3 --trials=2 --jobs=2 --gpus_per_trial=0 --data_dir=$(DATA) --experiment_dir=experiments/demo
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
@@ -26,27 +27,39 @@ format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: .venv/installed
+soak: .venv/installed
+	SOAK_LONG=1 $(BIN)/pytest -n 2 -rP tests/test_soak.py
+
+bench: .cache/baselines/installed
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/scoring.py
-	$(BIN)/python benchmarks/step_overhead.py pytorch --data_dir=$(DATA)
-	$(BIN)/python benchmarks/step_overhead.py jax --data_dir=$(DATA)
+	$(call in_both,idle_step.py,--data_dir=$(DATA))
+	$(call in_both,step_overhead.py,--data_dir=$(DATA))
+	$(call in_both,first_step.py,--data_dir=$(DATA))
+	$(call in_both,growth.py,--data_dir=$(DATA))
+	$(call in_both,mini_trials.py,--data_dir=$(DATA))
+	$(call in_both,wrapped_overhead.py)
+	$(call in_both,rank_clock.py)
+	$(BIN)/python benchmarks/study_overhead.py --data_dir=$(DATA)
 	$(BIN)/python benchmarks/speech_step.py librispeech_deepspeech
 	$(BIN)/python benchmarks/speech_step.py librispeech_conformer
-	$(BIN)/python benchmarks/beam_search.py pytorch
-	$(BIN)/python benchmarks/beam_search.py jax
+	$(call in_both,beam_search.py,--sentences=8)
 	$(BIN)/python benchmarks/language_loaders.py
-	$(BIN)/python benchmarks/criteo_batches.py
+	$(BIN)/python benchmarks/criteo_batches.py --tensorflow_python=.cache/baselines/bin/python
 	$(BIN)/python benchmarks/criteo_ogbg_memory.py
-	$(BIN)/python benchmarks/imagenet_stream.py
-	$(BIN)/python benchmarks/wrapped_overhead.py pytorch
-	$(BIN)/python benchmarks/wrapped_overhead.py jax
-	$(BIN)/python benchmarks/rank_clock.py pytorch
-	$(BIN)/python benchmarks/rank_clock.py jax
-	$(BIN)/python benchmarks/study_overhead.py --data_dir=$(DATA)
+	$(BIN)/python benchmarks/imagenet_stream.py --workload=imagenet_resnet
+	$(BIN)/python benchmarks/imagenet_stream.py --workload=imagenet_vit
+	$(BIN)/python benchmarks/image_models.py
+
+# TensorFlow stays apart, since it pins packages that JAX needs too.
+.cache/baselines/installed: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt pytorch-lightning transformers
+	$(PYTHON) -m venv .cache/baselines
+	.cache/baselines/bin/pip install --quiet tensorflow
+	touch $@
 
 gpu-check: .venv/installed
-	$(BIN)/python benchmarks/gpu_check.py
+	$(BIN)/python scripts/gpu_check.py
 
 slurm-check: .venv/installed
 	tests/hardware/slurm.sh $(BIN)/pytest tests/hardware/test_slurm.py

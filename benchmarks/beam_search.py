@@ -12,13 +12,14 @@ import time
 from typing import Any
 
 import numpy as np
+import ratios
 
 import algoperf
 from algoperf.engines.base import map_leaves
 from algoperf.workloads.wmt import beam_search
 from algoperf.workloads.wmt.beam_search import BEAMS
 
-LENGTH, SOURCE_LENGTH = 64, 32
+LENGTH, SOURCE_LENGTH, TURNS = 64, 32, 2
 MODEL = {"model.width": 256, "model.mlp_width": 256, "model.heads": 4, "model.vocab_size": 8000}
 
 
@@ -78,20 +79,25 @@ def searches(framework: str, sentences: int) -> list[Any]:
     return [functools.partial(each, params, inputs) for each in compiled]
 
 
+def take_turn(cached: Any, plain: Any) -> list[float]:
+    seconds, results = [], []
+    for search in (plain, cached):
+        began = time.perf_counter()
+        results.append(np.asarray(search()))
+        seconds.append(time.perf_counter() - began)
+    assert np.array_equal(results[0], results[1]) and results[0][:, -1].all()
+    return seconds
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("framework", choices=("pytorch", "jax"))
     # One GPU's share of an eval batch, on the benchmark's four.
     parser.add_argument("--sentences", type=int, default=32)
     flags = parser.parse_args()
-    seconds, results = [], []
-    for search in searches(flags.framework, flags.sentences):
-        began = time.perf_counter()
-        results.append(np.asarray(search()))
-        seconds.append(time.perf_counter() - began)
-    assert np.array_equal(results[0], results[1]) and results[0][:, -1].all()
-    cached, plain = seconds
-    print(f"{cached:.2f} s against {plain:.2f} s, {plain / cached:.1f}x (goal: 5x)")
+    both = searches(flags.framework, flags.sentences)
+    name = f"A {flags.framework} search of {flags.sentences} sentences uncached, over cached"
+    ratios.show(name, [take_turn(*both) for _ in range(TURNS)], "s", "at least 5x")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ TensorFlow runs in a process of its own, so it may be in another environment.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import ratios
 
 from algoperf import workloads
 from algoperf.data import store, stream
@@ -25,8 +25,8 @@ BATCH_SIZE, DISTINCT_ROWS, BATCHES, ROUNDS = 262_144, 16_384, 8, 3
 BASELINE = Path(__file__).with_name("criteo_tf_data.py")
 
 
-def ours(data_dir: Path) -> tuple[float, np.ndarray]:
-    """The seconds for a batch, and the first one's inputs."""
+def ours(data_dir: Path) -> tuple[list[float], np.ndarray]:
+    """Each round's seconds for a batch, and the first one's inputs."""
     definition = load_definition("criteo1tb")
     data = workloads.open_data(definition, store.open_prepared(DATASETS["full"], data_dir))
     load = data.train_batches(BATCH_SIZE, 0, stream.Shard())
@@ -37,19 +37,19 @@ def ours(data_dir: Path) -> tuple[float, np.ndarray]:
             pass
         return (time.perf_counter() - began) / BATCHES
 
-    return statistics.median(one_pass() for _ in range(ROUNDS)), load(0)["inputs"]
+    return [one_pass() for _ in range(ROUNDS)], load(0)["inputs"]
 
 
-def tf_data(python: str, piece: Path) -> tuple[float, np.ndarray] | None:
+def tf_data(python: str, piece: Path) -> tuple[list[float], np.ndarray]:
     output = piece.with_name("baseline.npz")
     arguments = (piece, output, BATCH_SIZE, ROUNDS, *parsing.BUCKETS)
     finished = subprocess.run([python, BASELINE, *map(str, arguments)], capture_output=True)
     if b"No module named 'tensorflow'" in finished.stderr:
-        return None
+        sys.exit("Give --tensorflow_python a Python that has TensorFlow.")
     if finished.returncode:
         sys.exit(finished.stderr.decode())
     with np.load(output) as results:
-        return float(np.median(results["seconds"])) / BATCHES, results["inputs"]
+        return list(results["seconds"] / BATCHES), results["inputs"]
 
 
 def main() -> None:
@@ -65,21 +65,16 @@ def main() -> None:
         store.prepare(DATASETS["full"], Path(folder), text)
         rate = BATCHES * BATCH_SIZE / (time.perf_counter() - began)
         results = {"prepared": ours(Path(folder)), "text": ours(text)}
-        baseline = tf_data(flags.tensorflow_python, text / "day_0_00")
+        their_seconds, theirs = tf_data(flags.tensorflow_python, text / "day_0_00")
 
-    print(f"preparing one file: {rate:,.0f} rows a second")
-    if baseline:
-        print(f"tf.data: {1000 * baseline[0]:.0f} ms a batch (goal: prepared is 10x as fast)")
-    else:
-        print("tf.data: not measured. Give --tensorflow_python a Python that has TensorFlow.")
+    print(f"Preparing one Criteo file: {rate:,.0f} rows a second")
     for kind, (seconds, inputs) in results.items():
-        ratio = ""
-        if baseline:
-            numbers, ids = np.s_[:, : parsing.NUMBERS], np.s_[:, parsing.NUMBERS :]
-            np.testing.assert_allclose(inputs[numbers], baseline[1][numbers], 1e-6)
-            np.testing.assert_array_equal(inputs[ids], baseline[1][ids])
-            ratio = f", {baseline[0] / seconds:.1f}x as fast, with the same values"
-        print(f"{kind}: {1000 * seconds:.1f} ms a batch{ratio}")
+        numbers, ids = np.s_[:, : parsing.NUMBERS], np.s_[:, parsing.NUMBERS :]
+        np.testing.assert_allclose(inputs[numbers], theirs[numbers], 1e-6)
+        np.testing.assert_array_equal(inputs[ids], theirs[ids])
+        turns = zip(their_seconds, seconds, strict=True)
+        goal = "at least 10x" if kind == "prepared" else ""
+        ratios.show(f"A Criteo batch through tf.data, over ours ({kind})", turns, "s", goal)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 
+import ratios
+
 from algoperf import workloads
 from algoperf.data import store, stream
 from algoperf.definitions import load_definition
@@ -49,11 +51,8 @@ def main() -> None:
         ("criteo1tb, text", "criteo1tb", clicks, 262_144, False),
         ("ogbg", "ogbg", molecules, 4096, True),
     ):
-        small, large = (peak_bytes(name, write, each, prepare) for each in (count, 10 * count))
-        print(
-            f"{label}: {small / 1e6:.1f} MB for {count:,} examples, {large / 1e6:.1f} MB for ten "
-            f"times as many ({(large - small) / (9 * count):.2f} bytes for each added)"
-        )
+        pair = [peak_bytes(name, write, each, prepare) / 1e6 for each in (10 * count, count)]
+        ratios.show(f"The loader's memory ({label}) with ten times the data", [pair], "MB", "1x")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,19 @@
 """A training step of the full-size ResNet-50 and ViT, over those of `transformers`, in PyTorch.
 
     pip install transformers
-    python benchmarks/image_models.py [--workload=NAME] [--batch=4] [--turns=12]
+    python benchmarks/image_models.py [--workload=NAME] [--batch=4] [--turns=8]
 
 A step is the forward pass, the loss and the backward pass. The two models take turns.
 """
 
 import argparse
 import importlib.util
-import statistics
 import sys
 import time
 from collections.abc import Callable
 
 import numpy as np
+import ratios
 import torch
 
 import algoperf
@@ -61,21 +61,16 @@ def compare(name: str, size: int, turns: int) -> None:
         (seconds(ours, our_loss), seconds(theirs, lambda: theirs(images, labels=labels).loss))
         for _ in range(turns + 1)
     ][1:]
-    low, middle, high = statistics.quantiles(first / second for first, second in pairs)
-    our_count, their_count = (
-        sum(each.numel() for each in model.parameters()) for model in (ours, theirs)
-    )
-    print(
-        f"{name}: {statistics.median(first for first, _ in pairs):.2f} s a step, {middle:.2f}x "
-        f"(quartiles {low:.2f} to {high:.2f}); {our_count:,} and {their_count:,} parameters"
-    )
+    counts = [sum(each.numel() for each in model.parameters()) for model in (ours, theirs)]
+    unit = "s, with {:,} and {:,} parameters".format(*counts)
+    ratios.show(f"An {name} step, over that of transformers", pairs, unit)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", choices=WORKLOADS)
     parser.add_argument("--batch", type=int, default=4)
-    parser.add_argument("--turns", type=int, default=12)
+    parser.add_argument("--turns", type=int, default=8)
     flags = parser.parse_args()
     if not importlib.util.find_spec("transformers"):
         sys.exit("This compares with transformers: pip install transformers")

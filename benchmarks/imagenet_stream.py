@@ -11,7 +11,6 @@ import io
 import itertools
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import ratios
 from PIL import Image
 
 from algoperf import workloads
@@ -28,7 +28,7 @@ from algoperf.workloads.imagenet import listings
 from algoperf.workloads.imagenet.crops import Cropping
 
 BATCH = 64
-BATCHES = 20
+BATCHES = 10
 WARM_UP = 6
 TURNS = 3
 CLASSES = 100
@@ -129,20 +129,15 @@ def show_speed(name: str, folder: Path) -> None:
             ]
             for _ in range(TURNS)
         ]
-        ours, theirs = map(statistics.median, zip(*turns, strict=True))
-        ratios = sorted(first / second for first, second in turns)
-        print(
-            f"{workers} core(s): {ours:.0f} images/s, against DataLoader's {theirs:.0f}: "
-            f"{statistics.median(ratios):.2f}x ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-        )
+        label = f"The {name} stream on {workers} core(s), over a DataLoader"
+        ratios.show(label, turns, "images a second", "at least 1x")
     os.sched_setaffinity(0, cores)
 
 
-def show_memory(name: str, folder: Path) -> None:
-    table = listings.read(folder, "train").table
+def megabytes_alone(name: str, folder: Path) -> float:
+    listings.read(folder, "train")  # Later runs find the list in the cache.
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
-        peak = fresh.apply(peak_megabytes, (name, folder))
-    print(f"{len(table):,} photographs: {peak:.1f} MB; the list is {table.nbytes / 1e6:.1f} MB")
+        return fresh.apply(peak_megabytes, (name, folder))
 
 
 def main() -> None:
@@ -153,8 +148,9 @@ def main() -> None:
         os.environ["XDG_CACHE_HOME"] = scratch
         small = write_photographs(Path(scratch, "small"), PHOTOGRAPHS)
         show_speed(name, small)
-        show_memory(name, small)
-        show_memory(name, write_photographs(Path(scratch, "large"), 10 * PHOTOGRAPHS))
+        large = write_photographs(Path(scratch, "large"), 10 * PHOTOGRAPHS)
+        pair = [megabytes_alone(name, folder) for folder in (large, small)]
+        ratios.show("Its memory with ten times the photographs", [pair], "MB", "1x")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import ratios
 
 from algoperf import workloads
 from algoperf.data import stream
@@ -22,7 +23,7 @@ from algoperf.workloads.finewebedu_lm import tokens
 from algoperf.workloads.wmt import base, pairs, tokenizer
 
 EXAMPLES = 300_000
-BATCHES, STRIDE = 200, 20
+BATCHES, STRIDE, TURNS = 100, 40, 3
 
 
 def zeros(path: Path, count: int) -> None:
@@ -67,11 +68,14 @@ def measure(name: str, folder: Path, count: int) -> tuple[float, float]:
 def main() -> None:
     base.corpus_bleu([""], [""])  # Its imports are no part of a loader.
     for name, write in {"wmt": write_pairs, "finewebedu_lm": write_documents}.items():
-        for count in (EXAMPLES, 10 * EXAMPLES):
-            with tempfile.TemporaryDirectory() as folder:
-                write(Path(folder), count)
-                megabytes, milliseconds = measure(name, Path(folder), count)
-            print(f"{name}, {count:,} examples: {megabytes:.1f} MB, {milliseconds:.1f} ms a batch")
+        with tempfile.TemporaryDirectory() as large, tempfile.TemporaryDirectory() as small:
+            sets = {Path(large): 10 * EXAMPLES, Path(small): EXAMPLES}
+            for each in sets.items():
+                write(*each)
+            turns = [[measure(name, *each) for each in sets.items()] for _ in range(TURNS)]
+        for index, (figure, unit) in enumerate([("memory", "MB"), ("time a batch", "ms")]):
+            pairs = [(more[index], fewer[index]) for more, fewer in turns]
+            ratios.show(f"The {name} loader's {figure} with ten times the data", pairs, unit, "1x")
 
 
 if __name__ == "__main__":

@@ -2,24 +2,25 @@
 
     python benchmarks/rank_clock.py pytorch|jax
 
-A step is 1 ms of spinning. The time in `Clock.tick` includes waiting for the other rank. The
-baseline exchanges the clocks after every step.
+A step is 1 ms of spinning. The time in `Clock.tick` includes waiting for the other rank.
 """
 
 import sys
 import time
 
+import ratios
+
 from algoperf import engines
 from algoperf.engines import launcher, placement
 from algoperf.engines.base import Engine
-from algoperf.harness.budget import ExampleBudget
+from algoperf.harness.budget import ExampleBudget, TimeBudget
 from algoperf.harness.clock import Clock
 from algoperf.harness.interrupts import Interrupts
 
 STEP_SEC, TURNS = 1e-3, 5
 
 
-def share_of_a_step(engine: Engine, exchange_period: float, steps: int) -> float:
+def cost_of_a_tick(engine: Engine, exchange_period: float, steps: int) -> float:
     clock, spent = Clock(engine, Interrupts(), time.perf_counter, exchange_period), 0.0
     clock.start()
     for _ in range(steps):
@@ -28,7 +29,7 @@ def share_of_a_step(engine: Engine, exchange_period: float, steps: int) -> float
             pass
         clock.tick()
         spent += time.perf_counter() - began
-    return sum(engine.gather(spent)) / engine.world_size / (steps * STEP_SEC)
+    return 1e6 * sum(engine.gather(spent)) / engine.world_size / steps
 
 
 def main(framework: str) -> int:
@@ -36,14 +37,16 @@ def main(framework: str) -> int:
         job = launcher.Job(framework, 2, 1, 0, placement.LOOPBACK, placement.free_port(), None)
         return launcher.launch(job, sys.argv)
     engine = engines.start_engine(framework)
-    cases = (ExampleBudget.exchange_period, 5000), (0.0, 200)
-    turns = [[share_of_a_step(engine, *case) for case in cases] for _ in range(TURNS)]
-    ours, always = (sorted(shares) for shares in zip(*turns, strict=True))
-    if engine.is_main:
-        print(
-            f"{framework}: {ours[TURNS // 2]:.1%} of a step ({ours[0]:.1%} to {ours[-1]:.1%}; goal "
-            f"2%), against {always[TURNS // 2]:.0%} for an exchange after every step"
-        )
+    cases = {
+        "a step": (ExampleBudget.exchange_period, 3000),
+        "a step with evals 10 s apart": (TimeBudget(60, 10).exchange_period, 1000),
+        "a step if they met after each": (0.0, 100),
+    }
+    for name, case in cases.items():
+        turns = [(cost_of_a_tick(engine, *case), 1e6 * STEP_SEC) for _ in range(TURNS)]
+        if engine.is_main:
+            goal = "0.02x" if case[0] else ""
+            ratios.show(f"Two {framework} ranks' clocks, over {name}", turns, "µs", goal)
     return 0
 
 

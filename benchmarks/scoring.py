@@ -7,7 +7,6 @@ LOGS holds a folder for each submission. Without it, logs are generated.
 
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import ratios
 
 from algoperf.definitions import load_definition
 from algoperf.rules import RULES
@@ -82,20 +82,16 @@ def main(given: str | None = None, *flags: str) -> None:
         logs = Path(given).resolve() if given else generate(scratch / "generated")
         paths = sorted(logs.rglob(EVALS))
         rounds = [(read_with_pandas(paths), *score(logs, scratch, flags)) for _ in range(ROUNDS)]
-        reading, seconds, memory = map(statistics.median, zip(*rounds, strict=True))
-        print(
-            f"{len(paths):,} logs: {seconds:.2f} s and {memory:.0f} MiB, {seconds / reading:.2f}x "
-            f"the {reading:.2f} s of pandas.read_csv (goal 1.5x)"
-        )
+        turns = [(seconds, reading) for reading, seconds, _ in rounds]
+        ratios.show(f"Scoring {len(paths):,} logs, over pandas.read_csv", turns, "s", "1.5x")
         (scratch / "many").mkdir()
         for copy in range(COPIES):
             for submission in logs.iterdir():
                 (scratch / "many" / f"{copy}_{submission.name}").symlink_to(submission)
-        more_seconds, more_memory = score(scratch / "many", scratch, flags)
-        print(
-            f"{COPIES * len(paths):,} logs: {more_seconds:.1f} s ({more_seconds / seconds:.1f}x) "
-            f"and {more_memory:.0f} MiB ({more_memory / memory:.1f}x; goal {COPIES}x for both)"
-        )
+        more = score(scratch / "many", scratch, flags)
+        for index, (figure, unit) in enumerate([("time", "s"), ("memory", "MiB")]):
+            turns = [(more[index], usual[index]) for _, *usual in rounds]
+            ratios.show(f"Its {figure} for {COPIES} times the logs", turns, unit, f"{COPIES}x")
 
 
 if __name__ == "__main__":

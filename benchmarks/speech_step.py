@@ -10,12 +10,12 @@ import argparse
 import itertools
 import multiprocessing
 import os
-import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import ratios
 
 from algoperf import engines, random_utils
 from algoperf.definitions import Definition, load_definition
@@ -107,13 +107,9 @@ def main() -> None:
         {framework: pool.submit(take_turn).result() for framework, pool in pools.items()}
         for _ in range(flags.turns)
     ]
-    ratios = [turn["jax"] / turn["pytorch"] for turn in turns]
-    median = {name: 1000 * statistics.median(turn[name] for turn in turns) for name in pools}
-    print(
-        f"{flags.workload} ({flags.scale}): JAX takes {statistics.median(ratios):.2f}x PyTorch's "
-        f"time ({min(ratios):.2f} to {max(ratios):.2f}); {median['jax']:,.0f} against "
-        f"{median['pytorch']:,.0f} ms a step"
-    )
+    name = f"A {flags.workload} step ({flags.scale}) in JAX, over PyTorch's"
+    goal = "1.5x" if "deepspeech" in flags.workload else ""
+    ratios.show(name, [(turn["jax"], turn["pytorch"]) for turn in turns], "s", goal)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 python benchmarks/startup.py
 """
 
-import statistics
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-ROUNDS = 20
+import ratios
+
+ROUNDS = 10
 RUNNER = Path(__file__).parents[1] / "submission_runner.py"
 
 
@@ -21,12 +22,7 @@ def seconds(*arguments: str) -> float:
 
 def main() -> None:
     rounds = [(seconds(str(RUNNER), "--help"), seconds("-c", "pass")) for _ in range(ROUNDS)]
-    ours, bare = (statistics.median(times) for times in zip(*rounds, strict=True))
-    slowest = max(ours for ours, _ in rounds)
-    print(
-        f"--help: {ours:.3f} s (slowest {slowest:.3f} s; goal 0.3 s), {ours / bare:.1f}x an empty "
-        f"Python's {bare:.3f} s"
-    )
+    ratios.show("--help, over an empty Python", rounds, "s", "0.3 s")
 
 
 if __name__ == "__main__":

@@ -1,37 +1,33 @@
-"""Time a step in the harness, over a hand-written loop's.
+"""Time a step in the harness, over a hand-written loop's and over Lightning's `Trainer`'s.
 
     python benchmarks/step_overhead.py pytorch|jax [--data_dir=DIR]
 
-Both train the full-size MNIST model at batch 16 with the bundled NAdamW, on the mini scale's real
-digits, held in memory. The bare loop takes its turn in each of the harness's eval pauses, so that a
-drifting machine favours neither. The harness's figure is its own clock's. First steps are left out.
+All train the full-size MNIST model at batch 16 with the bundled NAdamW, on the mini scale's real
+digits, held in memory. Lightning has its logger, checkpoints and progress bar turned off.
 """
 
 import argparse
 import importlib
 import itertools
+import logging
 import math
-import statistics
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import ratios
+from turns import BATCH, WIDTH, Loop, take_turns
 
+from algoperf import files
 from algoperf.data import store
-from algoperf.harness.progress import Status, Watcher
-from algoperf.harness.runner import run_trials
-from algoperf.harness.settings import RunSettings
-from algoperf.harness.submission import bundled_folder
 from algoperf.workloads.mnist.preparation import DATASETS, read_split
 
-BATCH = 16
-WIDTH = 128
-TURNS = 150
-STEPS_A_TURN = 200
+TURNS = 60
+STEPS_A_TURN = 150
 STEPS = TURNS * STEPS_A_TURN
 RATE = 0.0017486387539278373
 WARMUP = int(0.02 * STEPS)
@@ -57,7 +53,7 @@ def warmup_cosine(step: int) -> float:
     return (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
 
 
-def bare_pytorch(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
+def bare_pytorch(nadamw: Any, data_dir: Path) -> Loop:
     import torch
 
     from algoperf.workloads.mnist.pytorch_workload import Perceptron
@@ -66,18 +62,50 @@ def bare_pytorch(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
     optimizer = nadamw.NAdamW(model.parameters(), RATE)
     stream = enumerate(batches(data_dir, np.int64))
 
-    def train(steps: int) -> None:
+    def train(steps: int) -> float:
+        began = time.perf_counter()
         for step, (x, y) in itertools.islice(stream, steps):
             optimizer.zero_grad()
             logits = model(torch.from_numpy(x))
             torch.nn.functional.cross_entropy(logits, torch.from_numpy(y)).backward()
             optimizer.param_groups[0]["lr"] = RATE * warmup_cosine(step)
             optimizer.step()
+        return time.perf_counter() - began
 
     return train
 
 
-def bare_jax(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
+def lightning(nadamw: Any, data_dir: Path) -> Loop:
+    import pytorch_lightning
+    import torch
+
+    from algoperf.workloads.mnist.pytorch_workload import Perceptron
+
+    logging.disable(logging.WARNING)
+    warnings.filterwarnings("ignore", module="pytorch_lightning")
+    model, beginnings = Perceptron(WIDTH), []
+    optimizer = nadamw.NAdamW(model.parameters(), RATE)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warmup_cosine)
+    stream = (tuple(map(torch.from_numpy, batch)) for batch in batches(data_dir, np.int64))
+
+    class Module(pytorch_lightning.LightningModule):
+        def training_step(self, batch: Any) -> torch.Tensor:
+            beginnings.append(time.perf_counter())
+            return torch.nn.functional.cross_entropy(model(batch[0]), batch[1])
+
+        def configure_optimizers(self) -> Any:
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def train(steps: int) -> float:
+        """From the first step to the one after the last, so that its set-up is left out."""
+        trainer = pytorch_lightning.Trainer(accelerator="cpu", max_steps=steps + 1, barebones=True)
+        trainer.fit(Module(), stream)
+        return beginnings[-1] - beginnings[-steps - 1]
+
+    return train
+
+
+def bare_jax(nadamw: Any, data_dir: Path) -> Loop:
     import jax
     import optax
 
@@ -98,31 +126,21 @@ def bare_jax(nadamw: Any, data_dir: Path) -> Callable[[int], None]:
 
     compiled = jax.jit(update, donate_argnums=(0, 1))
 
-    def train(steps: int) -> None:
+    def train(steps: int) -> float:
         nonlocal params, state
+        began = time.perf_counter()
         for x, y in itertools.islice(stream, steps):
             params, state = compiled(params, state, x, y)
         jax.block_until_ready(params)
+        return time.perf_counter() - began
 
     return train
 
 
-class Turns(Watcher):
-    """Collects (harness, bare) seconds a step."""
-
-    def __init__(self, train_bare: Callable[[int], None]) -> None:
-        self.times: list[tuple[float, float]] = []
-        self._train_bare = train_bare
-        self._step, self._seconds = 0, 0.0
-
-    def paused(self, status: Status) -> None:
-        steps = status.step - self._step
-        began = time.perf_counter()
-        self._train_bare(steps)
-        bare = time.perf_counter() - began
-        if self._step:
-            self.times.append(((status.seconds - self._seconds) / steps, bare / steps))
-        self._step, self._seconds = status.step, status.seconds
+BASELINES = {
+    "pytorch": {"a bare loop": bare_pytorch, "Lightning": lightning},
+    "jax": {"a bare loop": bare_jax},
+}
 
 
 def main() -> None:
@@ -131,36 +149,15 @@ def main() -> None:
     parser.add_argument("--data_dir", type=Path, default=Path.home() / "data")
     flags = parser.parse_args()
 
-    sys.path.append(str(bundled_folder()))
+    sys.path.append(str(files.bundled("submissions") / "nadamw"))
     nadamw = importlib.import_module(f"submission_{flags.framework}")
-    turns = Turns((bare_jax if flags.framework == "jax" else bare_pytorch)(nadamw, flags.data_dir))
-    config = {
-        "model.width": WIDTH,
-        "batch_size": BATCH,
-        "step_hint": STEPS,
-        "eval_period_steps": STEPS_A_TURN,
+    loops = {
+        name: make(nadamw, flags.data_dir) for name, make in BASELINES[flags.framework].items()
     }
-    with tempfile.TemporaryDirectory() as folder:
-        settings = RunSettings(
-            framework=flags.framework,
-            workload="mnist",
-            scale="mini",
-            tuning_ruleset="self",
-            config=[f"{field}={value}" for field, value in config.items()],
-            max_global_steps=STEPS,
-            # Either would leave the next turn of one loop, and not the other's, with cold caches.
-            skip_evals=True,
-            save_checkpoints=False,
-            data_dir=str(flags.data_dir),
-            experiment_dir=folder,
-        )
-        run_trials(settings, turns)
-    low, middle, high = statistics.quantiles([ours / bare for ours, bare in turns.times])
-    ours, bare = (1e6 * statistics.median(times) for times in zip(*turns.times, strict=True))
-    print(
-        f"{flags.framework}: {middle:.2f}x a bare loop (quartiles {low:.2f} to {high:.2f}; goal "
-        f"1.10); {ours:.0f} against {bare:.0f} µs a step"
-    )
+    times = take_turns(loops, TURNS, STEPS_A_TURN, flags.data_dir, framework=flags.framework)
+    for name, turns in times.items():
+        goal = "" if name == "Lightning" else "1.10x"
+        ratios.show(f"A {flags.framework} step, over {name}'s", turns, "µs", goal)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import ratios
+
 from algoperf.harness import records
 from algoperf.studies.forecast import Forecast
 from algoperf.studies.ledger import Ledger
@@ -28,7 +30,8 @@ def overhead(folder: Path, flags: list[str]) -> None:
     for path in folder.glob("*/*/*/*/eval_measurements.csv"):
         *_, last = csv.DictReader(path.read_text().splitlines())
         useful += float(last["accumulated_submission_time"]) + float(last["accumulated_eval_time"])
-    print(f"Outside training and evals: {1 - useful / wall:.1%} of {wall:.0f} s (goal 15%)")
+    name = "A comparison's time outside training and evals, over all of it"
+    ratios.show(name, [(wall - useful, wall)], "s", "0.15x")
 
 
 def planning(folder: Path, example: records.TrialResult) -> None:
@@ -50,14 +53,16 @@ def planning(folder: Path, example: records.TrialResult) -> None:
     for trial in plan.trials:
         trial.folder.mkdir()
         shutil.copy(example.folder / "result.json", trial.folder)
-    began = time.perf_counter()
-    for trial in plan.trials:
-        (trial.folder / "result.json").read_bytes()
-    reading, again = time.perf_counter() - began, survey()[2]
-    print(
-        f"Planning {len(plan.trials):,} trials: {new:.1f} s when new, and {again:.1f} s when all "
-        f"are done, which is {again / reading:.0f}x the time to read their results"
-    )
+
+    def reading() -> float:
+        began = time.perf_counter()
+        for trial in plan.trials:
+            (trial.folder / "result.json").read_bytes()
+        return time.perf_counter() - began
+
+    name = f"Planning {len(plan.trials):,} finished trials, over reading their results"
+    turns = [(survey()[2], reading()) for _ in range(3)]
+    ratios.show(name, turns, f"s; {new:.1f} s when they are new", "seconds")
 
 
 def main() -> None:

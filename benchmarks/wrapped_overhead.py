@@ -8,12 +8,12 @@ a wrapper shows most. They take turns, so that a drifting machine favours neithe
 
 import argparse
 import collections
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import ratios
 
 from algoperf import engines, random_utils
 from algoperf.definitions import load_definition
@@ -21,7 +21,7 @@ from algoperf.harness.sources import resolve
 from algoperf.workloads import build_workload
 
 BATCH = 16
-TURNS = 150
+TURNS = 60
 STEPS_A_TURN = 100
 POINT = {
     "learning_rate": 1e-3,
@@ -35,7 +35,7 @@ POINT = {
 
 
 def timer(algorithm: str, framework: str) -> Callable[[int], float]:
-    """A function that takes a turn, and returns its seconds a step."""
+    """A function that takes a turn, and returns its µs a step."""
     engine = engines.start_engine(framework)
     definition = load_definition("mnist", overrides={"step_hint": TURNS * STEPS_A_TURN})
     workload = build_workload(definition, framework)
@@ -66,7 +66,7 @@ def timer(algorithm: str, framework: str) -> Callable[[int], float]:
                 rng=rng,
             )
         engine.wait()
-        return (time.perf_counter() - began) / STEPS_A_TURN
+        return 1e6 * (time.perf_counter() - began) / STEPS_A_TURN
 
     return take
 
@@ -77,12 +77,7 @@ def main() -> None:
     framework = parser.parse_args().framework
     wrapped, by_hand = timer("adamw", framework), timer("template", framework)
     times = [(wrapped(turn), by_hand(turn)) for turn in range(TURNS)][1:]
-    low, middle, high = statistics.quantiles([ours / theirs for ours, theirs in times])
-    ours, theirs = (1e6 * statistics.median(each) for each in zip(*times, strict=True))
-    print(
-        f"{framework}: wrapped is {middle:.2f}x by hand (quartiles {low:.2f} to {high:.2f}; goal "
-        f"1.05); {ours:.0f} against {theirs:.0f} µs a step"
-    )
+    ratios.show(f"A wrapped {framework} step, over one by hand", times, "µs", "1.05x")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Trains a small model on real sentence pairs, through WMT's full-scale preparation and metrics.
 
-    python benchmarks/small_translation.py GERMAN ENGLISH [--framework=pytorch]
+    python scripts/small_translation.py GERMAN ENGLISH [--framework=pytorch]
 
 The files have a sentence a line. No held-out sentence, in either language, is trained on.
 """

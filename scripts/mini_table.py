@@ -1,6 +1,6 @@
 """The table of docs/mini.md, from the records that `algoperf calibrate` leaves.
 
-python benchmarks/mini_table.py [experiments/calibrate]
+python scripts/mini_table.py [experiments/calibrate]
 """
 
 import json

@@ -1,6 +1,6 @@
 """What only a GPU can show: `make gpu-check`. It needs no network.
 
-    python benchmarks/gpu_check.py [--engine=cpu] [--jobs=N] [WORKLOAD...]
+    python scripts/gpu_check.py [--engine=cpu] [--jobs=N] [WORKLOAD...]
 
 Each workload runs at smoke scale in both frameworks and all precisions, and at full size against
 the benchmark's figures; PyTorch also under DDP with one rank, and compiled. Then, with nothing
@@ -26,11 +26,11 @@ import algoperf
 from algoperf import engines, random_utils, workloads
 from algoperf.conformance.subject import Subject
 from algoperf.definitions import load_definition, workload_names
-from algoperf.engines import launcher
 from algoperf.engines.placement import Request
 from algoperf.harness.device_settings import PRECISIONS
 from algoperf.harness.sources import resolve
 from algoperf.rules import FRAMEWORKS
+from algoperf.system import usable_cores
 
 TIMED_STEPS = 5
 Check = tuple[str, Callable[[], str]]
@@ -123,7 +123,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--engine", choices=("gpu", "cpu"), default="gpu")
-    parser.add_argument("--jobs", type=int, default=min(8, launcher.usable_cores()))
+    parser.add_argument("--jobs", type=int, default=min(8, usable_cores()))
     options = parser.parse_args()
     definitions = map(load_definition, workload_names())
     names = options.workloads or sorted({each.base_name for each in definitions if "code" in each})

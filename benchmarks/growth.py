@@ -1,0 +1,90 @@
+"""Whether memory, or the cost of logging a row, grows over a million steps and over 50 trials.
+
+    python benchmarks/growth.py pytorch|jax [--data_dir=DIR]
+
+Each figure sets the last fifth of a run against its second fifth. It needs Linux.
+"""
+
+import argparse
+import csv
+import itertools
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ratios
+
+from algoperf.harness.progress import Status, Watcher
+from algoperf.harness.records import TrialResult
+from algoperf.harness.runner import run_trials
+from algoperf.harness.settings import RunSettings
+
+STEPS, EVALS, LOG_PERIOD, TRIALS = 1_000_000, 100, 10, 50
+GOAL = "1x"
+
+
+class Memory(Watcher):
+    def __init__(self) -> None:
+        self.megabytes: list[float] = []
+        self.by_trial: dict[int, float] = {}
+
+    def paused(self, status: Status) -> None:
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        self.megabytes.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
+        self.by_trial[status.trial] = self.megabytes[-1]
+
+
+def late_and_early(readings: Sequence[float]) -> list[tuple[float, float]]:
+    fifth = len(readings) // 5
+    return list(zip(readings[-fifth:], readings[fifth:], strict=False))
+
+
+def logging_times(trial: TrialResult) -> list[float]:
+    """Seconds between evals. They include the checkpoint."""
+    rows = csv.DictReader((trial.folder / "eval_measurements.csv").read_text().splitlines())
+    totals = [float(row["accumulated_logging_time"]) for row in rows]
+    return [after - before for before, after in itertools.pairwise(totals)]
+
+
+def many_steps(flags: dict[str, Any]) -> None:
+    os.environ.update(IDLE_DRAWS_BATCHES="yes", IDLE_LOG_PERIOD=str(LOG_PERIOD))
+    settings = RunSettings(
+        **flags,
+        submission_path=str(Path(__file__).with_name("idle_submission.py")),
+        tuning_ruleset="self",
+        config=[f"step_hint={STEPS}", f"eval_period_steps={STEPS // EVALS}"],
+        max_global_steps=STEPS,
+    )
+    (trial,) = run_trials(settings, memory := Memory())
+    assert trial.global_step == STEPS, trial.error
+    rows = STEPS // EVALS // LOG_PERIOD
+    a_row = [1e6 * seconds / rows for seconds in logging_times(trial)]
+    name = f"over {STEPS:,} {settings.framework} steps"
+    ratios.show(f"Memory {name}", late_and_early(memory.megabytes), "MB", GOAL)
+    ratios.show(f"Logging a row {name}", late_and_early(a_row), "µs", GOAL)
+
+
+def many_trials(flags: dict[str, Any]) -> None:
+    settings = RunSettings(**flags, submission_path="adamw", num_tuning_trials=TRIALS)
+    trials = run_trials(settings, memory := Memory())
+    assert not any(trial.error for trial in trials)
+    a_row = [1e3 * sum(times) / len(times) for times in map(logging_times, trials)]
+    name = f"over {TRIALS} {settings.framework} trials"
+    ratios.show(f"Memory {name}", late_and_early([*memory.by_trial.values()]), "MB", GOAL)
+    ratios.show(f"Logging an eval {name}", late_and_early(a_row), "ms", GOAL)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("framework", choices=("pytorch", "jax"))
+    parser.add_argument("--data_dir", default="~/data")
+    flags = vars(parser.parse_args()) | {"workload": "mnist", "scale": "smoke", "rng_seed": 0}
+    for measure in (many_steps, many_trials):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(flags | {"experiment_dir": folder})
+
+
+if __name__ == "__main__":
+    main()
