@@ -1,6 +1,7 @@
 """Errors that reach the user as one message, with no traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -24,6 +25,21 @@ class RankFailedError(Exception):
     """One process of several raised, and has shown its traceback."""
 
 
+class WorkerError(RuntimeError):
+    """A helper process ended with no answer."""
+
+
+REFUSALS = (InputError, StorageError)
+"""They are never a trial's fault, and so end the whole command."""
+
+
+def full_disk(error: BaseException | None) -> StorageError | None:
+    """If that is what lies behind an error, which may come from any library's write."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StorageError(f"Cannot write {error.filename or 'a file'}: {error.strerror}.")
+    return full_disk(error.__cause__) if error else None
+
+
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or else lists them all."""
     names = sorted(valid)
@@ -43,7 +59,8 @@ def require_choice(what: str, word: str, valid: Iterable[str]) -> None:
 
 def missing_extra(package: str, extra: str) -> InputError:
     return InputError(
-        f"{package} is not installed. In the algoperf checkout, run: pip install '.[{extra}]'"
+        f"{package} is not installed. In a checkout of algoperf, run: pip install '.[{extra}]'. "
+        f"Or, with the URL of its wheel or repository: pip install 'algoperf[{extra}] @ URL'"
     )
 
 

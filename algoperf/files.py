@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -34,16 +35,20 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "algoperf")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = _MAX_TEXT_BYTES) -> str:
     """Text in UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
     try:
         with path.open("rb") as file:
-            raw = file.read(_MAX_TEXT_BYTES + 1)
+            raw = file.read(max_bytes + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(raw) > _MAX_TEXT_BYTES:
-        raise InputError(f"{path} is larger than {_MAX_TEXT_BYTES // 2**20} MiB. Wrong file?")
+        raise unreadable(path, error) from None
+    if len(raw) > max_bytes:
+        raise InputError(f"{path} is larger than {max_bytes // 2**20} MiB. Wrong file?")
     return decode(raw, path)
+
+
+def unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {path}: {error.strerror}.")
 
 
 def decode(raw: bytes, path: Path) -> str:
@@ -104,6 +109,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         finally:
             partial.unlink(missing_ok=True)
         sync(path.parent)
+
+
+def remove(path: Path) -> None:
+    """A file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

@@ -1,6 +1,7 @@
 import builtins
 import json
 import os
+import tempfile
 import textwrap
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import settings
 from support import DATA_DIR, write_submission
 
 from algoperf.data import store
+from algoperf.engines.placement import UNTIMED_CACHE
 from algoperf.workloads.mnist import DATASETS
 
 # Two test processes share the cores, and small models gain nothing from threads.
@@ -18,6 +20,15 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1000)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Many tests compile the same few JAX programs. Workers and subprocesses inherit the folder."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ[UNTIMED_CACHE] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.fixture

@@ -69,6 +69,7 @@ def data_dir(request, pieces, tmp_path, monkeypatch):
     # So that a batch of text spans several blocks, and starts within one.
     monkeypatch.setattr(logs, "_SCAN_BYTES", 100)
     monkeypatch.setattr(parsing, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(logs, "_MOST_ROWS_IN_MEMORY", 20)  # Some days have more, and some not.
     if request.param == "prepared":
         store.prepare(FULL, tmp_path, pieces)
     assert store.open_prepared(FULL, tmp_path).by_reference == (request.param == "text")

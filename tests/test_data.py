@@ -8,20 +8,23 @@ import io
 import json
 import lzma
 import shutil
+import subprocess
+import sys
 import tarfile
 import threading
 import zipfile
 
 import numpy as np
 import pytest
-from support import shared
+from support import environment, is_running, shared, wait_until
 
 import algoperf
 from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.data import downloads, store, workshop
-from algoperf.data.archives import read_tar, read_unpacked
+from algoperf.data.archives import extract, read_tar, read_unpacked
 from algoperf.data.workshop import Part, stamp_of
+from algoperf.errors import StorageError
 from algoperf.workloads.mnist import DATASETS, preparation
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
@@ -155,6 +158,7 @@ BAD_TARS = {
     "absolute": (tar(("/b", b"")), "leads out of it"),
     "link": (tar(special(tarfile.SYMTYPE)), "a link or a device"),
     "hard link": (tar(special(tarfile.LNKTYPE)), "a link or a device"),
+    "sparse": (tar(special(tarfile.GNUTYPE_SPARSE)), "a sparse file"),
     "large file": (tar(("a", bytes(10**6 + 1))), "a.tar/a unpacks to more than 1,000,000"),
     "large sum": (tar(*[("a", bytes(10**6))] * 2), "a.tar unpacks to more than 2,000,000"),
     "large header": (tar(("a" * 2**21, b"")), "oversized header"),
@@ -175,6 +179,31 @@ def test_a_bad_tar_is_refused(tmp_path, fault):
     content, message = BAD_TARS[fault]
     with pytest.raises(InputError, match=message):
         unpack(tmp_path / "a.tar", content)
+
+
+def test_extracting_passes_over_the_rest_but_counts_it(tmp_path):
+    path, wanted = tmp_path / "a.tar", {"b": tmp_path / "b"}
+    path.write_bytes(tar(special(tarfile.SYMTYPE), ("a", bytes(10**6)), ("b", b"mine")))
+    extract(path, wanted, 4, 2 * 10**6)
+    assert wanted["b"].read_bytes() == b"mine"
+    with pytest.raises(InputError, match="more than 1,000,000"):
+        extract(path, wanted, 4, 10**6)
+    with pytest.raises(StorageError, match="Cannot write"):
+        extract(path, {"b": tmp_path / "absent/b"}, 4, 2 * 10**6)
+
+
+def test_a_data_worker_ends_with_its_owner_even_within_a_job(tmp_path):
+    script = """
+import os, threading, time
+from algoperf.data.processes import ProcessPool
+
+pool = ProcessPool(1)
+print(pool.call(os.getpid), file=open("worker", "w"), flush=True)
+threading.Timer(0.2, os._exit, [0]).start()
+pool.call(time.sleep, 60)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment(), check=True)
+    wait_until(lambda: not is_running(int((tmp_path / "worker").read_text())), 10)
 
 
 @pytest.fixture
@@ -228,6 +257,10 @@ def test_finished_parts_outlive_a_failure(letters, tmp_path, text, error):
     left = {path.name for path in prepared.folder.iterdir()}
     assert left == {*"abdef", "note_1", "manifest.json"}
     assert store.verify(dataset, data_dir) == prepared
+    assert not list(data_dir.rglob("*.partial"))
+
+    prepared.folder.with_name(".full.partial").mkdir()  # As after a kill just before the end.
+    assert store.prepare(dataset, data_dir, tmp_path) == prepared
     assert not list(data_dir.rglob("*.partial"))
 
     (tmp_path / "g.txt").write_text("g")

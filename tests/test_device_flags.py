@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from support import python, runner
 
 import algoperf
 from algoperf import InputError
@@ -118,3 +119,28 @@ def test_max_epochs_rounds_up_to_whole_steps(flags, cap, steps):
     config = ["num_train_examples=24", "batch_size=8"]
     (result,) = algoperf.run(**flags, config=config, max_epochs=1.5, max_global_steps=cap)
     assert (result.global_step, result.outcome) == (steps, "max_global_steps")
+
+
+def test_no_jax_trial_finds_compiled_code_on_disk(flags, tmp_path):
+    cached = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"), placement.UNTIMED_CACHE: ""}
+    cached["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    assert runner(flags | {"framework": "jax", "max_global_steps": 1}, env=cached).returncode == 0
+    assert not list(tmp_path.glob("cache/*train_step*"))
+    cached[placement.UNTIMED_CACHE] = str(tmp_path / "cache")
+    again = flags | {"framework": "jax", "max_global_steps": 1, "overwrite": True}
+    assert runner(again, env=cached).returncode == 0
+    assert list(tmp_path.glob("cache/*train_step*"))
+
+
+def test_a_pytorch_run_does_not_hold_later_jax_runs_to_the_cpu():
+    script = """
+import jax
+from algoperf import engines
+
+engines.start_engine("pytorch")
+print(jax.config.jax_platforms, repr(engines.placement.unlaunched_environment()["JAX_PLATFORMS"]))
+engines.start_engine("jax")
+print(jax.config.jax_platforms)
+"""
+    environment = {"JAX_PLATFORMS": "", "ALGOPERF_JAX_PLATFORMS": ""}
+    assert python("-c", script, env=environment).stdout.split() == ["cpu", "''", "None"]

@@ -56,6 +56,18 @@ def test_overwrite_removes_this_workloads_trials_only(flags, tmp_path):
     assert not second.folder.exists() and not (first.folder / "meta_data_1.json").exists()
 
 
+def test_an_interrupted_overwrite_leaves_no_old_trial_to_resume(flags, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    algoperf.run(**flags, num_tuning_trials=2)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("shutil.rmtree", interrupt)
+        algoperf.run(**flags, overwrite=True)
+    results = algoperf.run(**flags | {"rng_seed": 5}, num_tuning_trials=2, resume_last_run=True)
+    assert [result.rng_seed for result in results] == [5, 1_000_000_012]
+
+
 @pytest.mark.parametrize("name", ["../outside", "a/../../outside", "{tmp}/outside", "link"])
 def test_overwrite_cannot_reach_outside(flags, tmp_path, name):
     (victim := tmp_path / "outside/mnist_pytorch/trial_1").mkdir(parents=True)

@@ -3,7 +3,7 @@
 import inspect
 
 import jax
-from support import ROOT, both_frameworks, read_json
+from support import ROOT, both_frameworks, final_arrays, read_json
 
 import algoperf
 from algoperf.algorithms.recipe import Recipe
@@ -35,3 +35,13 @@ def test_the_jax_step_compiles_once_across_evals_and_a_resume(flags, caplog):
         algoperf.run(**flags, max_global_steps=6)
         algoperf.run(**flags, resume_last_run=True)
     assert sum(message.startswith("Compiling jit(train_step)") for message in caplog.messages) == 2
+
+
+def test_the_way_that_jax_batches_are_placed_changes_nothing(flags, caplog, monkeypatch):
+    flags |= {"framework": "jax"}
+    (usual,) = algoperf.run(**flags | {"experiment_name": "usual"})
+    monkeypatch.setattr("algoperf.engines.jax_engine._Placer._SLOW_SEC", 0)
+    with jax.log_compiles():
+        (switched,) = algoperf.run(**flags)
+    assert final_arrays(switched.folder) == final_arrays(usual.folder)
+    assert caplog.text.count("Compiling jit(train_step)") == 1

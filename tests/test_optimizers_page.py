@@ -23,7 +23,8 @@ def test_the_page_leads_from_an_optimizer_to_a_report(tmp_path):
             text=True,
         )
         assert finished.returncode == 0, finished.stdout + finished.stderr
-    for folder, name in [("scoring_results", "signum"), ("jax_results", "signum_jax.signum")]:
+    reports = {"experiments/compare/report": "signum", "jax_results": "signum_jax.signum"}
+    for folder, name in reports.items():
         rows = read_rows(tmp_path / folder / "time_to_targets.csv")
         costs = {row["submission"]: float(row["mnist"]) for row in rows}
         assert costs.keys() == {name, "nadamw"} and math.isfinite(costs[name])

@@ -86,7 +86,7 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         ("- base: mnist", "must hold lines"),
         ("batch_size: 4", "lacks code, framework, "),
         ("a: &a [*a]", "over 20 levels"),
-        ("a: " + "[" * 5000, "nested too deeply"),
+        ("a: " + "[" * 5000, "over 20 levels"),
         (BOMB, "over 10,000 values"),
     ],
     ids=range(19),

@@ -108,6 +108,26 @@ def test_it_counts_each_example_once_and_resumes_exactly(write, framework):
     assert "not a workload of the benchmark" in whole.provenance["unofficial_because"]
 
 
+def test_augmentation_from_the_global_generators_resumes_exactly(write):
+    noisy = """
+import random, torch
+plain = dataset
+
+class Noisy(list):
+    def __getitem__(self, index):
+        inputs, target = super().__getitem__(index)
+        return inputs, target + random.random() + np.random.rand() + torch.rand(()).item()
+
+def dataset(split, size):
+    return Noisy(plain(split, size)) if split == "train" else plain(split, size)
+"""
+    flags = write(code=noisy)
+    (whole,) = algoperf.run(**flags | {"experiment_name": "whole"})
+    algoperf.run(**flags, max_global_steps=8)
+    (resumed,) = algoperf.run(**flags, resume_last_run=True)
+    assert final_arrays(resumed.folder) == final_arrays(whole.folder)
+
+
 @both_frameworks
 def test_submissions_see_types_dropout_and_batch_norm(write, framework):
     workload = algoperf.load_workload(write(framework)["workload"], framework)
@@ -156,6 +176,14 @@ def test_a_submission_that_does_not_know_it_gets_its_batch_size(own, write, seen
     flags = own(top=refuses, update="seen.append(len(batch['targets']))")
     algoperf.run(**flags | {"workload": write()["workload"], "scale": "full"}, max_global_steps=2)
     assert seen == [8, 8]
+
+
+def test_the_batch_size_of_the_full_scale_is_used(own, write, seen):
+    refuses = "def get_batch_size(name): raise ValueError(name)"
+    flags = own(top=refuses, update="seen.append(len(batch['targets']))")
+    path = write(definition="scales.full.batch_size: 5")["workload"]
+    algoperf.run(**flags | {"workload": path, "scale": "full"}, max_global_steps=1)
+    assert seen == [5]
 
 
 def test_a_variant_trains_the_changed_model(own, tmp_path, seen):

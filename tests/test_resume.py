@@ -1,129 +1,21 @@
 """Real processes, killed by real signals, end where uninterrupted ones do."""
 
-import random
 import resource
 import signal
-import subprocess
-import sys
-import time
 
 import pytest
+from resume_support import SUBMISSIONS, everything
 from support import (
-    ROOT,
-    as_flags,
     both_frameworks,
     checkpoint_steps,
-    environment,
     eval_rows,
-    final_arrays,
-    read_rows,
     runner,
-    without_times,
 )
 
 import algoperf
 from algoperf import InputError
+from algoperf.errors import StorageError
 from algoperf.harness import checkpoints
-
-# MNIST's model has no dropout, so these drop inputs, with the generators that models use.
-DISTURBANCES = """
-import os, signal
-
-def disturb(step):
-    fault, _, at = os.environ.get("FAULT", "").partition("@")
-    if at != f"{step}" or os.environ.get("RANK", "0") != os.environ.get("VICTIM", "0"):
-        return
-    if fault == "torn":
-        import numpy.lib.format
-        numpy.lib.format.write_array = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
-    else:
-        os.kill(os.getpid(), getattr(signal, fault))
-
-def log(workload, step, value):
-    if workload.metrics_logger:
-        workload.metrics_logger.append_scalar_metrics({"mine": value}, step)
-"""
-SUBMISSIONS = {
-    "pytorch": {
-        "top": DISTURBANCES
-        + "import collections, random, numpy as np, torch, torch.distributed.nn\n"
-        "from algoperf.pytorch_utils import pytorch_setup\nUSE_DDP, RANK, _, _ = pytorch_setup()",
-        "init": """
-            optimizer = torch.optim.AdamW(model_params.parameters(), 0.01)
-            optimizer_state = {
-                "optimizer": optimizer,
-                "scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, lambda t: 0.99**t),
-                "losses": collections.deque(maxlen=3),
-                "shard": torch.zeros(1 + RANK),
-                "calls": 0,
-            }
-        """,
-        "update": """
-            disturb(global_step)
-            state, model = optimizer_state, current_param_container
-            assert isinstance(model, torch.nn.parallel.DistributedDataParallel) == USE_DDP
-            noise = 1 + random.random() + np.random.rand() + state["shard"].mean() / 1000
-            inputs = {"inputs": torch.nn.functional.dropout(batch["inputs"], 0.3) * noise}
-            mode = spec.ForwardPassMode.TRAIN
-            logits, _ = workload.model_fn(model, inputs, None, mode, rng, True)
-            loss = workload.loss_fn(batch["targets"], logits, batch["weights"])
-            summed, count = loss["summed"], loss["n_valid_examples"]
-            state["shard"] += summed.item()
-            if USE_DDP:
-                summed, count = map(torch.distributed.nn.all_reduce, (summed, count))
-            (summed / count).backward()
-            state["calls"] += 1
-            if state["calls"] % 3 == 0:
-                state["optimizer"].step()
-                state["optimizer"].zero_grad()
-                state["scheduler"].step()
-            state["losses"].append(summed.item())
-            log(workload, global_step, sum(state["losses"]) + len(eval_results))
-        """,
-    },
-    "jax": {
-        "top": DISTURBANCES
-        + """
-import collections, functools, jax, optax
-from algoperf.jax_sharding_utils import replicate
-
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnums=(2, 3))
-def step(workload, update, state, params, batch, rng, rate):
-    def loss(params):
-        keep = jax.random.bernoulli(rng, 1 - rate, batch["inputs"].shape)
-        inputs = {"inputs": batch["inputs"] * keep}
-        mode = spec.ForwardPassMode.TRAIN
-        logits, _ = workload.model_fn(params, inputs, None, mode, rng, True, dropout_rate=rate)
-        return workload.loss_fn(batch["targets"], logits, None, rate)["summed"]
-    value, gradients = jax.value_and_grad(loss)(params)
-    updates, state = update(gradients, state, params)
-    return state, optax.apply_updates(params, updates), value, batch["targets"] + 1
-""",
-        "init": """
-            optimizer = optax.adamw(optax.cosine_decay_schedule(0.01, 50))
-            state = replicate(optimizer.init(model_params))
-            optimizer_state = state, optimizer.update, collections.deque(maxlen=2)
-        """,
-        "update": """
-            disturb(global_step)
-            state, update, shards = optimizer_state
-            state, current_param_container, loss, shard = step(
-                workload, update, state, current_param_container, batch, rng, 0.3
-            )
-            shards.append(shard)
-            optimizer_state = state, update, shards
-            log(workload, global_step, loss + sum(each.sum() for each in shards))
-        """,
-    },
-}
-
-
-def everything(folder):
-    return (
-        final_arrays(folder),
-        without_times(read_rows(folder / "eval_measurements.csv")),
-        without_times(read_rows(folder / "measurements.csv")),
-    )
 
 
 def trial_folder(flags, number=1):
@@ -171,27 +63,6 @@ def test_a_signal_checkpoints_and_exits(own, name, step, ranks):
     assert checkpoint_steps(trial_folder(flags))[-1] == step + 1
     assert runner(flags | {"resume_last_run": True}, ranks=ranks).returncode == 0
     assert everything(trial_folder(flags)) == everything(trial_folder(whole))
-
-
-def test_kills_at_arbitrary_moments_lose_nothing(flags):
-    """Most of a smoke run is spent writing files, so that is where these kills land."""
-    flags |= {"framework": "jax", "num_tuning_trials": 2}
-    flags |= {"config": ["step_hint=60", "eval_period_steps=1"]}
-    whole = flags | {"experiment_name": "whole"}
-    algoperf.run(**whole)
-    flags |= {"resume_last_run": True}
-    generator = random.Random(0)
-    for _ in range(4):
-        command = [sys.executable, ROOT / "submission_runner.py", *as_flags(flags)]
-        with subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE) as process:
-            evals = (line for line in process.stderr if b"budget" in line)
-            for _ in range(generator.randint(5, 25)):
-                next(evals, None)
-            time.sleep(generator.uniform(0, 0.02))
-            process.kill()
-    algoperf.run(**flags)
-    for number in (1, 2):
-        assert everything(trial_folder(flags, number)) == everything(trial_folder(whole, number))
 
 
 def test_finished_trials_are_skipped_and_failed_ones_go_on(own, space, seen):
@@ -254,6 +125,11 @@ def test_a_full_disk_loses_no_checkpoint(own):
     (result,) = algoperf.run(**flags, resume_last_run=True)
     assert [row["preemption_count"] for row in eval_rows(result.folder)] == [0, 0, 1, 1, 1, 1]
     assert checkpoint_steps(result.folder) == [18]
+
+
+def test_a_full_disk_is_never_the_submissions_failure(own):
+    with pytest.raises(StorageError, match="No space left"):
+        algoperf.run(**own(update="open('/dev/full', 'wb', 0).write(b'notes')"))
 
 
 def test_no_checkpoints_means_starting_the_trial_again(flags):

@@ -84,9 +84,21 @@ def test_a_trial_that_diverges_early_is_not_cheap(ours):
     assert field(scored(ours, cost="examples"), "speedup")["timid"] == pytest.approx(before)
 
 
-def test_a_trial_that_diverges_before_any_eval_is_a_miss(ours):
+def test_diverging_at_once_is_no_cheaper_than_training_on(ours):
+    before = field(scored(ours, cost="steps"), "speedup")["timid"]
+    for folder in ours.glob("timid/*/*/trial_1"):
+        lines = (folder / EVALS).read_text().splitlines(keepends=True)
+        (folder / EVALS).write_text("".join(lines[:2]))
+        edit_json(folder / "result.json", outcome="diverged")
+    assert field(scored(ours, cost="steps"), "speedup")["timid"] == pytest.approx(before)
+
+
+@pytest.mark.parametrize("outcome", ["diverged", "budget_spent"])
+def test_a_trial_that_ends_before_any_eval_is_a_miss(ours, outcome):
     (first_trial(ours) / EVALS).unlink()
-    edit_json(first_trial(ours) / "result.json", outcome="diverged", time_to_target=None)
+    edit_json(
+        first_trial(ours) / "result.json", outcome=outcome, time_to_target=None, global_step=1
+    )
     content = scored(ours, report=True)
     assert content["submissions"]["nadamw"]["workloads"]["mnist"]["studies"]["study_0"] is None
 

@@ -21,6 +21,32 @@ def test_each_epoch_holds_every_example_once(examples, batch_size, seed, buffer)
     assert (np.sort(epochs) == np.arange(examples)).all()
 
 
+@given(
+    sizes, st.integers(1, 4), st.integers(1, 5), seeds, st.integers(0, 50), st.booleans(), st.data()
+)
+def test_no_example_is_lost_or_repeated_over_ranks_and_resumes(
+    examples, ranks, per_rank, seed, buffer, drop_tail, data
+):
+    batch_size = ranks * per_rank
+    epoch = examples - examples % batch_size if drop_tail and examples >= batch_size else examples
+    steps = 2 * epoch  # A whole number of epochs, whatever the batch size.
+    stops = sorted(data.draw(st.sets(st.integers(1, steps - 1), max_size=3)))
+
+    def draws(rank, start, stop):
+        order = stream.TrainOrder(examples, batch_size, seed, buffer, drop_tail)
+        queue = stream.InputQueue(lambda at: stream.Shard(rank, ranks).of(order[at]), list)
+        queue.seek(start)
+        return list(itertools.islice(queue, stop - start))
+
+    def seen(bounds):
+        parts = [[draws(r, *part) for r in range(ranks)] for part in itertools.pairwise(bounds)]
+        return np.concatenate(parts, axis=1).swapaxes(0, 1).reshape(-1, epoch)
+
+    epochs = seen([0, *stops, steps])
+    assert (epochs == seen([0, steps])).all()
+    assert all(len(set(each) & set(range(examples))) == epoch for each in epochs)
+
+
 def test_a_dropped_tail_keeps_batches_within_their_epoch():
     order = stream.TrainOrder(23, 5, seed=0, drop_tail=True)
     epochs = np.array([order[position] for position in range(40)]).reshape(10, 20)

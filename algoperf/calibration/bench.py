@@ -1,8 +1,8 @@
 """Runs the baseline's trials for a calibration. One that is finished is only read."""
 
-import csv
 import dataclasses
 import math
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +14,10 @@ from algoperf import files, workloads
 from algoperf.calibration.criteria import SLOWDOWN, Course
 from algoperf.calibration.settings import CalibrateSettings
 from algoperf.definitions import Definition, calibration
+from algoperf.engines import placement
 from algoperf.errors import TrialFailedError
 from algoperf.harness import folders, records, runner
+from algoperf.harness.logs import Table
 from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
 from algoperf.scoring.trials import Target
@@ -88,12 +90,11 @@ class Bench:
         if result is None or result.outcome == Outcome.FAILED:
             self._train(settings, folder, self._compiled / str(budget.step_hint))
             logging.info("  %s, %s", job.framework, str(job).replace("_", " "))
-        path = folder / "eval_measurements.csv"
-        rows = list(csv.DictReader(files.read_text(path).splitlines())) if path.exists() else []
+        rows = list(Table(folder / "eval_measurements.csv").rows())
         metric = f"validation/{self._definition.target_metric_name}"
         return Course(
             [int(row["global_step"]) / budget.step_hint for row in rows],
-            [float(row[metric] or math.nan) for row in rows],
+            [float(row.get(metric, math.nan)) for row in rows],
             float(rows[-1]["total_duration"]) if rows else 0.0,
         )
 
@@ -142,9 +143,5 @@ class Bench:
 
 def _train_sharing(compiled: Path, settings: RunSettings, planned: dict[str, Any]) -> None:
     """Only a budget's longest trial is timed, so the others may reuse what it compiled."""
-    if settings.framework == "jax":
-        import jax
-
-        jax.config.update("jax_compilation_cache_dir", str(compiled))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    os.environ[placement.UNTIMED_CACHE] = str(compiled)
     tasks.train(settings, planned)

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import importlib.util
 import os
 from collections.abc import Sequence
 
@@ -17,7 +16,6 @@ _USAGE = """
     Checks on the CPU that those workloads, or all, compute what the benchmark's do. It needs no
     data. The exit status is 1 if a check fails.
 """
-_MODULES = {"pytorch": "torch", "jax": "jax"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,12 +35,13 @@ def main(arguments: Sequence[str]) -> int:
     values, names = flags.parse(_ConformSettings, arguments)
     settings = _ConformSettings(**values)
 
-    from algoperf.conformance import ranks, suite
+    from algoperf.conformance import suite
     from algoperf.definitions import load_definition, workload_names
+    from algoperf.engines.placement import ON_THE_CPU
 
     for name in names:
         load_definition(name)
-    os.environ.update(ranks.ON_THE_CPU)
+    os.environ.update(ON_THE_CPU)
     outcomes: collections.Counter[str] = collections.Counter()
     for name in names or [each for each in workload_names() if "code" in load_definition(each)]:
         for framework in _frameworks(settings.framework):
@@ -55,10 +54,12 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _frameworks(chosen: str | None) -> list[str]:
+    from algoperf import engines
+
     if chosen:
         require_choice("--framework", chosen, FRAMEWORKS)
         return [chosen]
-    installed = [name for name in FRAMEWORKS if importlib.util.find_spec(_MODULES[name])]
+    installed = list(filter(engines.is_installed, FRAMEWORKS))
     if not installed:
         raise missing_extra("torch", "pytorch")
     return installed

@@ -16,6 +16,8 @@ from algoperf.errors import (
     RankFailedError,
     StorageError,
     TrialFailedError,
+    WorkerError,
+    full_disk,
     require_choice,
 )
 
@@ -46,16 +48,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         require_choice("command", command, _COMMANDS)
         return importlib.import_module(f"algoperf.cli.{command}").main(rest)
     except InputError as error:
-        if int(os.environ.get("LOCAL_RANK", 0)):
-            _let_the_first_rank_speak()
-        return _fail(str(error), 2)
-    except StorageError as error:
-        cure = "Nothing saved earlier is lost. Make room; a run goes on with --resume_last_run."
-        return _fail(f"{error} {cure}", 1)
-    except (RankFailedError, TrialFailedError) as error:
+        return _refuse(str(error), 2)
+    except (StorageError, OSError) as error:
+        if not (refusal := error if isinstance(error, StorageError) else full_disk(error)):
+            raise
+        again = "go on with --resume_last_run" if command == "run" else "repeat the command"
+        return _refuse(f"{refusal} Nothing saved earlier is lost. Make room, and {again}.", 1)
+    except (RankFailedError, TrialFailedError, WorkerError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return 130
+
+
+def _refuse(message: str, status: int) -> int:
+    if int(os.environ.get("LOCAL_RANK", 0)):
+        _let_the_first_rank_speak()
+    return _fail(message, status)
 
 
 def _let_the_first_rank_speak() -> None:

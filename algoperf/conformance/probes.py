@@ -36,7 +36,7 @@ class Probe(abc.ABC):
         self.workload = build_workload(definition, self.framework)
 
     @abc.abstractmethod
-    def initial(self, seed: int = 0) -> Arrays: ...
+    def initial(self) -> Arrays: ...
 
     @abc.abstractmethod
     def parameters(self) -> dict[str, tuple[list[int], str]]:
@@ -77,8 +77,8 @@ class Probe(abc.ABC):
 class PytorchProbe(Probe):
     framework = "pytorch"
 
-    def initial(self, seed: int = 0) -> Arrays:
-        model, _ = self.workload.init_model_fn(np.array([0, seed], np.int32))
+    def initial(self) -> Arrays:
+        model, _ = self.workload.init_model_fn(np.zeros(2, np.int32))
         return _from_tensors(_unwrapped(model).state_dict())
 
     def parameters(self) -> dict[str, tuple[list[int], str]]:
@@ -131,8 +131,8 @@ class PytorchProbe(Probe):
 class JaxProbe(Probe):
     framework = "jax"
 
-    def initial(self, seed: int = 0) -> Arrays:
-        return conversion.flatten(*self.workload.init_model_fn(np.array([0, seed], np.uint32)))
+    def initial(self) -> Arrays:
+        return conversion.flatten(*self.workload.init_model_fn(np.zeros(2, np.uint32)))
 
     def parameters(self) -> dict[str, tuple[list[int], str]]:
         types = dict(conversion.leaves(self.workload.model_params_types, "params/"))

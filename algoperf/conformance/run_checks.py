@@ -1,19 +1,21 @@
 """The smoke-scale workload in the real harness: evals, several ranks, and a resumed run."""
 
 import csv
+import os
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from algoperf import files
-from algoperf.conformance import ranks as launcher
+from algoperf import engines, files
 from algoperf.conformance.compare import array_gap, require, require_equal, within
 from algoperf.conformance.subject import Subject
+from algoperf.engines import launcher, placement
 from algoperf.harness.worker import run
 
 _TOLERANCE = 1e-5
 _ODD_BATCH_SIZE = 3
+_TIMEOUT_SEC = 600
 
 
 def eval_batch_size(subject: Subject) -> str:
@@ -26,7 +28,10 @@ def ranks(subject: Subject) -> str:
     """Metrics are the same in one process and in two."""
     alone = subject.evaluate(subject.data.definition.eval_batch_size)
     path = subject.scratch / "metrics.json"
-    launcher.run_on_two(["-m", __name__, subject.name, subject.framework, str(path)])
+    address = placement.LOOPBACK, placement.free_port()
+    job = launcher.Job(subject.framework, 2, 1, 0, *address, _TIMEOUT_SEC)
+    status = launcher.launch(job, ["-m", __name__, subject.name, subject.framework, str(path)])
+    require(not status, "the two ranks failed, and have shown why")
     return _same_metrics(files.read_json(path), alone)
 
 
@@ -67,9 +72,10 @@ def _same_metrics(found: dict[str, float], expected: dict[str, float]) -> str:
 
 
 def _evaluate_as_a_rank(name: str, framework: str, path: Path) -> None:
-    from algoperf import engines
-
-    engine = engines.start_engine(framework)
+    launcher.end_with_launcher()
+    os.environ.update(placement.ON_THE_CPU)
+    request = placement.Request(engine="cpu", timeout_sec=_TIMEOUT_SEC)
+    engine = engines.start_engine(framework, request)
     subject = Subject(name, framework, path.parent)
     metrics = subject.evaluate(subject.data.definition.eval_batch_size)
     if engine.is_main:

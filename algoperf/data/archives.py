@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from algoperf import files
 from algoperf.errors import InputError
@@ -24,14 +24,16 @@ _COPY_BYTES = 2**22
 
 def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> bytes:
     """The content of a file, or of one `member` of a zip archive; gunzipped if it is gzip."""
-    try:
-        with _open(path, member) as file:
-            content = _gunzipped(file).read(max_bytes + 1)
-    except (*_DAMAGE, KeyError) as error:
-        raise _damaged(path, error) from None
+    with _reading(path), _open(path, member) as file:
+        content = _gunzipped(file).read(max_bytes + 1)
     if len(content) > max_bytes:
         raise _too_large(path, max_bytes)
     return content
+
+
+def zip_members(path: Path) -> list[str]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return archive.namelist()
 
 
 def read_tar(
@@ -42,52 +44,52 @@ def read_tar(
     Names are safe to put under a folder: one that leads out of it is refused, as are links and
     devices. With `content`, as for an archive within an archive, `path` serves only in messages.
     """
-    total = 0
-    try:
-        with path.open("rb") if content is None else io.BytesIO(content) as file:
-            plain = _decompressed(file)
-            with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
-                while member := archive.next():
-                    archive.members.clear()  # type: ignore[attr-defined]
-                    total += tarfile.BLOCKSIZE + member.size
-                    _check_member(path, member, max_file_bytes)
-                    if total > max_total_bytes:
-                        raise _too_large(path, max_total_bytes)
-                    if entry := archive.extractfile(member):
-                        yield PurePosixPath(member.name), entry.read()
-            plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
-    except _DAMAGE as error:
-        raise _damaged(path, error) from None
+    for member, entry in _members(path, max_total_bytes, content):
+        _check_member(path, member, max_file_bytes)
+        if entry:
+            with _reading(path):
+                data = entry.read()
+            yield PurePosixPath(member.name), data
 
 
-def extract(path: Path, destinations: Mapping[str, Path], max_file_bytes: int) -> None:
+def extract(
+    path: Path, destinations: Mapping[str, Path], max_file_bytes: int, max_total_bytes: int
+) -> None:
     """Copies the named files out of a tar archive, in little memory, and passes over the rest."""
     wanted = {PurePosixPath(name): destination for name, destination in destinations.items()}
-    try:
-        with (
-            path.open("rb") as file,
-            tarfile.open(
-                fileobj=(plain := _gunzipped(file)), mode="r|", tarinfo=_StrictHeader
-            ) as tar,
-        ):
-            for member in tar:
-                if member.isreg() and (destination := wanted.pop(PurePosixPath(member.name), None)):
-                    _check_member(path, member, max_file_bytes)
-                    _copy(tar.extractfile(member), destination)
-            plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
-    except _DAMAGE as error:
-        raise _damaged(path, error) from None
+    for member, entry in _members(path, max_total_bytes):
+        if entry and (destination := wanted.pop(PurePosixPath(member.name), None)):
+            _check_member(path, member, max_file_bytes)
+            with files.storing(destination):
+                destination.unlink(missing_ok=True)  # A killed command's worker may hold it open.
+                with destination.open("wb") as copy:
+                    copy.writelines(_blocks(path, entry))
     if wanted:
         raise InputError(f"{path} lacks {min(wanted)}. Wrong file?")
 
 
-def _copy(entry: Any, destination: Path) -> None:
+def _members(
+    path: Path, max_total_bytes: int, content: bytes | None = None
+) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """With each plain file comes its content, which is readable until the next member."""
+    total = 0
+    with _reading(path), path.open("rb") if content is None else io.BytesIO(content) as file:
+        plain = _decompressed(file)
+        with tarfile.open(fileobj=plain, mode="r|", tarinfo=_StrictHeader) as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]
+                total += tarfile.BLOCKSIZE + member.size
+                if total > max_total_bytes:
+                    raise _too_large(path, max_total_bytes)
+                yield member, archive.extractfile(member) if member.isreg() else None
+        plain.read(_MAX_HEADER_BYTES)  # gzip checks its CRC only at the very end.
+
+
+def _blocks(path: Path, entry: IO[bytes]) -> Iterator[bytes]:
     """A full disk must not pass for a damaged archive, nor the reverse."""
-    destination.unlink(missing_ok=True)
-    destination.touch()
-    while block := entry.read(_COPY_BYTES):
-        with files.storing(destination), destination.open("ab") as copy:
-            copy.write(block)
+    with _reading(path):
+        while block := entry.read(_COPY_BYTES):
+            yield block
 
 
 def read_line_blocks(
@@ -95,19 +97,16 @@ def read_line_blocks(
 ) -> Iterator[tuple[int, bytes]]:
     """What `read_unpacked` would give, in blocks of whole lines, each with its first's number."""
     line, shown = 1, path / member if member else path
-    try:
-        with _open(path, member) as file:
-            plain = _gunzipped(file)
-            while block := plain.read(block_bytes):
-                rest = plain.readline(block_bytes)
-                if len(rest) == block_bytes:
-                    line += block.count(b"\n")
-                    raise InputError(f"{shown}, line {line:,}: it is far too long. Wrong file?")
-                block = with_line_feeds(block + rest)
-                yield line, block
+    with _reading(shown), _open(path, member) as file:
+        plain = _gunzipped(file)
+        while block := plain.read(block_bytes):
+            rest = plain.readline(block_bytes)
+            if len(rest) == block_bytes:
                 line += block.count(b"\n")
-    except (*_DAMAGE, KeyError) as error:
-        raise _damaged(shown, error) from None
+                raise InputError(f"{shown}, line {line:,}: it is far too long. Wrong file?")
+            block = with_line_feeds(block + rest)
+            yield line, block
+            line += block.count(b"\n")
 
 
 def with_line_feeds(lines: bytes) -> bytes:
@@ -126,7 +125,7 @@ class _StrictHeader(tarfile.TarInfo):
             return super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             raise
-        except tarfile.HeaderError as error:
+        except (tarfile.HeaderError, ValueError, RecursionError) as error:
             raise tarfile.ReadError(str(error)) from None
 
     def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
@@ -134,6 +133,11 @@ class _StrictHeader(tarfile.TarInfo):
         if not self.isreg() and self.size > _MAX_HEADER_BYTES:
             raise tarfile.ReadError("an oversized header")
         return super()._proc_member(archive)  # type: ignore[misc]
+
+    def _proc_sparse(self, *_: Any) -> NoReturn:
+        raise tarfile.ReadError("a sparse file, whose map has no bound")
+
+    _proc_gnusparse_10 = _proc_sparse
 
 
 def _check_member(path: Path, member: tarfile.TarInfo, max_bytes: int) -> None:
@@ -149,8 +153,14 @@ def _check_member(path: Path, member: tarfile.TarInfo, max_bytes: int) -> None:
         raise _too_large(path / name, max_bytes)
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is damaged ({error}). Replace it with a whole copy.")
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise files.unreadable(path, error) from None
+    except (*_DAMAGE, KeyError) as error:
+        raise InputError(f"{path} is damaged ({error}). Replace it with a whole copy.") from None
 
 
 def _too_large(path: Path, max_bytes: int) -> InputError:

@@ -23,8 +23,11 @@ _OFFLINE_CURE = "Or fetch it elsewhere, and give its folder to `algoperf data pr
 
 
 def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise files.unreadable(path, error) from None
 
 
 @dataclasses.dataclass(frozen=True)

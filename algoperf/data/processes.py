@@ -17,15 +17,17 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from algoperf import system
+from algoperf.errors import WorkerError
+
 _T = TypeVar("_T")
 _FEWEST_PER_RANK = 4
 
 
 def share_of_cores() -> int:
     """This rank's. It is at least a few, since a launcher may have divided the cores already."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cores = usable or 1
-    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), min(cores, _FEWEST_PER_RANK))
+    cores = system.usable_cores()
+    return max(cores // system.ranks_on_this_host(), min(cores, _FEWEST_PER_RANK))
 
 
 class ProcessPool:
@@ -61,7 +63,7 @@ class _Worker:
         changes = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
         with ours, theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
+                [sys.executable, "-P", "-m", __name__, str(os.getpid())],
                 stdin=theirs.fileno(),
                 env=os.environ | changes,
                 start_new_session=True,
@@ -75,9 +77,7 @@ class _Worker:
         except (OSError, EOFError, pickle.UnpicklingError):
             self._process.kill()
             status = self._process.wait()
-            raise RuntimeError(
-                f"A data worker ended with status {status}. Out of memory?"
-            ) from None
+            raise WorkerError(f"A data worker ended with status {status}. Out of memory?") from None
         if error:
             raise error
         return result
@@ -94,7 +94,8 @@ def _send(channel: Any, message: object) -> None:
     channel.flush()
 
 
-def _serve() -> None:
+def _serve(owner: int) -> None:
+    system.end_with(owner, poll_sec=0.1)  # Before a new start can claim the files that it writes.
     # A scheduler signals every process of a job, and the trial needs data until it has stopped.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
@@ -112,4 +113,4 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(int(sys.argv[1]))

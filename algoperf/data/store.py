@@ -13,7 +13,7 @@ from absl import logging
 
 from algoperf import files
 from algoperf.data import stream
-from algoperf.data.downloads import Source, download, sha256
+from algoperf.data.downloads import GatedFile, Source, download, sha256
 from algoperf.data.progress import readable_size
 from algoperf.data.workshop import Workshop, worker_count
 from algoperf.errors import DamagedFileError, InputError, require_format
@@ -89,11 +89,20 @@ class Dataset:
 
     def prepare_command(self, data_dir: Path) -> str:
         scale = "" if self.scale == "full" else f" --scale={self.scale}"
-        return f"algoperf data prepare {self.name}{scale} --data_dir={shlex.quote(str(data_dir))}"
+        command = (
+            f"algoperf data prepare {self.name}{scale} --data_dir={shlex.quote(str(data_dir))}"
+        )
+        is_gated = any(isinstance(source, GatedFile) for source in self.sources)
+        return f"{command} --archives=FOLDER" if is_gated else command
 
 
 def fingerprint(*checksums: str) -> str:
     return hashlib.sha256(" ".join(checksums).encode()).hexdigest()[:16]
+
+
+def fingerprint_of_sizes(paths: Iterable[Path]) -> str:
+    """For files that are too large to read at each start."""
+    return fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
 
 
 def open_prepared(dataset: Dataset, data_dir: Path) -> Prepared:
@@ -143,13 +152,15 @@ def prepare(
 ) -> Prepared:
     """Makes the set unless a sound one is there. `archives` holds raw files, for use offline."""
     folder = dataset.folder(data_dir)
+    work = folder.with_name(f".{folder.name}{files.PARTIAL_SUFFIX}")
     with files.storing(folder), _locked(folder):
         if dataset.is_prepared(data_dir):
             try:
-                return _reuse(dataset, data_dir, archives)
+                prepared = _reuse(dataset, data_dir, archives)
+                shutil.rmtree(work, ignore_errors=True)  # If a kill came before the last step.
+                return prepared
             except DamagedFileError:
                 logging.warning("%s is damaged, and will be prepared again.", folder)
-        work = folder.with_name(f".{folder.name}{files.PARTIAL_SUFFIX}")
         _require_disk(dataset, data_dir, work, downloads=archives is None)
         raw, checksums = _raw_files(dataset, data_dir, archives, work)
         as_published = _check_sources(dataset, raw, checksums, allow_other_data)

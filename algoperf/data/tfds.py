@@ -9,8 +9,8 @@ import numpy as np
 
 from algoperf import files
 from algoperf.data import tfrecord
-from algoperf.data.store import fingerprint
-from algoperf.errors import InputError
+from algoperf.data.store import fingerprint_of_sizes
+from algoperf.errors import InputError, full_disk
 
 _T = TypeVar("_T")
 _INFO = "dataset_info.json"
@@ -65,8 +65,7 @@ def count(folder: Path, split: str) -> int:
 
 def folder_fingerprint(folder: Path) -> str:
     """From the names and sizes of the shards."""
-    paths = sorted(folder.glob("*.tfrecord-*"))
-    return fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
+    return fingerprint_of_sizes(sorted(folder.glob("*.tfrecord-*")))
 
 
 def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]) -> list[_T]:
@@ -78,7 +77,7 @@ def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]
             try:
                 converted.append(convert(example))
             except (OSError, ValueError, LookupError, TypeError, SyntaxError) as error:
-                raise tfrecord.damaged(shard.path, index, repr(error)) from None
+                raise full_disk(error) or tfrecord.damaged(shard.path, index, repr(error)) from None
         shard.require_count(len(converted) - before)
     return converted
 

@@ -1,7 +1,6 @@
 """Where a data set is built: in parts, several at once, each of which outlives a failure."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -11,6 +10,7 @@ from algoperf import files
 from algoperf.data import stream
 from algoperf.data.downloads import sha256
 from algoperf.errors import DamagedFileError
+from algoperf.system import usable_cores
 
 _MOST_WORKERS = 16
 
@@ -36,8 +36,7 @@ def stamp_of(paths: Iterable[Path]) -> str:
 
 
 def worker_count() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _MOST_WORKERS)
+    return min(usable_cores(), _MOST_WORKERS)
 
 
 class Workshop:
@@ -55,7 +54,7 @@ class Workshop:
         self._earlier_parts = {path.stem for path in self._receipts.glob("*.json")}
         for path in self.folder.iterdir():
             if path.name not in self._earlier_parts:
-                _remove(path)
+                files.remove(path)
 
     def make(self, parts: Iterable[Part]) -> list[Any]:
         """Their results, in order. `parts` is read only a little ahead, so it may hold data."""
@@ -64,6 +63,12 @@ class Workshop:
     def scratch(self) -> "Workshop":
         """For parts on the way to the prepared files, which are removed once the set is whole."""
         return Workshop(self.raw, self.folder.with_name("scratch"))
+
+    def discard_parts(self) -> None:
+        """For a build that fills the folder directly, after one that left parts of other input."""
+        for path in (*self._receipts.iterdir(), *self.folder.iterdir()):
+            files.remove(path)
+        self._earlier_parts.clear()
 
     def has_finished_parts(self) -> bool:
         work = self.folder.parent
@@ -76,7 +81,7 @@ class Workshop:
             if path.name in self._files_of_parts:
                 described |= self._files_of_parts[path.name]
             elif path.name in self._earlier_parts:
-                _remove(path)
+                files.remove(path)
             else:
                 described |= self._describe(path)
         return described
@@ -112,10 +117,3 @@ class Workshop:
                 name = path.relative_to(self.folder).as_posix()
                 described[name] = {"bytes": path.stat().st_size, "sha256": sha256(path)}
         return described
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink()

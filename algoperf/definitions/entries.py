@@ -1,5 +1,6 @@
 """Reads a YAML file as people type it, into dotted fields that know their line."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,10 @@ from algoperf import files
 from algoperf.definitions.fields import parse
 from algoperf.errors import InputError
 
-# Aliases can make a few lines stand for billions of values.
+_MAX_BYTES = 2**20
 _MOST_VALUES = 10_000
 _DEEPEST = 20
-_TAB_AS_GAP = re.compile(r"(?<=:)\t+|\t+(?=#|$)", re.MULTILINE)
+_TAB_AS_GAP = re.compile(r"(?<=:)\t+|(?<!\t)\t++(?=#|$)", re.MULTILINE)
 
 
 class Entry(NamedTuple):
@@ -26,8 +27,10 @@ class Entry(NamedTuple):
 
 
 def read_entries(path: Path) -> dict[str, Entry]:
+    text = _without_tabs(path)
+    _require_small_as_written(path, text)
     try:
-        root = yaml.compose(_without_tabs(path), yaml.BaseLoader)
+        root = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: {error.problem}.") from None
@@ -35,7 +38,7 @@ def read_entries(path: Path) -> dict[str, Entry]:
         raise InputError(f"{path} holds control characters, or is nested too deeply.") from None
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} must hold lines of the form `field: value`.")
-    _require_small(path, root)
+    _require_small_with_aliases(path, root)
     entries: dict[str, Entry] = {}
     for field, entry in _flatten(path, root, ""):
         if field in entries:
@@ -49,7 +52,7 @@ def read_entries(path: Path) -> dict[str, Entry]:
 
 def _without_tabs(path: Path) -> str:
     """YAML forbids them. As indentation they are clear only if no line uses spaces."""
-    text = files.read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    text = files.read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
     lines = _TAB_AS_GAP.sub(" ", text).split("\n")
     used: set[str] = set()
     for index, line in enumerate(lines):
@@ -65,15 +68,31 @@ def _without_tabs(path: Path) -> str:
     return "\n".join(lines)
 
 
-def _require_small(path: Path, root: yaml.Node) -> None:
+def _require_small(path: Path, values: int, depth: int) -> None:
+    if values > _MOST_VALUES or depth > _DEEPEST:
+        raise InputError(
+            f"{path} has over {_MOST_VALUES:,} values, or over {_DEEPEST} levels. Wrong file?"
+        )
+
+
+def _require_small_as_written(path: Path, text: str) -> None:
+    """With libyaml: the Python parser words its errors better, but can take a minute."""
+    count = depth = 0
+    with contextlib.suppress(yaml.YAMLError):
+        for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
+            count += isinstance(event, yaml.NodeEvent)
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            _require_small(path, count // 2, depth)  # Half may be names.
+
+
+def _require_small_with_aliases(path: Path, root: yaml.Node) -> None:
+    """They can make a few lines stand for billions of values."""
     pending, count = [(root, 1)], 0
     while pending:
         node, depth = pending.pop()
         count += 1
-        if count > _MOST_VALUES or depth > _DEEPEST:
-            raise InputError(
-                f"{path} has over {_MOST_VALUES:,} values, or over {_DEEPEST} levels. Wrong file?"
-            )
+        _require_small(path, count, depth)
         if isinstance(node, yaml.MappingNode):
             pending += [(child, depth + 1) for _, child in node.value]
         elif isinstance(node, yaml.SequenceNode):

@@ -78,7 +78,7 @@ def parse(text: str) -> Any:
             continue
     try:
         value = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, RecursionError):
         return text
     if isinstance(value, list):
         return [parse(item) if isinstance(item, str) else item for item in value]

@@ -12,7 +12,7 @@ from absl import logging
 
 from algoperf import spec
 from algoperf.engines.codecs import Codec
-from algoperf.errors import InputError
+from algoperf.errors import REFUSALS
 
 _T = TypeVar("_T")
 
@@ -44,6 +44,8 @@ class Engine(abc.ABC):
     """Of the GPUs that this process trains on."""
     precision: str
     version: str
+    can_compile = False
+    """Whether `compile` does anything."""
     codecs: tuple[Codec, ...]
     stateless_types: tuple[type, ...]
     """Framework objects that a checkpoint need not hold, because they never change."""
@@ -108,7 +110,7 @@ class Engine(abc.ABC):
         """The state may be that of another kind of wrapper, or of none."""
 
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
-        """Compiles the model in place, if that is the harness's job in this framework."""
+        """Compiles the model in place."""
 
     def fair_conditions(self) -> contextlib.AbstractContextManager[Any]:
         """Spans a trial, and keeps off its time whatever is not the algorithm's doing."""
@@ -141,9 +143,9 @@ class Engine(abc.ABC):
         if self.is_main:
             try:
                 outcome = action()
-            except InputError as error:
+            except REFUSALS as error:
                 outcome = error
         outcome = self.gather(outcome)[0]
-        if isinstance(outcome, InputError):
+        if isinstance(outcome, REFUSALS):
             raise outcome
         return outcome

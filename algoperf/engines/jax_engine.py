@@ -4,7 +4,8 @@ import contextlib
 import functools
 import os
 import pickle
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,10 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from algoperf import spec
 from algoperf.engines import base, jax_codecs, placement
+from algoperf.system import ranks_on_this_host
 
 BATCH_AXIS = "batch"
 _T = TypeVar("_T")
@@ -28,12 +31,36 @@ def sharding(*axes: str) -> NamedSharding:
     return NamedSharding(Mesh(jax.devices(), (BATCH_AXIS,)), PartitionSpec(*axes))
 
 
+class _Placer:
+    """A jitted call places arrays several times faster than `jax.device_put`, but it queues behind
+    the steps. Once those set the pace, their time would pass for a wait for data.
+    """
+
+    _SLOW_SEC, _SLOW_CALLS_IN_A_ROW = 1e-3, 3
+
+    def __init__(self, rows: NamedSharding) -> None:
+        self._rows = rows
+        self._jitted = jax.jit(lambda batch: batch, in_shardings=rows, out_shardings=rows)
+        self._slow_calls = 0
+
+    def __call__(self, batch: Any) -> Any:
+        if self._slow_calls == self._SLOW_CALLS_IN_A_ROW:
+            return jax.device_put(batch, self._rows)
+        began = time.perf_counter()
+        placed = self._jitted(batch)
+        is_slow = time.perf_counter() - began > self._SLOW_SEC
+        self._slow_calls = self._slow_calls + 1 if is_slow else 0
+        return placed
+
+
 class JaxEngine(base.Engine):
     version = jax.__version__
     codecs = jax_codecs.CODECS
     stateless_types = (jax.sharding.Sharding, Mesh, PartitionSpec, jax.tree_util.PyTreeDef)
 
     def __init__(self, request: placement.Request) -> None:
+        if placement.release_jax(os.environ):
+            jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"] or None)
         if request.engine == "cpu":
             jax.config.update("jax_platforms", "cpu")
         if placement.launched_world_size() > 1 and not jax.distributed.is_initialized():
@@ -46,7 +73,7 @@ class JaxEngine(base.Engine):
         gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
         self.gpu_names = [gpu.device_kind for gpu in gpus]
         # Where a host has several processes, each sees one of its GPUs.
-        request.require_gpus(len(gpus) * int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        request.require_gpus(len(gpus) * ranks_on_this_host())
         alone = "dp" if self.device_count > 1 else jax.default_backend()
         self.name = "ddp" if self.world_size > 1 else alone
         has_tf32 = bool(gpus) and all(_has_tf32(gpu) for gpu in gpus)
@@ -55,11 +82,8 @@ class JaxEngine(base.Engine):
             use_tf32 = has_tf32 and self.precision != "fp32"
             precision = "tensorfloat32" if use_tf32 else "float32"
             jax.config.update("jax_default_matmul_precision", precision)
-        # A jitted call places arrays about four times faster than jax.device_put.
         self._rows = sharding(BATCH_AXIS)
-        self._place = jax.jit(
-            lambda batch: batch, in_shardings=self._rows, out_shardings=self._rows
-        )
+        self._place = _Placer(self._rows)
         self._unstack = jax.jit(jnp.unstack, out_shardings=sharding())
 
     def place(self, batch: Any) -> Any:
@@ -84,7 +108,11 @@ class JaxEngine(base.Engine):
         jax.effects_barrier()
 
     def is_finite(self, params: spec.ParameterContainer) -> bool:
-        return bool(_is_finite(params))
+        if jax.default_backend() != "cpu":
+            return bool(_is_finite(params))
+        # With nothing to copy, this saves seconds of compiling.
+        leaves = map(jnp.asarray, jax.tree.leaves(params))
+        return all(np.isfinite(shard.data).all() for x in leaves for shard in x.addressable_shards)
 
     def maximum(self, values: Sequence[float]) -> list[float]:
         if self.world_size == 1:
@@ -108,6 +136,19 @@ class JaxEngine(base.Engine):
 
     def release(self) -> None:
         jax.clear_caches()
+        self._place = _Placer(self._rows)
+
+    @contextlib.contextmanager
+    def fair_conditions(self) -> Iterator[None]:
+        """No trial finds on disk what another has paid to compile."""
+        usual = jax.config.values["jax_compilation_cache_dir"]
+        _cache_in(shared := os.environ.get(placement.UNTIMED_CACHE))
+        if shared:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        try:
+            yield
+        finally:
+            _cache_in(usual)
 
     def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         from flax import linen as nn
@@ -126,6 +167,11 @@ class JaxEngine(base.Engine):
 
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:
         return jax.profiler.trace(folder)
+
+
+def _cache_in(folder: str | None) -> None:
+    jax.config.update("jax_compilation_cache_dir", folder)
+    compilation_cache.reset_cache()
 
 
 @jax.jit
@@ -151,7 +197,7 @@ def _join_processes(timeout_sec: int | None) -> None:
     rank, world_size = placement.launched_rank(), placement.launched_world_size()
     if rank == 0:
         placement.require_free_port(int(address.rpartition(":")[2]))
-    on_host = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    on_host = ranks_on_this_host()
     is_local = on_host == world_size or address.startswith(f"{placement.LOOPBACK}:")
     jax.distributed.initialize(
         address,

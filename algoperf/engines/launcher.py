@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from algoperf import engines
 from algoperf.engines import placement
+from algoperf.system import end_with, usable_cores
 
 GRACE_AFTER_SIGNAL_SEC = 600  # For the checkpoint.
 _GRACE_SEC = 20
@@ -36,17 +37,6 @@ def end_with_launcher() -> None:
         end_with(int(launcher))
 
 
-def end_with(parent: int) -> None:
-    """Kills this process once its parent is gone, as after a SIGKILL, which cannot be passed on."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def launch(job: Job, arguments: Sequence[str]) -> int:
     """Runs Python with these arguments in each worker. Returns the exit status of the whole."""
     engines.select_framework(job.framework)
@@ -64,10 +54,6 @@ def launch(job: Job, arguments: Sequence[str]) -> int:
         from algoperf.engines import pytorch_launcher
 
         return _status(pytorch_launcher.run_workers(job, ["-u", *arguments]))
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 @contextlib.contextmanager

@@ -6,11 +6,16 @@ import os
 import re
 import socket
 import sys
+from collections.abc import MutableMapping
 
 from algoperf.errors import InputError
 
 LOOPBACK = "127.0.0.1"
+ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 VISIBLE_AT_FIRST = "ALGOPERF_VISIBLE_GPUS"
+UNTIMED_CACHE = "ALGOPERF_UNTIMED_JAX_CACHE"
+"""Names a folder in which trials whose seconds do not count may share what JAX has compiled."""
+_JAX_PLATFORMS_AT_FIRST = "ALGOPERF_JAX_PLATFORMS"
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
 
 
@@ -23,6 +28,7 @@ class Request:
     """What holds when no precision is named."""
     backend: str | None = None
     timeout_sec: int | None = None
+    limits_split_size: bool = False
 
     def settle_precision(self, has_tf32: bool) -> str:
         if self.precision == "tf32" and not has_tf32:
@@ -63,11 +69,25 @@ def _no_such_gpu(gpu_id: int) -> InputError:
     )
 
 
+def hold_jax_on_cpu() -> None:
+    os.environ.setdefault(_JAX_PLATFORMS_AT_FIRST, os.environ.get("JAX_PLATFORMS", ""))
+    os.environ["JAX_PLATFORMS"] = "cpu"
+
+
+def release_jax(variables: MutableMapping[str, str]) -> bool:
+    """Undoes that, or a JAX run after a PyTorch run would train on the CPU. Says if it had to."""
+    if (at_first := variables.pop(_JAX_PLATFORMS_AT_FIRST, None)) is not None:
+        variables["JAX_PLATFORMS"] = at_first
+    return at_first is not None
+
+
 def unlaunched_environment() -> dict[str, str]:
     """Ours, for a process that is no rank of whatever job we belong to."""
     ours = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", VISIBLE_AT_FIRST)
     search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    return {name: text for name, text in os.environ.items() if name not in ours} | search_path
+    variables = {name: text for name, text in os.environ.items() if name not in ours}
+    release_jax(variables)
+    return variables | search_path
 
 
 def is_launched() -> bool:

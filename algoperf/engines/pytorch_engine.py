@@ -19,6 +19,7 @@ from algoperf.engines.base import Engine, map_leaves
 from algoperf.engines.codecs import Codec
 from algoperf.engines.placement import Request
 from algoperf.errors import InputError
+from algoperf.system import ranks_on_this_host
 
 _T = TypeVar("_T")
 _WAIT_FOR_OTHER_FAILURES = datetime.timedelta(seconds=10)
@@ -30,8 +31,11 @@ class PytorchEngine(Engine):
     version = str(torch.__version__)
     codecs: tuple[Codec, ...] = pytorch_codecs.CODECS
     stateless_types = (dist.ProcessGroup,)
+    can_compile = True
 
     def __init__(self, request: Request) -> None:
+        if request.limits_split_size:
+            _add_allocator_option("max_split_size_mb:256")
         self._device = self._choose_device(request)
         self._on_gpu = self._device.type == "cuda"
         has_tf32 = self._on_gpu and torch.cuda.is_tf32_supported()
@@ -64,7 +68,7 @@ class PytorchEngine(Engine):
         )
         gpus = torch.cuda.device_count() if device.type == "cuda" else 0
         request.require_gpus(gpus)
-        if gpus and (workers := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > gpus:
+        if gpus and (workers := ranks_on_this_host()) > gpus:
             raise InputError(
                 f"{workers} processes on this host need a GPU each, but there are {gpus}. Start "
                 "fewer, or use --engine=cpu."
@@ -158,6 +162,15 @@ class PytorchEngine(Engine):
         torch.set_rng_state(torch.from_numpy(state["torch"]))
         if self._on_gpu and "cuda" in state:
             torch.cuda.set_rng_state(torch.from_numpy(state["cuda"]), self._device)
+
+
+def _add_allocator_option(option: str) -> None:
+    # PyTorch reads the older name first, so extend whichever is in force.
+    names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+    name = next((name for name in names if name in os.environ), names[0])
+    present = os.environ.get(name, "")
+    if option.partition(":")[0] not in present:
+        os.environ[name] = f"{present},{option}".lstrip(",")
 
 
 @contextlib.contextmanager

@@ -107,7 +107,7 @@ def _leave_process_group() -> None:
 
 def _keep_jax_on_cpu() -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    placement.hold_jax_on_cpu()
     if jax := sys.modules.get("jax"):
         # Every public way to ask JAX for its backends would start them.
         started = getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", {})

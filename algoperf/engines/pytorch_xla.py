@@ -8,7 +8,6 @@ import torch_xla
 import torch_xla.core.xla_model as xla_model
 import torch_xla.distributed.spmd as spmd
 import torch_xla.runtime as runtime
-from torch import nn
 
 from algoperf.engines import pytorch_codecs
 from algoperf.engines.base import map_leaves
@@ -38,6 +37,7 @@ def _join(parts: Parts, target: Any, _: type) -> torch.Tensor:
 class XlaEngine(PytorchEngine):
     # An XLA tensor has no storage to read.
     codecs = (Codec("xla tensor", _is_on_xla, _split, _join, bulk=True), *pytorch_codecs.CODECS)
+    can_compile = False  # XLA compiles whatever runs.
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -61,9 +61,6 @@ class XlaEngine(PytorchEngine):
 
     def wait(self) -> None:
         torch_xla.sync(wait=True)
-
-    def compile(self, params: nn.Module) -> None:
-        """XLA compiles whatever runs."""
 
     def seed_dropout(self, seed: int) -> None:
         super().seed_dropout(seed)

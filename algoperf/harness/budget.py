@@ -53,7 +53,7 @@ Budget = TimeBudget | ExampleBudget
 
 
 def budget_for(definition: Definition, tuning_ruleset: str, batch_size: int) -> Budget:
-    multiplier = RULES[definition.rules].self_tuning_multiplier if tuning_ruleset == "self" else 1
+    multiplier = RULES[definition.rules].budget_multiplier(tuning_ruleset)
     if definition.scale == "full":
         seconds = multiplier * definition.max_allowed_runtime_sec
         return TimeBudget(seconds, definition.eval_period_time_sec)

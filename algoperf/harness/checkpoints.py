@@ -33,17 +33,19 @@ class Checkpoints:
         # What the ranks have in common has one name, and is neither sent nor stored twice.
         for own in self._engine.gather({name: arrays[name] for name in arrays.keys() - names[0]}):
             arrays |= own
-        if not self._engine.is_main:
-            return
         header = {
             "format_version": FORMAT_VERSION,
             "progress": progress,
             "ranks": skeletons,
             "arrays": list(arrays),
         }
-        _write(self._folder / f"checkpoint_{step}", header, arrays)
-        for path in _newest_first(self._folder)[keep:] if keep else ():
-            path.unlink()
+
+        def store() -> None:
+            _write(self._folder / f"checkpoint_{step}", header, arrays)
+            for path in _newest_first(self._folder)[keep:] if keep else ():
+                path.unlink()
+
+        self._engine.on_main(store)
 
     def restore(self, initial: Any, wrapper: Any) -> tuple[dict[str, Any], Any] | None:
         """The progress and state of the newest sound checkpoint, if there is one.

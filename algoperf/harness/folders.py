@@ -4,7 +4,6 @@ import contextlib
 import errno
 import fcntl
 import glob
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -73,9 +72,7 @@ def claim(
     lock(folder, trials if settings.is_split_job else None, until)
     refuse_if_taken()
     if settings.overwrite:
-        for path in present():
-            if path.name.startswith("trial_"):
-                _remove(path)
+        _remove([path for path in present() if path.name.startswith("trial_")])
 
 
 def lock(
@@ -101,9 +98,13 @@ def lock(
         logging.warning("%s cannot be locked (%s). Start no second run in it.", folder, error)
 
 
-def _remove(path: Path) -> None:
-    with files.storing(path):
-        if path.is_symlink() or not path.is_dir():
-            path.unlink()
-        else:
-            shutil.rmtree(path)
+def _remove(trials: list[Path]) -> None:
+    """All lose their names first, so that a kill leaves no old trial or half of one to resume."""
+    bins = [path.with_name(f".{path.name}{files.PARTIAL_SUFFIX}") for path in trials]
+    for path, hidden in zip(trials, bins, strict=True):
+        with files.storing(path):
+            files.remove(hidden)
+            path.rename(hidden)
+    for hidden in bins:
+        with files.storing(hidden):
+            files.remove(hidden)

@@ -7,6 +7,7 @@ from algoperf.engines import placement
 from algoperf.engines.launcher import Job, end_with_launcher
 from algoperf.errors import InputError
 from algoperf.harness.settings import RunSettings
+from algoperf.system import ranks_on_this_host
 
 _USUAL_PORT = 29_500
 
@@ -53,7 +54,7 @@ def _workers(settings: RunSettings) -> int | None:
 
 
 def _join(settings: RunSettings) -> None:
-    on_host = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    on_host = ranks_on_this_host()
     if settings.nproc not in (None, on_host):
         raise InputError(f"The launcher started {on_host} workers here. Drop --nproc.")
     end_with_launcher()

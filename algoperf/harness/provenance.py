@@ -9,9 +9,10 @@ from typing import Any
 import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
+from algoperf.definitions.fields import leaves
 from algoperf.engines.base import Engine
-from algoperf.engines.launcher import usable_cores
 from algoperf.harness.sources import SubmissionSource
+from algoperf.system import usable_cores
 
 # Facts that say where the code lies, and nothing about the workload.
 MAY_MOVE = ("workload.code", "workload.source")
@@ -25,7 +26,8 @@ def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, A
         reasons.append("generated data")
     if not prepared.expected_sources:
         reasons.append("not the published data")
-    if any(count < _fewest(definition, split) for split, count in prepared.examples.items()):
+    is_short = any(count < _fewest(definition, split) for split, count in prepared.examples.items())
+    if is_short and definition.scale == "full":  # A small set may count its text in other lengths.
         reasons.append("fewer examples than the definition states")
     if definition.overrides:
         reasons.append("overrides of " + ", ".join(field for field, _ in definition.overrides))
@@ -82,15 +84,7 @@ def describe_submission(source: SubmissionSource) -> dict[str, Any]:
 
 def workload_facts(definition: Definition) -> dict[str, Any]:
     """Every field of the definition, as `workload.<dotted name>`."""
-
-    def flatten(prefix: str, section: dict[str, Any]) -> dict[str, Any]:
-        flat: dict[str, Any] = {}
-        for key, value in section.items():
-            name = f"{prefix}.{key}"
-            flat |= flatten(name, value) if isinstance(value, dict) else {name: value}
-        return flat
-
-    return flatten("workload", definition.to_dict())
+    return dict(leaves(definition.to_dict(), "workload."))
 
 
 def cpu_model_name() -> str:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import gc
 import math
-import os
 import platform
 import sys
 import time
@@ -19,7 +18,7 @@ from algoperf.data import store
 from algoperf.definitions import Definition, calibration, load_definition
 from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
-from algoperf.errors import InputError, RankFailedError, StorageError
+from algoperf.errors import REFUSALS, InputError, RankFailedError, full_disk
 from algoperf.harness import aids, folders, mirrors, planning, provenance, rank_log, records, tuning
 from algoperf.harness.budget import budget_for
 from algoperf.harness.interrupts import Interrupts
@@ -108,8 +107,6 @@ def locations(settings: RunSettings) -> store.Locations:
 
 
 def _start_engine(settings: RunSettings) -> Engine:
-    if settings.set_pytorch_max_split_size:
-        _add_allocator_option("max_split_size_mb:256")
     request = Request(
         engine=settings.engine,
         gpu_ids=settings.chosen_gpus,
@@ -117,6 +114,7 @@ def _start_engine(settings: RunSettings) -> Engine:
         allow_tf32=RULES[settings.rules].allows_tf32,
         backend=settings.dist_backend,
         timeout_sec=settings.dist_timeout_sec,
+        limits_split_size=settings.set_pytorch_max_split_size,
     )
     return engines.start_engine(settings.framework, request)
 
@@ -182,20 +180,11 @@ def _require_agreement(engine: Engine, known: dict[str, Any]) -> None:
             )
 
 
-def _add_allocator_option(option: str) -> None:
-    # PyTorch reads the older name first, so extend whichever is in force.
-    names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
-    name = next((name for name in names if name in os.environ), names[0])
-    present = os.environ.get(name, "")
-    if option.partition(":")[0] not in present:
-        os.environ[name] = f"{present},{option}".lstrip(",")
-
-
 def _compiles(settings: RunSettings, definition: Definition, engine: Engine) -> bool:
     wanted = settings.torch_compile
     if wanted is None:
         wanted = bool(engine.gpu_names) and definition.scale == "full"
-    return wanted and definition.torch_compile and settings.framework == "pytorch"
+    return wanted and definition.torch_compile and engine.can_compile
 
 
 def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
@@ -240,9 +229,11 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
         logging.info("Trial %d, seed %d, in %s", plan.number, plan.seed, plan.folder)
         try:
             _train(trial, setup, plan, meta_data)
-        except (InputError, StorageError):
+        except REFUSALS:
             raise
-        except Exception:
+        except Exception as raised:
+            if refusal := full_disk(raised):
+                raise refusal from raised
             error = traceback.format_exc()
             print(f"Trial {plan.number} failed on rank {engine.rank}:\n{error}", file=sys.stderr)
             own_log.error("%s", error)
@@ -251,27 +242,34 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
         progress = trial.progress
         own_log.info("Ended at step %d, after %r s", progress.global_step, progress.submission_time)
     result = _result(trial.progress, setup.definition, plan, about, error)
+    if all_go_on:
+        engine.on_main(lambda: records.write_result(result))
+        return result
     if engine.is_main:
         records.write_result(result)
-    if not all_go_on:
-        raise RankFailedError(f"Rank {engine.rank} failed, and the others cannot go on without it.")
-    return result
+    raise RankFailedError(f"Rank {engine.rank} failed, and the others cannot go on without it.")
 
 
 def _train(trial: Trial, setup: Setup, plan: TrialPlan, meta_data: dict[str, Any]) -> None:
     settings = setup.settings
     trial.initialise()
+
+    def open_logs() -> None:
+        log = trial.log
+        assert log
+        scope.callback(log.close)
+        scope.callback(log.flush)  # What a submission logged before it raised.
+        log.rewind(trial.progress.eval_rows, trial.progress.measurement_rows)
+        log.add_mirror(mirrors.TensorBoard(plan.folder))
+        if settings.use_wandb:
+            name = "/".join(plan.folder.parts[-3:])
+            config = meta_data | {"hyperparameters": plan.hyperparameters}
+            log.add_mirror(mirrors.Wandb(plan.folder, name, config))
+        if settings.capture_jax_trace:
+            scope.enter_context(setup.engine.trace(plan.folder))
+
     with contextlib.ExitStack() as scope:
-        if log := trial.log:
-            scope.callback(log.close)
-            scope.callback(log.flush)  # What a submission logged before it raised.
-            log.add_mirror(mirrors.TensorBoard(plan.folder))
-            if settings.use_wandb:
-                name = "/".join(plan.folder.parts[-3:])
-                config = meta_data | {"hyperparameters": plan.hyperparameters}
-                log.add_mirror(mirrors.Wandb(plan.folder, name, config))
-            if settings.capture_jax_trace:
-                scope.enter_context(setup.engine.trace(plan.folder))
+        setup.engine.on_main(open_logs)
         trial.train()
     if settings.profile:
         logging.info("Where trial %d's time went:\n%s", plan.number, trial.profiler.summary())

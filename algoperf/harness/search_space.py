@@ -17,6 +17,8 @@ from algoperf.errors import InputError, suggest
 
 Point: TypeAlias = dict[str, Any]
 
+_MOST_NAMES = 1000  # Scrambling the sequence takes memory with the square of this.
+_LONGEST_QUOTE = 80
 _RANGE_KEYS = ("min", "max", "scaling")
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
@@ -180,6 +182,8 @@ def _reading(path: Path | str) -> Iterator[None]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(pairs) > _MOST_NAMES:
+        raise _Invalid(f"one object has over {_MOST_NAMES:,} names")
     content: dict[str, Any] = {}
     for key, value in pairs:
         if key.strip() in content:
@@ -199,7 +203,8 @@ def _name(name: str) -> str:
 
 def _value(where: str, value: Any) -> Any:
     if isinstance(value, dict | list):
-        raise _Invalid(f"{where} must be a number, a boolean or a string, not {json.dumps(value)}")
+        shown = json.dumps(value)[:_LONGEST_QUOTE]
+        raise _Invalid(f"{where} must be a number, a boolean or a string, not {shown}")
     if isinstance(value, str):
         text = value.strip().replace("\N{MINUS SIGN}", "-")
         if _NUMBER.fullmatch(text):

@@ -3,10 +3,8 @@
 import inspect
 import operator
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from algoperf import files
 from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
@@ -33,10 +31,6 @@ _BY_POSITION = {
         "rng",
     ),
 }
-
-
-def bundled_folder() -> Path:
-    return files.bundled("submissions") / "nadamw"
 
 
 class Submission:
@@ -72,6 +66,8 @@ class Submission:
     def asked_batch_size(self, definition: Definition) -> int | None:
         """At full scale. The baseline's serves wrapped optimizers, and users' own models."""
         asked = self._ask_size(self._get_batch_size, definition)
+        if asked is None and "source" in definition and definition.scale == "full":
+            return definition.batch_size
         has_default = self.wrapped or "source" in definition
         return definition.baseline_batch_size if asked is None and has_default else asked
 

@@ -101,7 +101,7 @@ class Trial:
         )
         engine.seed_dropout(seeds.derive(plan.seed, f"dropout {engine.rank}"))
         self._checkpoints = self._resume()
-        self._queue.rehearse()  # Off the clock: it is not the submission's doing.
+        self._rehearse_a_batch()
         self._eval_results = [(row["global_step"], dict(row)) for row in self.progress.eval_rows]
         self._constants = {
             "workload": workload,
@@ -122,6 +122,13 @@ class Trial:
             return workload.lay_out(batches(position))
 
         return stream.InputQueue(load, self._engine.place, setup.definition.data.workers)
+
+    def _rehearse_a_batch(self) -> None:
+        """Off the clock: what the first one compiles or plans is not the submission's doing."""
+        # A user's data set may draw from the global generators, which a resume has just restored.
+        before = self._engine.random_state()
+        self._queue.rehearse()
+        self._engine.set_random_state(before)
 
     def _state(self) -> dict[str, Any]:
         return {
@@ -147,8 +154,6 @@ class Trial:
             checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
             if self._plan.start and (saved := checkpoints.restore(initial, wrapper)):
                 self._continue_from(*saved)
-        if self.log:
-            self.log.rewind(self.progress.eval_rows, self.progress.measurement_rows)
         return checkpoints if saves else None
 
     def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
@@ -357,11 +362,7 @@ class Trial:
         progress, began = self.progress, self._setup.now()
         with self.profiler.profile("logs and checkpoints"):
             # Logs first: a checkpoint counts on the rows before it being on disk.
-            if self.log:
-                if eval_row:
-                    self.log.add_eval(eval_row)
-                self.log.flush()
-                progress.measurement_rows = self.log.rows_written
+            self._engine.on_main(lambda: self._write_logs(eval_row))
             if checkpoint and self._checkpoints:
                 progress.total_duration = began - self._began
                 # Two while training, so that a damaged one has another before it.
@@ -369,6 +370,13 @@ class Trial:
                 keep = None if self._setup.settings.save_intermediate_checkpoints else fewest
                 self._checkpoints.save(progress.global_step, vars(progress), self._state(), keep)
         progress.logging_time += self._agreed_time_since(began)
+
+    def _write_logs(self, eval_row: dict[str, float] | None) -> None:
+        assert self.log
+        if eval_row:
+            self.log.add_eval(eval_row)
+        self.log.flush()
+        self.progress.measurement_rows = self.log.rows_written
 
     def _agreed_time_since(self, began: float) -> float:
         return self._engine.maximum([self._setup.now() - began])[0]

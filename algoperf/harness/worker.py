@@ -9,7 +9,7 @@ from typing import Any
 
 from algoperf.engines import launcher
 from algoperf.engines.placement import launched_rank
-from algoperf.errors import InputError, RankFailedError, StorageError
+from algoperf.errors import REFUSALS, RankFailedError
 from algoperf.harness import launching
 from algoperf.harness.interrupts import Interrupted
 from algoperf.harness.progress import Watcher
@@ -52,7 +52,7 @@ def _work(request: Path, answer: Path) -> None:
     try:
         launching.job_to_start(settings)
         results = run_trials(settings, watcher)
-    except (InputError, StorageError) as error:
+    except REFUSALS as error:
         reply(error)
         os._exit(2)  # An orderly exit would wait for ranks that are waiting for this one.
     if os.environ["LOCAL_RANK"] == "0":

@@ -14,13 +14,13 @@ from typing import Any
 
 from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
-from algoperf.engines.launcher import usable_cores
-from algoperf.engines.placement import unlaunched_environment
+from algoperf.engines import placement
 from algoperf.errors import InputError
 from algoperf.harness import runner, sources, tuning
 from algoperf.preflight.findings import Finding, Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
+from algoperf.system import usable_cores
 
 _MOST_WORKERS = 4
 
@@ -156,12 +156,10 @@ class _Worker:
 
 
 def _environment(scratch: Path) -> dict[str, str]:
-    return unlaunched_environment() | {
-        "CUDA_VISIBLE_DEVICES": "",
-        "JAX_PLATFORMS": "cpu",
+    return placement.unlaunched_environment() | {
+        **placement.ON_THE_CPU,
         "OMP_NUM_THREADS": "1",
         # Compiling takes far longer than six steps do, and the resumed trial need not repeat it.
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        "JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        placement.UNTIMED_CACHE: tempfile.mkdtemp(dir=scratch),
     }

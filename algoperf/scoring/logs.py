@@ -107,9 +107,10 @@ def _read_trial(place: Place, setups: dict[str, Mapping[str, Any]], notes: Notes
     setup.pop("run_seed", None)
     result = _read_versioned(folder / "result.json") if "result.json" in names else {}
     outcome, time = result.get("outcome"), result.get("time_to_target")
+    spent_it_at_once = outcome == "budget_spent" and result.get("global_step") == 1
     if _EVALS in names:
         curve = read_curve(folder / _EVALS, _metric(place, setup), notes.skipped)
-    elif outcome in ("diverged", "failed") and "format_version" in setup:
+    elif (outcome in ("diverged", "failed") or spent_it_at_once) and "format_version" in setup:
         curve = Curve()  # A miss. Were it skipped, a study of such trials would leave the median.
     else:
         raise InputError(f"{folder} has no {_EVALS}.")

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from algoperf.scoring.logs import Trial
@@ -74,15 +74,24 @@ def measure(pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0) 
         for submission, entry in entries.items():
             time = entry.seconds.get(name, math.inf)
             cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
-        # With nothing to go by, a miss costs as much as the dearest result of anybody.
-        known = (x for cell in cells.values() for x in (cell.miss_cost, *cell.by_study.values()))
-        dearest = max(filter(math.isfinite, known), default=1.0)
+        dearest = _dearest_budget(cells.values(), workload, cost)
         for submission, cell in cells.items():
             miss_cost = dearest if math.isnan(cell.miss_cost) else cell.miss_cost
             if cost == workload.budget_unit == "seconds":
                 miss_cost = workload.budget + 1
             grid[submission][name] = dataclasses.replace(cell, miss_cost=miss_cost)
     return grid
+
+
+def _dearest_budget(cells: Iterable[Cell], workload: Workload, cost: str) -> float:
+    """For a miss with no pace of its own. It must not be cheaper than training on and missing."""
+    known = (
+        each
+        for cell in cells
+        for winner in cell.winners
+        for each in (winner.time, _cost_of_budget(winner.trial, workload, cost))
+    )
+    return max((each for each in known if each and math.isfinite(each)), default=1.0)
 
 
 def _cell(

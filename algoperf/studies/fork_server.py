@@ -17,7 +17,8 @@ import traceback
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
-from algoperf.errors import InputError, StorageError
+from algoperf.errors import REFUSALS, InputError, StorageError, full_disk
+from algoperf.system import end_with
 
 _POLL_SEC = 0.02
 _GRACE_SEC = 120
@@ -59,7 +60,14 @@ class _Server:
             os.kill(self._child, signal.SIGTERM)
 
     def _do(self, task: Task) -> Answer:
-        with tempfile.TemporaryFile() as reply, task.output.open("ab") as output:
+        with contextlib.ExitStack() as scope:
+            try:
+                reply = scope.enter_context(_reply_file())
+                output = scope.enter_context(task.output.open("ab"))
+            except OSError as error:
+                return Answer(
+                    refusal=StorageError(f"Cannot write {task.output}: {error.strerror}.")
+                )
             if not (child := os.fork()):
                 self._be_the_task(task, output, reply)
             self._child = child
@@ -77,12 +85,15 @@ class _Server:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
-            importlib.import_module("algoperf.engines.launcher").end_with(server)
+            end_with(server)
             function, arguments = pickle.loads(task.call)
             try:
                 answer = Answer(function(*arguments))
-            except (InputError, StorageError) as error:
+            except REFUSALS as error:
                 answer = Answer(refusal=error)
+            except OSError as error:
+                if not (answer := Answer(refusal=full_disk(error))).refusal:
+                    raise
             pickle.dump(answer, reply)
             reply.flush()
             status = 0
@@ -109,6 +120,15 @@ class _Server:
             hint = ", as when memory runs out" if code == -signal.SIGKILL else ""
             return reason or f"Its process was ended by {signal.Signals(-code).name}{hint}."
         return f"Its process ended early, with status {code}."
+
+
+def _reply_file() -> IO[bytes]:
+    """In memory where possible, since the reply may be that the disk is full."""
+    return (
+        open(os.memfd_create("reply"), "w+b")
+        if sys.platform == "linux"
+        else tempfile.TemporaryFile()
+    )
 
 
 def main(cores: str, *modules: str) -> None:

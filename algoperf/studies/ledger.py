@@ -59,6 +59,8 @@ class Ledger:
                 if stored:
                     _move(run.folder, _unused(self._aside(run, stored)))
                 if (earlier := self._aside(run, wanted)).exists():
+                    for stale in run.folder.glob(f".*{files.PARTIAL_SUFFIX}"):
+                        stale.unlink()
                     _move(earlier, run.folder)
                 run.folder.mkdir(parents=True, exist_ok=True)
             files.write_json(run.folder / _CONDITIONS, {"format_version": FORMAT_VERSION} | wanted)

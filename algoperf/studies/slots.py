@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from algoperf.engines.launcher import usable_cores
 from algoperf.engines.placement import unlaunched_environment
-from algoperf.errors import InputError
+from algoperf.errors import InputError, WorkerError
 from algoperf.studies.fork_server import Answer, Task
+from algoperf.system import usable_cores
 
 
 class Share(NamedTuple):
@@ -77,14 +77,13 @@ class Slot:
 
     def __init__(self, share: Share, modules: list[str]) -> None:
         variables = unlaunched_environment() | {"CUDA_VISIBLE_DEVICES": ",".join(share.gpus)}
-        variables.pop("JAX_COMPILATION_CACHE_DIR", None)  # Only the first trial would compile.
         variables.setdefault(
             "OMP_NUM_THREADS", str(len(share.cores) // (len(share.gpus) or 1) or 1)
         )
         if share.gpus:
             modules = []  # If an import started CUDA, no fork could use it.
         else:
-            variables.setdefault("JAX_PLATFORMS", "cpu")
+            variables["JAX_PLATFORMS"] = variables.get("JAX_PLATFORMS") or "cpu"
         cores = ",".join(map(str, share.cores))
         self._server = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "algoperf.studies.fork_server", cores, *modules],
@@ -104,7 +103,9 @@ class Slot:
             server.stdin.flush()
             return pickle.load(server.stdout)
         except (EOFError, BrokenPipeError, ValueError):
-            raise ChildProcessError(f"A fork server ended, with status {server.wait()}.") from None
+            raise WorkerError(
+                f"A fork server ended, with status {server.wait()}. The same command goes on."
+            ) from None
 
     def close(self) -> None:
         self._server.terminate()

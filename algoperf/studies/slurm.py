@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from algoperf.errors import InputError, StorageError, missing_extra
+from algoperf.errors import REFUSALS, InputError, missing_extra
 from algoperf.harness.settings import RunSettings
 from algoperf.studies import tasks
 from algoperf.studies.fork_server import Answer
@@ -29,7 +29,7 @@ class _Train:
     def __call__(self, settings: RunSettings, planned: dict[str, Any]) -> Answer:
         try:
             tasks.train(settings, planned)
-        except (InputError, StorageError) as error:
+        except REFUSALS as error:
             return Answer(refusal=error)
         return Answer()
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,9 @@ import numpy as np
 
 from algoperf import jax_sharding_utils, spec
 from algoperf.workloads.base import DefinedWorkload
+
+_SMALL_MODEL = 2_000_000
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class JaxWorkload(DefinedWorkload):
@@ -25,9 +29,12 @@ class JaxWorkload(DefinedWorkload):
 
     @functools.cached_property
     def _compiled_init(self) -> Callable[..., spec.ModelInitState]:
-        # On a CPU, XLA otherwise spends about a second on optimising each random array's code.
-        quickly = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else {}
-        return jax.jit(self._scaled_variables, compiler_options=quickly)
+        if jax.default_backend() != "cpu":
+            return jax.jit(self._scaled_variables)
+        # XLA would spend about a second on optimising the code of each random array.
+        size = sum(math.prod(each.shape_tuple) for each in jax.tree.leaves(self.param_shapes))
+        options = _UNOPTIMISED if size < _SMALL_MODEL else {"xla_backend_optimization_level": 1}
+        return jax.jit(self._scaled_variables, compiler_options=options)
 
     def _scaled_variables(self, rng: jax.Array) -> spec.ModelInitState:
         def scaled(path: Any, leaf: jax.Array) -> jax.Array:

@@ -1,6 +1,5 @@
 """The three forms in which CIFAR-10 is kept. Each gives the images in the archives' order."""
 
-import codecs
 import io
 import math
 import pickle
@@ -91,7 +90,7 @@ class _ArrayUnpickler(pickle.Unpickler):
             ("numpy", "ndarray"): np.ndarray,
             ("numpy", "dtype"): np.dtype,
             ("numpy.core.multiarray", "_reconstruct"): np.empty(0).__reduce__()[0],
-            ("_codecs", "encode"): codecs.encode,
+            ("_codecs", "encode"): lambda text, _: text.encode("latin1"),  # How bytes are pickled.
         }
         if (key := (module.replace("._core.", ".core."), name)) not in allowed:
             raise pickle.UnpicklingError(f"it would call {module}.{name}")

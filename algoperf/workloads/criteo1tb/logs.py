@@ -27,6 +27,7 @@ _NAME = re.compile(r"day_(1?\d|2[0-3])(?:_(\d\d)|\.gz|\.csv|\.txt)?")
 _BYTES_OF_A_WHOLE_PIECE = 200 * PIECE_ROWS
 _SCAN_BYTES = 2**16
 _SCANNING = threading.Lock()
+_MOST_ROWS_IN_MEMORY = 2**15  # Opening files would outweigh the small batches of so little data.
 
 
 class Name(NamedTuple):
@@ -55,13 +56,25 @@ class Log(Protocol):
 
 
 class PreparedLog:
-    """Read, not mapped, so that a process holds no more of it than one batch."""
+    """Read, not mapped, so that a process holds no more of a large one than one batch."""
 
     def __init__(self, folder: Path, name: Name) -> None:
         self._folder, self.name = folder, name
         self.rows = (folder / LABELS_FILE).stat().st_size
 
     def read(self, start: int, inputs: np.ndarray, labels: np.ndarray) -> None:
+        if self.rows > _MOST_ROWS_IN_MEMORY:
+            self._read_from_disk(start, inputs, labels)
+        else:
+            inputs[:], labels[:] = (each[start : start + len(labels)] for each in self._whole)
+
+    @functools.cached_property
+    def _whole(self) -> tuple[np.ndarray, np.ndarray]:
+        arrays = np.empty((self.rows, parsing.FEATURES), np.float32), np.empty(self.rows, np.uint8)
+        self._read_from_disk(0, *arrays)
+        return arrays
+
+    def _read_from_disk(self, start: int, inputs: np.ndarray, labels: np.ndarray) -> None:
         for name, array in ((INPUTS_FILE, inputs), (LABELS_FILE, labels)):
             with (self._folder / name).open("rb") as file:
                 file.seek(start * array[0].nbytes)

@@ -12,7 +12,7 @@ from absl import logging
 from algoperf.data.archives import read_line_blocks
 from algoperf.data.downloads import GatedFile
 from algoperf.data.progress import byte_progress
-from algoperf.data.store import Dataset, Prepared, fingerprint
+from algoperf.data.store import Dataset, Prepared, fingerprint_of_sizes
 from algoperf.data.workshop import Part, Workshop, stamp_of
 from algoperf.workloads.criteo1tb import census, logs, parsing
 
@@ -84,9 +84,9 @@ def _adopt(data_dir: Path) -> Prepared | None:
         shlex.quote(str(folder)),
     )
     examples = _examples(logs.text_logs(folder), folder)
-    sizes = (f"{path.name}:{path.stat().st_size}" for path in logs.pieces(folder))
+    listing = fingerprint_of_sizes(logs.pieces(folder))
     is_published = examples == logs.PUBLISHED_EXAMPLES
-    return Prepared(folder, examples, False, is_published, fingerprint(*sizes), by_reference=True)
+    return Prepared(folder, examples, False, is_published, listing, by_reference=True)
 
 
 def _build_from_census(workshop: Workshop) -> dict[str, int]:

@@ -1,13 +1,12 @@
 """The volumes at each scale: from archives, or where the benchmark's own set-up left them."""
 
 import functools
-import shutil
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from algoperf.data.archives import read_tar
+from algoperf.data.archives import read_tar, read_unpacked
 from algoperf.data.downloads import GatedFile
-from algoperf.data.store import Dataset, Prepared, fingerprint
+from algoperf.data.store import Dataset, Prepared, fingerprint_of_sizes
 from algoperf.data.workshop import Part, Workshop, stamp_of
 from algoperf.errors import InputError
 from algoperf.workloads.fastmri import simulation, volumes
@@ -19,7 +18,6 @@ _ARCHIVES = {
     subset: GatedFile(f"knee_singlecoil_{subset}.tar.xz", 0, "", "https://fastmri.med.nyu.edu/")
     for subset in _SUBSETS
 }
-_MAX_VOLUME_BYTES = 2**29
 _MAX_ARCHIVE_BYTES = 2**38
 
 
@@ -62,7 +60,7 @@ def _adopt(data_dir: Path) -> Prepared | None:
         return None
     counts = _count(folder)
     paths = (path for subset in _SUBSETS for path in _volumes_in(folder, subset))
-    listing = fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
+    listing = fingerprint_of_sizes(paths)
     return Prepared(folder, counts, False, counts == _PUBLISHED, listing, by_reference=True)
 
 
@@ -77,7 +75,7 @@ def _parts(raw: Path, subset: str) -> Iterator[Part]:
         return Part(f"{subset}-{source.stem}", stamp, functools.partial(_store, source, content))
 
     if (archive := raw / _ARCHIVES[subset].name).is_file():
-        for name, content in read_tar(archive, _MAX_VOLUME_BYTES, _MAX_ARCHIVE_BYTES):
+        for name, content in read_tar(archive, volumes.MAX_BYTES, _MAX_ARCHIVE_BYTES):
             if _is_volume(name):
                 yield part(archive / name, stamp_of([archive]), content)
     else:
@@ -86,10 +84,7 @@ def _parts(raw: Path, subset: str) -> Iterator[Part]:
 
 def _store(source: Path, content: bytes | None, folder: Path) -> None:
     path = folder / source.name
-    if content is None:
-        shutil.copyfile(source, path)
-    else:
-        path.write_bytes(content)
+    path.write_bytes(read_unpacked(source, volumes.MAX_BYTES) if content is None else content)
     volumes.describe(path, source)
 
 

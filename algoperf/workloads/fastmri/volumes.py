@@ -11,6 +11,7 @@ from algoperf.errors import InputError
 
 KSPACE, TARGET = "kspace", "reconstruction_esc"
 CURE = "Replace it with a whole copy."
+MAX_BYTES = 2**29
 
 _VALIDATION_VOLUMES = 100
 
@@ -38,6 +39,8 @@ def describe(path: Path, name: object = None) -> Volume:
                     f"{name} has no {dataset} of [slice, row, column]. Use the single-coil knee "
                     "volumes for training and validation."
                 )
+            if file[dataset].nbytes > MAX_BYTES:
+                raise ValueError(f"its {dataset} would take over {MAX_BYTES:,} bytes")
         measured, wanted = file[KSPACE].shape, file[TARGET].shape
         if measured[0] != wanted[0] or np.less(measured, wanted).any():
             raise ValueError(f"a k-space of {measured} cannot give targets of {wanted}")

@@ -6,11 +6,11 @@ package index.
 
 import collections
 import re
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
+from algoperf.data import archives
 from algoperf.data.downloads import Wheel
 
 WHEEL = Wheel(
@@ -20,6 +20,7 @@ WHEEL = Wheel(
     "f7ca865a6a657f4c222e3e81f14bccb593b48b3e815d50db5b20e387fb3d0ad6",
 )
 
+_MAX_SPEECH_BYTES = 2**20
 _VOCAB_SIZE = 1024
 _RARE, _END = 0, 1
 _WORD = re.compile(r"[a-z]+|[^\sa-z]", re.ASCII)
@@ -27,9 +28,9 @@ _WORD = re.compile(r"[a-z]+|[^\sa-z]", re.ASCII)
 
 def paragraphs(wheel: Path) -> list[np.ndarray]:
     """They are the documents, so that each split has the style of every period."""
-    with zipfile.ZipFile(wheel) as archive:
-        names = sorted(name for name in archive.namelist() if "/speeches/" in name)
-        lines = [line for name in names for line in archive.read(name).decode().split("\n")]
+    names = sorted(name for name in archives.zip_members(wheel) if "/speeches/" in name)
+    speeches = (archives.read_unpacked(wheel, _MAX_SPEECH_BYTES, name) for name in names)
+    lines = [line for speech in speeches for line in speech.decode().split("\n")]
     texts = [words for line in lines if (words := _WORD.findall(line.lower()))]
     common = collections.Counter(word for words in texts for word in words)
     ids = {word: index for index, (word, _) in enumerate(common.most_common(_VOCAB_SIZE - 2), 2)}

@@ -42,9 +42,19 @@ def of_nested_archive(split: str, archive: Path) -> Iterator[Part]:
 def of_flat_archive(split: str, archive: Path) -> Iterator[Part]:
     members = read_tar(archive, _MAX_IMAGE_BYTES, _MAX_ARCHIVE_BYTES)
     for number in itertools.count():
-        if not (some := list(itertools.islice(members, _IMAGES_PER_PACK))):
+        if not (some := _next_pack(members)):
             return
         yield _part(f"{split}-{number:04}", [archive], archive, some)
+
+
+def _next_pack(members: _Files) -> _Files:
+    """It waits in memory, so unusually large images make it shorter."""
+    some, size = [], 0
+    for name, content in itertools.islice(members, _IMAGES_PER_PACK):
+        some.append((name, content))
+        if (size := size + len(content)) > _MAX_CLASS_BYTES:
+            break
+    return some
 
 
 def of_folders(split: str, folders: Iterable[Path]) -> Iterator[Part]:

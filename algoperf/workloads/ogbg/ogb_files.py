@@ -1,6 +1,7 @@
 """Reads a set of molecules in the Open Graph Benchmark's layout, zipped or not."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -150,7 +151,8 @@ def _checked(folder: Path, files: dict[str, _File], counts: dict[str, int]) -> t
 
 
 def _read_split(file: _File, is_taken: np.ndarray) -> np.ndarray:
-    graphs = [graph for rows in _read_rows(file, _GRAPH_NUMBERS) for graph in rows[:, 0].tolist()]
+    listed = (graph for rows in _read_rows(file, _GRAPH_NUMBERS) for graph in rows[:, 0].tolist())
+    graphs = list(itertools.islice(listed, len(is_taken) + 1))  # Any more must hold a repeat.
     if not graphs:
         raise InputError(f"{file} is empty. {_CURE}")
     for line, graph in enumerate(graphs, 1):

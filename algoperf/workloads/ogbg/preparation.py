@@ -25,6 +25,7 @@ def _unpacked(raw: Path) -> list[Path]:
 
 def _build(workshop: Workshop) -> dict[str, int]:
     if not (workshop.raw / _ZIP.name).is_file() and (records := tfds_folder.find(workshop.raw)):
+        workshop.discard_parts()
         examples = tfds_folder.convert(records, workshop.folder)
     else:
         examples = ogb_files.build(workshop)

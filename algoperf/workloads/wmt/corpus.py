@@ -17,6 +17,7 @@ SPLITS = ("train", "validation", "test")
 _SEGMENT = re.compile(rb'<seg id="\d+">(.*)</seg>')
 _MAX_LINE_BYTES = 2**20
 _MAX_FILE_BYTES = 2**32
+_MAX_ARCHIVE_BYTES = 2**35
 _TFDS_NAMES = {
     "train": "wmt17_translate",
     "validation": "wmt14_translate",
@@ -94,9 +95,8 @@ class Text(NamedTuple):
         if len(paths) == 1:
             shown = [paths[0] / member for member in subset.members]
             paths = [scratch / f"unpacked.{language}" for language in LANGUAGES]
-            archives.extract(
-                self.paths[0], dict(zip(subset.members, paths, strict=True)), _MAX_FILE_BYTES
-            )
+            wanted = dict(zip(subset.members, paths, strict=True))
+            archives.extract(self.paths[0], wanted, _MAX_FILE_BYTES, _MAX_ARCHIVE_BYTES)
         for number, sides in enumerate(itertools.zip_longest(*map(_sentences, paths, shown))):
             if None in sides and any(side and side.strip() for side in sides):
                 raise InputError(
