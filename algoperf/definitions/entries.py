@@ -1,6 +1,5 @@
 """Reads a YAML file as people type it, into dotted fields that know their line."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,12 +77,15 @@ def _require_small(path: Path, values: int, depth: int) -> None:
 def _require_small_as_written(path: Path, text: str) -> None:
     """With libyaml: the Python parser words its errors better, but can take a minute."""
     count = depth = 0
-    with contextlib.suppress(yaml.YAMLError):
+    try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             count += isinstance(event, yaml.NodeEvent)
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
             _require_small(path, count // 2, depth)  # Half may be names.
+    except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # It looks ahead, and has a limit of its own.
+            _require_small(path, count // 2, _DEEPEST + 1)
 
 
 def _require_small_with_aliases(path: Path, root: yaml.Node) -> None:
