@@ -12,7 +12,7 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
-	$(BIN)/pytest -n 2 -m '$(MARKS)'
+	$(BIN)/pytest -n 2 --dist worksteal -m '$(MARKS)'
 
 test-all:
 	$(MAKE) test MARKS='not hardware'
@@ -28,7 +28,7 @@ format: .venv/installed
 	$(BIN)/ruff check --fix .
 
 soak: .venv/installed
-	SOAK_LONG=1 $(BIN)/pytest -n 2 -rP tests/test_soak.py
+	SOAK_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rP tests/test_soak.py
 
 bench: .cache/baselines/installed
 	$(BIN)/python benchmarks/startup.py

@@ -31,6 +31,14 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parts = [part for mark in item.iter_markers("slow_cases") for part in mark.args]
+        if any(part in item.name.removeprefix(item.originalname) for part in parts):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def flags(tmp_path):
     """A smoke run of the bundled NAdamW, in a folder of its own."""

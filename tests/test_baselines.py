@@ -237,6 +237,7 @@ def test_sam_agrees_with_pytorch_optimizers(framework):
 
 @both_frameworks
 @pytest.mark.parametrize("name", ["lamb", "adafactor", "muon", "shampoo"])
+@pytest.mark.slow_cases("jax")
 def test_zero_weights_and_gradients_stay_zero(framework, name):
     zeros = jax.tree.map(np.zeros_like, START)
     own = {"shampoo": {"root_period": 2}, "adafactor": {"min_factored_size": 2}}.get(name, {})
@@ -245,6 +246,7 @@ def test_zero_weights_and_gradients_stay_zero(framework, name):
 
 
 @pytest.mark.parametrize("name", [name for name in bundled_names() if name != "template"])
+@pytest.mark.slow_cases("shampoo")
 def test_both_versions_have_the_same_defaults_and_take_the_same_search_space(name):
     targets = TARGETS * 3  # Past Shampoo's first roots.
     ends = [quadratic_path(name, each, START, targets, 100)[-1] for each in ("pytorch", "jax")]
@@ -259,6 +261,7 @@ def test_both_versions_have_the_same_defaults_and_take_the_same_search_space(nam
 
 
 @pytest.mark.parametrize("name", bundled_names())
+@pytest.mark.slow_cases("shampoo")
 def test_both_versions_train_mnist_alike_from_the_same_weights(name):
     generator = np.random.default_rng(0)
     images, labels = generator.normal(size=(6, 8, 784)), generator.integers(10, size=(6, 8))

@@ -94,6 +94,7 @@ def test_a_killed_calibration_goes_on_and_its_target_holds(line, tmp_path, capsy
     assert again == record and stamps(tmp_path) == after
 
 
+@pytest.mark.slow
 def test_a_workload_with_no_good_target_is_left_as_it_was(line, tmp_path, capsys):
     # So far to go that the rate alone decides, and no flags never keeps up with the tuned point.
     path = line(size=100)

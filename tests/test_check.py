@@ -180,6 +180,7 @@ def test_lists_and_micro_batches_beyond_the_tiny_batch_are_taken(problems):
     assert problems(flags=flags) == []
 
 
+@pytest.mark.slow
 def test_ones_own_workload_is_checked_in_its_framework_past_its_target(tmp_path):
     easy = SPIRALS.read_text().replace("0.95", "0.01").replace("spirals.py", "code.py")
     (tmp_path / "easy.yaml").write_text(easy)

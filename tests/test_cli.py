@@ -178,6 +178,7 @@ def test_a_terminal_gets_one_live_line(flags):
     assert b"step 0 " in line and b"step 12 " in line.rpartition(b"\r\x1b[2K")[2]
 
 
+@pytest.mark.slow
 def test_profile_and_trace(flags):
     extra = {"framework": "jax", "profile": True, "capture_jax_trace": True}
     assert re.search(r"update_params +12 ", runner(flags | extra).stderr)

@@ -132,6 +132,7 @@ def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
         ("time.sleep(999)", "no progress for 30 s"),
     ],
 )
+@pytest.mark.slow_cases("os._exit", "raise", "sleep")
 def test_a_fault_costs_one_trial_which_is_tried_again(study, tmp_path, fault, error):
     command = ["compare", mine(tmp_path, fault), "--hang_sec=30", *as_flags(study)]
     (tmp_path / "armed").touch()
@@ -144,6 +145,7 @@ def test_a_fault_costs_one_trial_which_is_tried_again(study, tmp_path, fault, er
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow_cases("[2]")
 def test_a_stopped_comparison_leaves_no_process_and_ends_as_a_whole_one(study, tmp_path, number):
     algorithm = mine(tmp_path, "time.sleep(3)")
     whole = study | {"experiment_dir": tmp_path / "whole"}
@@ -163,6 +165,7 @@ def test_a_stopped_comparison_leaves_no_process_and_ends_as_a_whole_one(study, t
     assert eval_rows(study["experiment_dir"] / next(iter(results(study))))[-1]["preemption_count"]
 
 
+@pytest.mark.slow
 def test_a_crash_before_the_trial_begins_is_a_miss(study, tmp_path):
     algorithm = mine(tmp_path)
     with (tmp_path / "mine.py").open("a") as file:
@@ -178,15 +181,17 @@ def test_a_crash_before_the_trial_begins_is_a_miss(study, tmp_path):
 
 def test_pruning_keeps_the_score_and_can_be_undone(study, tmp_path):
     (tmp_path / "space.json").write_text(json.dumps([{"lr": 0.5}, {"lr": 1e-6}]))
-    (tmp_path / "long.yaml").write_text("base: mnist\nscales.mini.step_hint: 6000")
+    (tmp_path / "long.yaml").write_text(
+        "base: mnist\nscales.mini: {step_hint: 3000, eval_period_steps: 50}"
+    )
     study |= {"search_spaces": {"mine": tmp_path / "space.json"}}
     study |= {"workloads": tmp_path / "long.yaml"}
     pruned = algoperf.compare(mine(tmp_path), **study, prune=True)
     winner, loser = results(study).values()
-    assert loser["outcome"] == "max_time_sec" and loser["global_step"] < 6000
+    assert loser["outcome"] == "max_time_sec" and loser["global_step"] < 3000
     assert loser["submission_time"] >= winner["time_to_target"] and not pruned["warnings"]
     whole = algoperf.compare(mine(tmp_path), **study)
-    assert list(results(study).values())[1]["global_step"] == 6000
+    assert list(results(study).values())[1]["global_step"] == 3000
     assert pruned["submissions"][0]["score"] == whole["submissions"][0]["score"]
 
 
@@ -220,6 +225,7 @@ def test_jax_is_chosen_by_the_algorithms(study):
     assert results(study)["optax.adamw/study_0/mnist_jax/trial_1"]["outcome"] == "budget_spent"
 
 
+@pytest.mark.slow
 def test_submitit_gives_the_same_trials(study, tmp_path, monkeypatch):
     here = study | {"experiment_dir": tmp_path / "here"}
     algoperf.compare("nadamw", **here)

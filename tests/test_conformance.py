@@ -36,8 +36,9 @@ WITHOUT_BATCH_NORM.add("librispeech_deepspeech_norm_and_spec_aug")
 
 
 def is_slow(name, framework, group):
-    compiles_again = framework == "jax" and group in ("ranks", "resume") and name != "mnist"
-    return name != BASE_NAMES[name] or compiles_again
+    """Each base model meets the figures in PyTorch, and PyTorch in JAX, among the quick tests."""
+    quick = {"pytorch": ("full", "smoke", "resume"), "jax": ("smoke",)}[framework]
+    return name != "mnist" and (name != BASE_NAMES[name] or group not in quick)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_autocast_trains_much_as_fp32_does(flags, workload):
 
 
 @both_workloads
+@pytest.mark.slow_cases("ogbg")
 def test_jax_compiles_nothing_after_the_first_step_and_eval(flags, workload, monkeypatch):
     events, counts, evaluate = [], [], Evaluator.evaluate
 

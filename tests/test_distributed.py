@@ -45,6 +45,7 @@ states = sys.modules["fake_time"].states
 
 
 @both_frameworks
+@pytest.mark.slow_cases("jax")
 def test_the_slowest_rank_counts_and_all_agree(own, space, full_data_dir, tmp_path, framework):
     """Rank 1 takes 2^-10 + 2^-22 s a step, which float32 could not add up."""
     flags = own(
@@ -77,6 +78,7 @@ def test_the_slowest_rank_counts_and_all_agree(own, space, full_data_dir, tmp_pa
     assert len(set(states)) < len(states) / 10
 
 
+@pytest.mark.slow
 def test_fault_13_a_failure_on_all_ranks_costs_one_trial(own, space):
     flags = own(update="assert hyperparameters.good") | space([{"good": False}, {"good": True}])
     assert runner(flags, ranks=2).returncode != 0
@@ -84,6 +86,7 @@ def test_fault_13_a_failure_on_all_ranks_costs_one_trial(own, space):
     assert outcomes == ["failed", "budget_spent"]
 
 
+@pytest.mark.slow
 def test_a_failure_on_one_rank_ends_the_job_with_its_error(own):
     flags = own(
         top="import os", update="assert global_step < 5 or os.environ['RANK'] == '0', 'mine'"
@@ -95,6 +98,7 @@ def test_a_failure_on_one_rank_ends_the_job_with_its_error(own):
     assert (folder(flags) / "checkpoint_4").exists()
 
 
+@pytest.mark.slow
 def test_bad_input_is_reported_once(flags):
     refused = runner(flags | {"config": "batch_size=7"}, ranks=2)
     assert refused.stderr.count("does not divide among 2 devices") == 1

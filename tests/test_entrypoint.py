@@ -31,6 +31,7 @@ def enter(tmp_path):
     return enter
 
 
+@pytest.mark.slow
 def test_short_flags_and_odd_text_arrive_as_typed_and_all_gpus_are_asked_for(enter, tmp_path):
     name = "a b; $(touch made) `touch made` *"
     (tmp_path / "my space.json").write_text('[{"learning_rate": 0.25}]')

@@ -161,6 +161,7 @@ def test_an_image_of_the_official_size_gives_the_benchmarks_outputs(name, framew
         ("imagenet_vit", "imagenet", "imagenet", 6),
     ],
 )
+@pytest.mark.slow_cases("fastmri", "imagenet")
 def test_a_sample_goes_from_raw_files_to_the_full_size_model(
     name, dataset, sample, examples, framework, tmp_path
 ):
@@ -172,6 +173,7 @@ def test_a_sample_goes_from_raw_files_to_the_full_size_model(
 
 
 @pytest.mark.parametrize("name", BASES)
+@pytest.mark.slow_cases("fastmri", "imagenet")
 def test_jax_compiles_nothing_after_the_first_step_and_eval(name, flags):
     compilations, at_pauses = [], []
 

@@ -95,6 +95,7 @@ LAYOUTS = {
         ("jax", "2 hosts", "ddp", 2, 2),
     ],
 )
+@pytest.mark.slow_cases("hosts", "tasks", "4 ranks", "pytorch-ddp")
 def test_a_layout_trains_as_one_device_does(
     flags, start, framework, layout, engine, ranks, devices
 ):
@@ -114,6 +115,7 @@ def test_a_layout_trains_as_one_device_does(
         assert f"Rank {rank} of {ranks}" in log and "Trial 1, seed 0" in log
 
 
+@pytest.mark.slow
 def test_two_hosts_share_out_each_global_batch_in_rank_order(own, start, tmp_path):
     flags = own(
         top="import os, numpy",
@@ -130,6 +132,7 @@ def test_two_hosts_share_out_each_global_batch_in_rank_order(own, start, tmp_pat
 
 
 @both_frameworks
+@pytest.mark.slow
 def test_a_run_goes_on_with_fewer_ranks_and_with_more(flags, framework):
     flags |= {"framework": framework, "hparams": "learning_rate=0.01"}
     alone = flags | {"experiment_name": "alone"}
@@ -148,6 +151,7 @@ def test_a_run_goes_on_with_fewer_ranks_and_with_more(flags, framework):
     [("os.environ.get('RANK')", 2, None), ("model_params", None, 2)],
     ids=["a shard", "the wrapper"],
 )
+@pytest.mark.slow_cases("wrapper")
 def test_state_that_depends_on_the_ranks_does_not_move(own, init, before, after):
     flags = own(top="import os", init=f"optimizer_state['own'] = {init}")
     algoperf.run(**flags, nproc=before, max_global_steps=4)
@@ -166,6 +170,7 @@ def test_state_that_depends_on_the_ranks_does_not_move(own, init, before, after)
     ],
     ids=["rank killed", "rank raises", "launcher told to stop", "launcher killed"],
 )
+@pytest.mark.slow_cases("killed-jax", "launcher killed", "stop-pytorch", "raises")
 def test_a_fault_ends_the_whole_job(own, start, tmp_path, framework, fault, status, message):
     flags = own(
         top="import os, pathlib, time",
@@ -199,6 +204,7 @@ def test_a_fault_ends_the_whole_job(own, start, tmp_path, framework, fault, stat
     ],
     ids=["port", "batch", "id", "no GPU"],
 )
+@pytest.mark.slow_cases("batch-jax")
 def test_bad_input_gets_one_message(flags, framework, change, message):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         if "master_port" in change:

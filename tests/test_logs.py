@@ -105,6 +105,7 @@ def test_tensorboard_reads_each_row_once_after_a_resume(own):
     assert scalars["validation/num_examples"] == [[1, 40], [100, 40], [200, 40], [300, 40]]
 
 
+@pytest.mark.slow
 def test_wandb_offline(flags):
     finished = runner(flags | {"use_wandb": True}, env={"WANDB_MODE": "offline"})
     assert finished.returncode == 0

@@ -133,6 +133,7 @@ PMAP = {
         ("algorithmic_efficiency", 2, None),
     ],
 )
+@pytest.mark.slow_cases("algorithmic_efficiency")
 def test_pmap_trains_as_jit_does_and_resumes(own, space, flags, package, devices, prepare):
     hparams = "learning_rate=0.1,momentum=0.9,schedule=constant,warmup_factor=0"
     (current,) = algoperf.run(

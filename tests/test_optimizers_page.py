@@ -5,9 +5,11 @@ import re
 import subprocess
 import sys
 
+import pytest
 from support import DATA_DIR, ROOT, environment, read_json, read_rows
 
 
+@pytest.mark.slow
 def test_the_page_leads_from_an_optimizer_to_a_report(tmp_path):
     page = (ROOT / "docs/optimizers.md").read_text()
     (tmp_path / "data").symlink_to(DATA_DIR)

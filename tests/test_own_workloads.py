@@ -162,6 +162,7 @@ def test_submissions_see_types_dropout_and_batch_norm(write, framework):
     assert call("EVAL") != before
 
 
+@pytest.mark.slow
 def test_two_ranks_train_it_as_one_does(flags):
     flags |= {"workload": EXAMPLE / "definition.yaml"}
     (one,) = algoperf.run(**flags | {"experiment_name": "one"})

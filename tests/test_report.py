@@ -88,6 +88,7 @@ def words_in(figure):
 @pytest.mark.parametrize(
     ("size", "width"), [("two", 1200), ("seventeen", 1200), ("seventeen", 400)]
 )
+@pytest.mark.slow_cases("seventeen")
 def test_the_report_opens_in_a_browser(request, size, width):
     folder, names = request.getfixturevalue(size)
     page = in_chromium(folder, width)

@@ -25,6 +25,7 @@ def trial_folder(flags, number=1):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 @both_frameworks
+@pytest.mark.slow_cases("jax", "pytorch-1")
 def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
     """On real digits, across an epoch's end: killed between checkpoints, and within a write."""
     config = ["step_hint=24", "eval_period_steps=5", "num_train_examples=200"]
@@ -53,6 +54,7 @@ def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
 @pytest.mark.parametrize(
     ("name", "step", "ranks"), [("SIGTERM", 5, 1), ("SIGINT", 7, 1), ("SIGTERM", 3, 2)]
 )
+@pytest.mark.slow_cases("SIGINT", "3-2")
 def test_a_signal_checkpoints_and_exits(own, name, step, ranks):
     """After step 8 or 4 an eval is due: it is put off until the resume."""
     flags = own(**SUBMISSIONS["pytorch"])

@@ -77,11 +77,13 @@ def verdict_rates(gain, **setting):
     ],
     ids=str,
 )
+@pytest.mark.slow_cases("trials")
 def test_two_copies_are_called_different_at_most_5_percent_of_the_time(setting):
     assert sum(verdict_rates(1, **setting).values()) <= 0.05
 
 
 @pytest.mark.parametrize("setting", [{}, {"trials": 5}], ids=str)
+@pytest.mark.slow_cases("trials")
 def test_a_gain_of_30_percent_is_found_at_least_90_percent_of_the_time(setting):
     rates = verdict_rates(1.3, **setting)
     assert rates["faster"] >= 0.9

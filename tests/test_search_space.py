@@ -105,6 +105,7 @@ def test_a_list_gives_its_first_points(own, space, trials, expected):
 
 
 @pytest.mark.parametrize("seed", [7, None])
+@pytest.mark.slow_cases("None")
 def test_fault_4_split_jobs_cover_the_same_points_once(own, space, seed):
     flags = own() | space(json.loads(TEXT), 4) | {"max_global_steps": 1, "rng_seed": seed}
     first = runner(flags | {"hparam_end_index": 1}, env={"PYTHONHASHSEED": "1"})

@@ -22,6 +22,7 @@ from algoperf import workloads
 from algoperf.data import store
 from algoperf.definitions import load_definition
 from algoperf.engines.placement import UNTIMED_CACHE
+from algoperf.workloads.imagenet import preparation as imagenet
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
 IS_LONG = bool(os.environ.get("SOAK_LONG"))
@@ -92,6 +93,9 @@ class Preparation:
         self.folder, raw = tmp_path / "job", tmp_path / "raw"
         raw.mkdir()
         workloads.dataset_of(load_definition(workload, "smoke")).generate(raw)
+        if (archive := raw / imagenet.VALIDATION.name).exists():  # Its labels would be downloaded.
+            shutil.unpack_archive(archive, raw / "val/n00000000")
+            archive.unlink()
         self._dataset = workloads.dataset_of(load_definition(workload))
         flags = {"archives": raw, "data_dir": self.folder, "allow_other_data": True}
         self.command = [*ALGOPERF, "data", "prepare", self._dataset.name, *as_flags(flags)]
@@ -117,9 +121,9 @@ jobs = pytest.mark.parametrize(
     [
         case("pytorch_2_ranks", run, "pytorch", 2, kills=20),
         case("jax_2_ranks", run, "jax", 2, kills=20),
-        case("pytorch_study", study, "pytorch", kills=20, short=True),
+        case("pytorch_study", study, "pytorch", kills=20),
         case("jax_study", study, "jax", kills=15),
-        case("pytorch", run, "pytorch", 1, kills=25),
+        case("pytorch", run, "pytorch", 1, kills=25, short=True),
         case("jax", run, "jax", 1, kills=25, short=True),
         case("librispeech", Preparation, "librispeech_conformer", kills=15, short=True),
         case("imagenet", Preparation, "imagenet_resnet", kills=15),
@@ -157,7 +161,7 @@ def fill_the_disk(job, draw, kib):
     finished = faults.on_a_small_disk(job.command, job.folder, draw.randint(4, kib // 2 + 4))
     if finished.returncode:
         assert "Traceback" not in finished.stdout, finished.stdout
-        assert "No space left on device" in finished.stdout, finished.stdout
+        assert re.search("Error: Cannot write .* Make room", finished.stdout), finished.stdout
     return bool(finished.returncode)
 
 

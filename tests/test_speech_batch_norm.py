@@ -163,6 +163,7 @@ def test_the_full_models_batch_statistics(name, framework):
 
 
 @both_models
+@pytest.mark.slow_cases("conformer")
 def test_jax_can_be_told_which_statistics_to_use(name):
     probe = Subject(name, "jax", Path()).smoke
     (params, state), batch = probe.native(probe.perturbed()), utterances("jax", True)
@@ -184,6 +185,7 @@ def test_jax_can_be_told_which_statistics_to_use(name):
         probe.workload.model_fn(params, batch, state, TRAIN, None, True, False)
 
 
+@pytest.mark.slow
 def test_two_ranks(tmp_path):
     finished = python(Path(__file__).with_name("speech_rank.py"), tmp_path, *MODELS, ranks=2)
     assert finished.returncode == 0, finished.stderr

@@ -4,7 +4,7 @@ import shutil
 
 import jax
 import pytest
-from speech_support import CONFORMER, DEEPSPEECH, MODELS, both_models
+from speech_support import CONFORMER, MODELS, both_models
 from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json, runner, shared
 
 import algoperf
@@ -94,7 +94,8 @@ def test_the_mini_target_is_reached(flags, name, framework, ranks):
     assert read_json(folder / "meta_data_0.json")["world_size"] == ranks
 
 
-@pytest.mark.parametrize("name", [pytest.param(CONFORMER, marks=SLOW), DEEPSPEECH])
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_jax_compiles_one_training_step_and_one_eval(flags, name, caplog):
     with jax.log_compiles():
         (result,) = algoperf.run(**flags | {"workload": name, "framework": "jax"})

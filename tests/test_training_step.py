@@ -125,6 +125,7 @@ def test_own_eval_params_and_a_schedule_free_part_of_a_chain(mine):
 @pytest.mark.parametrize(
     ("name", "framework"), [("torch.optim.LBFGS", "pytorch"), ("optax.lbfgs", "jax")]
 )
+@pytest.mark.slow_cases("jax")
 def test_a_line_search_gets_its_closure_and_solves_a_quadratic(name, framework):
     end = quadratic_path(name, framework, START, TARGETS[:1] * 4, **PLAIN)[-1]
     assert_close(end, laid_out(TARGETS[0], framework), 1e-4)
@@ -200,6 +201,7 @@ def resumable():
 
 @both_frameworks
 @pytest.mark.parametrize(("name", "hparams"), resumable())
+@pytest.mark.slow_cases("period=3-jax")
 def test_a_resume_is_exact(flags, caplog, framework, name, hparams):
     flags |= {"framework": framework, "optimizer": name, "hparams": hparams}
     resumed, whole = resumed_and_whole(flags, lambda flags: algoperf.run(**flags))
@@ -211,11 +213,9 @@ def test_a_resume_is_exact(flags, caplog, framework, name, hparams):
 @both_frameworks
 @pytest.mark.parametrize(
     ("name", "hparams"),
-    [
-        ("sam", "lr=0.05,average_decay=0.8,grad_clip=0.5"),
-        pytest.param("schedule_free_adamw", "lr=0.05", marks=pytest.mark.slow),
-    ],
+    [("sam", "lr=0.05,average_decay=0.8,grad_clip=0.5"), ("schedule_free_adamw", "lr=0.05")],
 )
+@pytest.mark.slow
 def test_two_ranks_train_as_one_and_resume_exactly(flags, framework, name, hparams):
     def run(flags):
         finished = runner(flags | {"micro_batches": 2}, ranks=2)

@@ -164,12 +164,9 @@ def test_jax_translates_as_pytorch_does(trained):
 
 @pytest.mark.parametrize(
     ("framework", "ranks", "devices"),
-    [
-        ("pytorch", 2, 1),
-        pytest.param("pytorch", 3, 1, marks=pytest.mark.slow),
-        pytest.param("jax", 2, 2, marks=pytest.mark.slow),
-    ],
+    [("pytorch", 2, 1), ("pytorch", 3, 1), ("jax", 2, 2)],
 )
+@pytest.mark.slow
 def test_bleu_is_the_same_on_any_number_of_ranks(
     trained, narrow, tmp_path, framework, ranks, devices
 ):
