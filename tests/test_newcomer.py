@@ -47,7 +47,7 @@ def test_an_installation_does_its_job(extra, tmp_path):
     call(pip, "wheel", "--no-deps", "./clone", cwd=tmp_path)
     shutil.rmtree(tmp_path / "clone/build")
     name = f"algoperf[{extra}]" if extra else "algoperf"
-    for source in (next(tmp_path.glob("*.whl")).as_uri(), f"git+{(tmp_path / 'clone').as_uri()}"):
+    for source in (next(tmp_path.glob("*.whl")).as_uri(), f"git+file://localhost{tmp_path}/clone"):
         (home := tmp_path / source[:3]).mkdir()
         call(pip, "install", f"{name} @ {source}", cwd=home)
         if extra:
