@@ -93,6 +93,10 @@ def lightning(nadamw: Any, data_dir: Path) -> Loop:
             beginnings.append(time.perf_counter())
             return torch.nn.functional.cross_entropy(model(batch[0]), batch[1])
 
+        def optimizer_step(self, epoch: int, index: int, _: Any, closure: Any) -> None:
+            closure()  # NAdamW leaves that to its caller.
+            optimizer.step()
+
         def configure_optimizers(self) -> Any:
             return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 

@@ -4,10 +4,12 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import qmc
 from support import read_json, runner
 
 import algoperf
 from algoperf import InputError
+from algoperf.harness import halton
 from algoperf.harness.search_space import Choice, Range, draw_points, read_search_space
 
 TEXT = """{
@@ -90,6 +92,12 @@ def test_points_are_in_range_and_stable(seed, count):
     assert all(1e-4 <= point["learning_rate"] <= 1e-2 for point in points)
     assert points == draw_points(dict(reversed(SPACE.items())), count + 3, seed)[:count]
     assert points != draw_points(SPACE, count, seed + 1)
+
+
+@given(st.integers(1, 12), st.integers(1, 200), st.integers(0, 2**63 - 1))
+def test_the_sequence_is_scipys_bit_for_bit(axes, count, seed):
+    expected = qmc.Halton(axes, scramble=True, rng=seed).random(count)
+    assert halton.points(axes, count, seed).tolist() == expected.tolist()
 
 
 def test_points_are_spread_evenly_on_their_scale():

@@ -14,10 +14,11 @@ from absl import logging
 
 from algoperf import files
 from algoperf.errors import InputError, suggest
+from algoperf.harness import halton
 
 Point: TypeAlias = dict[str, Any]
 
-_MOST_NAMES = 1000  # Scrambling the sequence takes memory with the square of this.
+_MOST_NAMES = 1000  # Scrambling the sequence takes time with the square of this.
 _LONGEST_QUOTE = 80
 _RANGE_KEYS = ("min", "max", "scaling")
 _CONSTANTS = {"true": True, "false": False, "none": None, "null": None}
@@ -56,12 +57,10 @@ def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
     """Up to `count` points. Asking for more never changes the earlier ones."""
     if isinstance(space, list):
         return space[:count]
-    from scipy.stats import qmc  # Slow to import, and a list does not need it.
-
     # Sorted, so that the order of the names in the file does not matter. Constants come last,
     # because the sequence is most even along its first axes.
     names = sorted(space, key=lambda name: (_is_constant(space[name]), name))
-    shares = qmc.Halton(len(names), scramble=True, rng=seed).random(count).tolist()
+    shares = halton.points(len(names), count, seed).tolist()
     return [
         {name: dimension.at(row[names.index(name)]) for name, dimension in space.items()}
         for row in shares
