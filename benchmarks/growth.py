@@ -6,7 +6,6 @@ Each figure sets the last fifth of a run against its second fifth. It needs Linu
 """
 
 import argparse
-import csv
 import itertools
 import os
 import tempfile
@@ -16,6 +15,7 @@ from typing import Any
 
 import ratios
 
+from algoperf.harness.logs import Table
 from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.records import TrialResult
 from algoperf.harness.runner import run_trials
@@ -43,7 +43,7 @@ def late_and_early(readings: Sequence[float]) -> list[tuple[float, float]]:
 
 def logging_times(trial: TrialResult) -> list[float]:
     """Seconds between evals. They include the checkpoint."""
-    rows = csv.DictReader((trial.folder / "eval_measurements.csv").read_text().splitlines())
+    rows = Table(trial.folder / "eval_measurements.csv").rows()
     totals = [float(row["accumulated_logging_time"]) for row in rows]
     return [after - before for before, after in itertools.pairwise(totals)]
 

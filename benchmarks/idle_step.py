@@ -9,6 +9,7 @@ import argparse
 import importlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,18 @@ from turns import Loop, take_turns
 TURNS, STEPS_A_TURN = 30, 2000
 
 
+def placer(framework: str) -> Callable[[np.ndarray], Any]:
+    if framework == "jax":
+        import jax
+
+        return jax.jit(lambda array: array)
+    import torch
+
+    return torch.from_numpy
+
+
 def bare(framework: str, data_dir: Path) -> Loop:
-    submission, package = importlib.reload(idle_submission), {"pytorch": "torch"}.get(framework)
-    module: Any = importlib.import_module(package or framework)
-    place = module.from_numpy if package else module.jit(lambda array: array)
+    submission, place = importlib.reload(idle_submission), placer(framework)
     queue = ((place(x), place(y)) for x, y in batches(data_dir, np.int32))
 
     def loop(steps: int) -> float:

@@ -7,7 +7,6 @@ seconds run from building the model to the last eval. The spread is over the eva
 """
 
 import argparse
-import csv
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ import numpy as np
 import ratios
 
 from algoperf.definitions import load_definition, workload_names
+from algoperf.harness.logs import Table
 
 SLOW_FAMILIES = ("librispeech", "wmt")
 
@@ -31,7 +31,7 @@ def train(name: str, framework: str, data_dir: str) -> dict[str, np.ndarray]:
         command += [f"--{flag}={value}" for flag, value in flags.items()]
         subprocess.run(command, check=True, capture_output=True)
         (path,) = Path(folder).rglob("eval_measurements.csv")
-        rows = list(csv.DictReader(path.read_text().splitlines()))
+        rows = list(Table(path).rows())
     return {column: np.array([float(row[column]) for row in rows]) for column in rows[0]}
 
 

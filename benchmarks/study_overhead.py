@@ -5,7 +5,6 @@
 The first is NAdamW's first point, once on each of the nine mini workloads. Prepare the data first.
 """
 
-import csv
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 import ratios
 
 from algoperf.harness import records
+from algoperf.harness.logs import Table
 from algoperf.studies.forecast import Forecast
 from algoperf.studies.ledger import Ledger
 from algoperf.studies.plan import Plan
@@ -28,7 +28,7 @@ def overhead(folder: Path, flags: list[str]) -> None:
     subprocess.run([sys.executable, "-m", "algoperf", *command, *flags], check=True)
     wall, useful = time.perf_counter() - began, 0.0
     for path in folder.glob("*/*/*/*/eval_measurements.csv"):
-        *_, last = csv.DictReader(path.read_text().splitlines())
+        *_, last = Table(path).rows()
         useful += float(last["accumulated_submission_time"]) + float(last["accumulated_eval_time"])
     name = "A comparison's time outside training and evals, over all of it"
     ratios.show(name, [(wall - useful, wall)], "s", "0.15x")

@@ -75,22 +75,15 @@ def test_the_scorer_and_the_runner_agree(ours, real_runs):
     )
 
 
-def test_a_trial_that_diverges_early_is_not_cheap(ours):
-    before = field(scored(ours, cost="examples"), "speedup")["timid"]
+@pytest.mark.parametrize(("evals", "cost"), [(2, "examples"), (1, "steps")])
+def test_a_trial_that_diverges_early_is_not_cheap(ours, evals, cost):
+    """After one eval it has no pace of its own to be charged at."""
+    before = field(scored(ours, cost=cost), "speedup")["timid"]
     for folder in ours.glob("timid/*/*/trial_1"):
         lines = (folder / EVALS).read_text().splitlines(keepends=True)
-        (folder / EVALS).write_text("".join(lines[:3]))
+        (folder / EVALS).write_text("".join(lines[: 1 + evals]))
         edit_json(folder / "result.json", outcome="diverged")
-    assert field(scored(ours, cost="examples"), "speedup")["timid"] == pytest.approx(before)
-
-
-def test_diverging_at_once_is_no_cheaper_than_training_on(ours):
-    before = field(scored(ours, cost="steps"), "speedup")["timid"]
-    for folder in ours.glob("timid/*/*/trial_1"):
-        lines = (folder / EVALS).read_text().splitlines(keepends=True)
-        (folder / EVALS).write_text("".join(lines[:2]))
-        edit_json(folder / "result.json", outcome="diverged")
-    assert field(scored(ours, cost="steps"), "speedup")["timid"] == pytest.approx(before)
+    assert field(scored(ours, cost=cost), "speedup")["timid"] == pytest.approx(before)
 
 
 @pytest.mark.parametrize("outcome", ["diverged", "budget_spent"])

@@ -66,10 +66,12 @@ class Submission:
     def asked_batch_size(self, definition: Definition) -> int | None:
         """At full scale. The baseline's serves wrapped optimizers, and users' own models."""
         asked = self._ask_size(self._get_batch_size, definition)
-        if asked is None and "source" in definition and definition.scale == "full":
+        is_own = "source" in definition
+        if asked is not None or not (self.wrapped or is_own):
+            return asked
+        if is_own and definition.scale == "full":
             return definition.batch_size
-        has_default = self.wrapped or "source" in definition
-        return definition.baseline_batch_size if asked is None and has_default else asked
+        return definition.baseline_batch_size
 
     def eval_batch_size(self, definition: Definition) -> int:
         function = self._optional("get_eval_batch_size")

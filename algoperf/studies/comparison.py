@@ -183,8 +183,8 @@ class Comparison:
         if answer.refusal:
             raise answer.refusal
         result = records.read_result(trial.folder)
-        is_new = result and result != self._ledger.results.get(trial)  # Not a pruned start's.
-        if answer.crash and not (result and is_new and result.outcome != Outcome.FAILED):
+        earlier = self._ledger.results.get(trial)  # A pruned start may have left one.
+        if answer.crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
             result = crashes.record(trial, self.plan.settings_of(trial), answer.crash)
         if result:
             self._ledger.results[trial] = result

@@ -17,6 +17,7 @@ import traceback
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
+from algoperf import files
 from algoperf.errors import REFUSALS, InputError, StorageError, full_disk
 from algoperf.system import end_with
 
@@ -62,12 +63,11 @@ class _Server:
     def _do(self, task: Task) -> Answer:
         with contextlib.ExitStack() as scope:
             try:
-                reply = scope.enter_context(_reply_file())
-                output = scope.enter_context(task.output.open("ab"))
-            except OSError as error:
-                return Answer(
-                    refusal=StorageError(f"Cannot write {task.output}: {error.strerror}.")
-                )
+                with files.storing(task.output):
+                    reply = scope.enter_context(_reply_file())
+                    output = scope.enter_context(task.output.open("ab"))
+            except StorageError as error:
+                return Answer(refusal=error)
             if not (child := os.fork()):
                 self._be_the_task(task, output, reply)
             self._child = child
@@ -92,8 +92,9 @@ class _Server:
             except REFUSALS as error:
                 answer = Answer(refusal=error)
             except OSError as error:
-                if not (answer := Answer(refusal=full_disk(error))).refusal:
+                if not (refusal := full_disk(error)):
                     raise
+                answer = Answer(refusal=refusal)
             pickle.dump(answer, reply)
             reply.flush()
             status = 0
