@@ -110,6 +110,17 @@ def test_the_queue_counts_what_was_drawn_and_seeks(workers):
     assert not [thread for thread in threading.enumerate() if "algoperf-data" in thread.name]
 
 
+@pytest.mark.parametrize(
+    ("seconds", "is_pure", "loaded"), [(0, True, 16), (0.004, True, 3), (1, True, 1), (0, False, 1)]
+)
+def test_only_cheap_and_pure_batches_are_made_ahead(monkeypatch, seconds, is_pure, loaded):
+    made = []
+    monkeypatch.setattr(stream.time, "perf_counter", lambda: seconds * len(made))
+    queue = stream.InputQueue(lambda at: made.append(at) or at, str, is_pure=is_pure)
+    assert (next(queue), queue.position, len(made)) == ("0", 1, loaded)
+    assert [next(queue) for _ in range(40)] == list(map(str, range(1, 41)))
+
+
 def test_a_workers_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         list(stream.prefetched(lambda position: 1 / position, [1, 0], workers=2))

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -13,6 +14,7 @@ Batch: TypeAlias = Any
 """NumPy arrays, nested in dicts, lists and (named) tuples."""
 
 _T = TypeVar("_T")
+_BURST_BATCHES, _BURST_SEC = 16, 0.01
 
 
 class Shard(NamedTuple):
@@ -108,27 +110,50 @@ def prefetched(load: Callable[[Any], _T], jobs: Iterable[Any], workers: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
+def in_bursts(items: Iterator[_T]) -> Iterator[_T]:
+    """Makes cheap items several at a time: a step leaves the caches cold for each first one."""
+    while True:
+        burst, end = [], time.perf_counter() + _BURST_SEC
+        for item in itertools.islice(items, _BURST_BATCHES):
+            burst.append(item)
+            if time.perf_counter() > end:
+                break
+        if not burst:
+            return
+        yield from burst
+
+
 class InputQueue(Generic[_T]):
-    """The endless iterator that a submission draws from. Work starts at the first draw."""
+    """The endless iterator that a submission draws from. Work starts at the first draw.
+
+    `is_pure` says that `load` changes nothing, so that it may run ahead even with no workers.
+    """
 
     def __init__(
-        self, load: Callable[[int], Batch], place: Callable[[Batch], _T], workers: int = 0
+        self,
+        load: Callable[[int], Batch],
+        place: Callable[[Batch], _T],
+        workers: int = 0,
+        is_pure: bool = True,
     ) -> None:
         self.position = 0
         self._load = load
         self._place = place
         self._workers = workers
-        self._batches: Iterator[Batch] | None = None
+        self._bursts = is_pure and not workers
+        self._batches: Iterator[_T] | None = None
 
     def __iter__(self) -> "InputQueue[_T]":
         return self
 
     def __next__(self) -> _T:
         if self._batches is None:
-            self._batches = prefetched(self._load, itertools.count(self.position), self._workers)
+            loaded = prefetched(self._load, itertools.count(self.position), self._workers)
+            placed = map(self._place, loaded)
+            self._batches = in_bursts(placed) if self._bursts else placed
         batch = next(self._batches)
         self.position += 1
-        return self._place(batch)
+        return batch
 
     def rehearse(self) -> None:
         """Makes the next batch and drops it, so that no compiling or planning awaits the draw."""

@@ -29,6 +29,9 @@ class WorkloadData(abc.ABC):
     `eval_batches` with plans of its own.
     """
 
+    is_pure = True
+    """Whether a batch depends on its seed and position alone."""
+
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         self.definition = definition
         self.examples = {
@@ -45,7 +48,10 @@ class WorkloadData(abc.ABC):
         """
 
     def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        return stream.TrainOrder(self.examples["train"], batch_size, seed)
+        config = self.definition.data
+        buffer = config.get("shuffle_buffer_batches", 0) * batch_size
+        drop_tail = config.get("drop_tail", False)
+        return stream.TrainOrder(self.examples["train"], batch_size, seed, buffer, drop_tail)
 
     def train_batches(
         self, batch_size: int, seed: int, shard: stream.Shard

@@ -37,10 +37,6 @@ class Data(WorkloadData):
         images, labels = self._splits[split]
         return {"inputs": self._normalise(images[rows]), "targets": labels[rows]}
 
-    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        drop_tail = self.definition.data.drop_tail
-        return stream.TrainOrder(self.examples["train"], batch_size, seed, drop_tail=drop_tail)
-
     def train_batches(
         self, batch_size: int, seed: int, shard: stream.Shard
     ) -> Callable[[int], stream.Batch]:

@@ -53,10 +53,6 @@ class Data(WorkloadData):
             raise InputError(f"{volume.path}, slice {index}: {error}. {volumes.CURE}") from None
         return example | {"volume_max": np.array(volume.maximum, np.float32)}
 
-    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        buffer = self.definition.data.shuffle_buffer_batches * batch_size
-        return stream.TrainOrder(self.examples["train"], batch_size, seed, buffer)
-
     def train_batches(
         self, batch_size: int, seed: int, shard: stream.Shard
     ) -> Callable[[int], stream.Batch]:

@@ -76,10 +76,6 @@ class Data(WorkloadData):
         self._pool.each(fill, range(0, len(rows), _PHOTOS_PER_JOB))
         return {"inputs": inputs, "targets": targets}
 
-    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        drop_tail = self.definition.data.drop_tail
-        return stream.TrainOrder(self.examples["train"], batch_size, seed, drop_tail=drop_tail)
-
     def train_batches(
         self, batch_size: int, seed: int, shard: stream.Shard
     ) -> Callable[[int], stream.Batch]:

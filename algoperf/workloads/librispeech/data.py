@@ -66,10 +66,6 @@ class Data(WorkloadData):
             paddings[index, len(row) :] = 1
         return values, paddings
 
-    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        drop_tail = self.definition.data.drop_tail
-        return stream.TrainOrder(self.examples["train"], batch_size, seed, drop_tail=drop_tail)
-
     def eval_batches(
         self, split: str, batch_size: int, seed: int, shard: stream.Shard
     ) -> Iterable[Callable[[], EvalBatch]]:

@@ -24,7 +24,3 @@ class Data(WorkloadData):
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         images, labels = self._splits[split]
         return {"inputs": images.take(rows, axis=0), "targets": labels.take(rows)}
-
-    def train_order(self, batch_size: int, seed: int) -> stream.TrainOrder:
-        buffer = self.definition.data.shuffle_buffer_batches * batch_size
-        return stream.TrainOrder(self.examples["train"], batch_size, seed, buffer)

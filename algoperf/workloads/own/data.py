@@ -16,7 +16,10 @@ from algoperf.workloads.own.source import Source, source_of
 
 
 def find_data(definition: Definition) -> store.Prepared:
-    """Also fills in the example counts that the definition leaves open."""
+    """Also fills in the example counts that the definition leaves open.
+
+    In place, because a copy would run the user's file and load their data a second time.
+    """
     source = source_of(definition)
     # What the results depend on, so that they are not mixed with those of an edited workload.
     facts = json.dumps({**definition.to_dict(), "source": source.sha256}, sort_keys=True)
@@ -92,5 +95,7 @@ def first_rows(tree: Any, count: int) -> Any:
 
 
 class Data(WorkloadData):
+    is_pure = False  # It may draw from the global generators, which a checkpoint holds.
+
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         return examples_at(source_of(self.definition), split, rows.tolist())
