@@ -1,5 +1,6 @@
 """Dropout whose rate is an argument of the forward pass."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -30,7 +31,12 @@ def _bernoulli(key: jax.Array, chance: float | jax.Array, shape: Sequence[int]) 
     is_usual &= key.shape == (2,) and not jax.config.values["jax_enable_x64"]
     if jax.default_backend() != "cpu" or not is_usual or math.prod(shape) >= 2**32:
         return jax.random.bernoulli(key, chance, shape)
-    # Threefry-2x32 of each position (Salmon et al., 2011), unrolled so that XLA makes one pass.
+    return _uniform(key, tuple(shape)) < chance
+
+
+@functools.partial(jax.jit, static_argnums=1)  # So that each shape is traced once.
+def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """Threefry-2x32 of each position (Salmon et al., 2011), unrolled so that XLA makes one pass."""
     words = key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA
     x, y = words[0], jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape) + words[1]
     for group in range(1, 6):
@@ -38,7 +44,7 @@ def _bernoulli(key: jax.Array, chance: float | jax.Array, shape: Sequence[int]) 
             x += y
             y = x ^ (y << turn | y >> 32 - turn)
         x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
-    return ((x ^ y) >> 9).astype(jnp.float32) / 2**23 < chance
+    return ((x ^ y) >> 9).astype(jnp.float32) / 2**23
 
 
 def apply(

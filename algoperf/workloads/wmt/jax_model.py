@@ -16,6 +16,7 @@ from algoperf.workloads.wmt.base import Architecture
 
 Rate: TypeAlias = float | Array
 
+_SHARES_OF_A_CACHE = 1 / 6, 1 / 3, 2 / 3, 1
 _XAVIER = nn.initializers.xavier_uniform()
 _Dense = functools.partial(
     nn.Dense, kernel_init=_XAVIER, bias_init=nn.initializers.normal(base.BIAS_STDDEV)
@@ -41,10 +42,24 @@ class Attention(nn.Module):
     def memory(self, x: Array) -> Memory:
         return Memory(self.key(x).swapaxes(1, 2), self.value(x).swapaxes(1, 2))
 
-    def __call__(self, x: Array, memory: Memory, mask: Array, rate: Rate) -> Array:
+    def __call__(
+        self, x: Array, memory: Memory, mask: Array, rate: Rate, filled: int | Array | None = None
+    ) -> Array:
+        """`filled` says how much of a cache is in use."""
         queries = self.query(x).swapaxes(1, 2) * self.architecture.score_scale
-        scores = jnp.where(mask[:, None], queries @ memory.keys.mT, base.BLOCKED)
-        mixed = dropout(self, nn.softmax(scores), rate) @ memory.values
+
+        def mix(length: int) -> Array:
+            keys, values = (each[:, :, :length] for each in memory)
+            scores = jnp.where(mask[:, None, :, :length], queries @ keys.mT, base.BLOCKED)
+            return dropout(self, nn.softmax(scores), rate) @ values
+
+        length = mask.shape[-1]
+        if filled is None:
+            return self.out(mix(length).swapaxes(1, 2))
+        # Shapes cannot follow the search, so it takes the shortest of a few that will do.
+        lengths = [math.ceil(length * share) for share in _SHARES_OF_A_CACHE]
+        branches = [functools.partial(mix, each) for each in lengths]
+        mixed = jax.lax.switch((jnp.array(lengths) < filled).sum(), branches)
         return self.out(mixed.swapaxes(1, 2))
 
 
@@ -86,11 +101,11 @@ class Layer(nn.Module):
     ) -> tuple[Array, Memory]:
         """With a cache, the new keys and values go there, from `slot` on."""
         y = self._before(0, x)
-        memory = self.attention[0].memory(y)
+        memory, filled = self.attention[0].memory(y), None
         if cache is not None:
             write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=slot, axis=2)
-            memory = jax.tree.map(write, cache, memory)
-        x = self._after(0, x, self.attention[0](y, memory, masks[0], rate), rate)
+            memory, filled = jax.tree.map(write, cache, memory), slot + x.shape[1]
+        x = self._after(0, x, self.attention[0](y, memory, masks[0], rate, filled), rate)
         if source is not None:
             x = self._after(
                 1, x, self.attention[1](self._before(1, x), source, masks[1], rate), rate
