@@ -13,23 +13,32 @@ import ratios
 from algoperf import engines
 from algoperf.engines import launcher, placement
 from algoperf.engines.base import Engine
-from algoperf.harness.budget import ExampleBudget, TimeBudget
+from algoperf.harness.budget import Budget, Moment, TimeBudget
 from algoperf.harness.clock import Clock
 from algoperf.harness.interrupts import Interrupts
 
-STEP_SEC, TURNS = 1e-3, 5
+STEP_SEC, TURN_SEC, TURNS = 1e-3, 10, 3
 
 
-def cost_of_a_tick(engine: Engine, exchange_period: float, steps: int) -> float:
-    clock, spent = Clock(engine, Interrupts(), time.perf_counter, exchange_period), 0.0
-    clock.start()
-    for _ in range(steps):
+def cost_of_a_tick(engine: Engine, budget: Budget) -> float:
+    """Over an eval period, or as much of it as a turn holds."""
+    clock, spent, steps = Clock(engine, Interrupts(), time.perf_counter, budget.tolerance), 0.0, 0
+    deadline = budget.next_deadline(Moment(0, 0.0))
+    clock.start(deadline)
+    while clock.elapsed < min(deadline, TURN_SEC):
         end = time.perf_counter() + STEP_SEC
         while (began := time.perf_counter()) < end:
             pass
         clock.tick()
-        spent += time.perf_counter() - began
+        spent, steps = spent + time.perf_counter() - began, steps + 1
     return 1e6 * sum(engine.gather(spent)) / engine.world_size / steps
+
+
+def cost_of_an_exchange(engine: Engine, count: int = 50) -> float:
+    began = time.perf_counter()
+    for _ in range(count):
+        engine.maximum([0.0, 0.0])
+    return 1e6 * (time.perf_counter() - began) / count
 
 
 def main(framework: str) -> int:
@@ -38,14 +47,16 @@ def main(framework: str) -> int:
         return launcher.launch(job, sys.argv)
     engine = engines.start_engine(framework)
     cases = {
-        "a step": (ExampleBudget.exchange_period, 3000),
-        "a step with evals 10 s apart": (TimeBudget(60, 10).exchange_period, 1000),
-        "a step if they met after each": (0.0, 100),
+        "a step": (lambda: cost_of_a_tick(engine, TimeBudget(1e4, 100)), "0.02x"),
+        "a step with evals 10 s apart": (
+            lambda: cost_of_a_tick(engine, TimeBudget(60, 10)),
+            "0.02x",
+        ),
+        "a step if they met after each": (lambda: cost_of_an_exchange(engine), ""),
     }
-    for name, case in cases.items():
-        turns = [(cost_of_a_tick(engine, *case), 1e6 * STEP_SEC) for _ in range(TURNS)]
+    for name, (cost, goal) in cases.items():
+        turns = [(cost(), 1e6 * STEP_SEC) for _ in range(TURNS)]
         if engine.is_main:
-            goal = "0.02x" if case[0] else ""
             ratios.show(f"Two {framework} ranks' clocks, over {name}", turns, "µs", goal)
     return 0
 

@@ -1,5 +1,6 @@
 """The clock's rules, on an injected clock: no test here sleeps or measures."""
 
+import gc
 import math
 
 import fake_time
@@ -195,12 +196,40 @@ class TwoRanks:
 
 
 @pytest.mark.parametrize("step_time", [0.0001, 0.001, 0.03, 2.0])
-def test_ranks_exchange_rarely_yet_are_never_a_period_behind(step_time):
+@pytest.mark.parametrize("slowing", [1, 1.9])
+def test_ranks_exchange_rarely_yet_meet_each_deadline(step_time, slowing):
     engine, fake_time.seconds = TwoRanks(), 0.0
-    clock = Clock(engine, Interrupts(), fake_time.now, exchange_period=0.05)
-    clock.start()
-    for _ in range(5000):
-        fake_time.spend(step_time)
-        clock.tick()
-        assert fake_time.now() - clock.elapsed < 0.05
-    assert engine.exchanges <= 2 * fake_time.now() / 0.05 + 10
+    clock = Clock(engine, Interrupts(), fake_time.now, tolerance=0.1)
+    for _ in range(3):
+        clock.start(deadline := clock.elapsed + 10)
+        while clock.elapsed < deadline:
+            fake_time.spend(step_time * (slowing if deadline - clock.elapsed < 1 else 1))
+            clock.tick()
+            assert fake_time.now() - clock.elapsed < 0.5 * slowing
+        clock.stop()
+        assert clock.elapsed - deadline <= max(0.1, step_time * slowing)
+    # Twice a second, and about a dozen more to start and near each deadline.
+    assert engine.exchanges <= 2 * fake_time.now() + 4 * 12
+
+
+@pytest.mark.parametrize(
+    ("limit", "deadlines"),
+    [({}, [10, 14, 26, 38, 50, 60]), ({"max_time_sec": 20}, [10, 14, 20])],
+)
+def test_the_clock_is_told_of_the_next_eval_or_the_end(timed, monkeypatch, limit, deadlines):
+    told, start = [], Clock.start
+    monkeypatch.setattr(Clock, "start", lambda clock, at: (told.append(at), start(clock, at)))
+    timed(limit, update="spend(4)")
+    assert told == deadlines
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_trial_leaves_the_garbage_collector_as_it_was(timed, seen, is_frozen):
+    if is_frozen:
+        gc.freeze()
+    try:
+        timed({"max_global_steps": 1}, top="import gc", update="seen.append(gc.get_freeze_count())")
+        assert seen[0] > 0
+        assert bool(gc.get_freeze_count()) == is_frozen
+    finally:
+        gc.unfreeze()

@@ -29,6 +29,18 @@ def active_framework() -> str:
     return _active
 
 
+def workers_a_host(framework: str, engine: str, gpus: int, hosts: int) -> int | None:
+    """How many processes to start on each host; or None, if this one will do."""
+    if framework == "jax":  # One process drives all the GPUs of its host.
+        return 1 if hosts > 1 else None
+    if engine == "ddp" or hosts > 1 or (gpus > 1 and engine != "dp"):
+        select_framework(framework)
+        from algoperf.engines.pytorch_process import count_gpus
+
+        return gpus or (engine != "cpu" and count_gpus()) or 1
+    return None
+
+
 def start_engine(framework: str, request: Request | None = None) -> Engine:
     """Imports the framework, and joins the other processes if a launcher started several."""
     select_framework(framework)

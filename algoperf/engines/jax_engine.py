@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
 from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -184,7 +183,16 @@ def _has_tf32(gpu: Any) -> bool:
 
 
 def _all_gather(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(multihost_utils.process_allgather(array))
+    """A row from each process. `process_allgather` would set up its program on every call."""
+    devices = jax.local_device_count()
+    copies = np.tile(array, (devices, 1))
+    rows = jax.make_array_from_process_local_data(sharding(BATCH_AXIS), copies)
+    return np.ascontiguousarray(np.asarray(_replicator()(rows).addressable_data(0))[::devices])
+
+
+@functools.cache
+def _replicator() -> Callable[[jax.Array], jax.Array]:
+    return jax.jit(lambda rows: rows, out_shardings=sharding())
 
 
 def _join_processes(timeout_sec: int | None) -> None:

@@ -1,13 +1,12 @@
 """When an eval is due and when training must stop: by seconds, or by examples."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.rules import RULES
-
-_LONGEST_EXCHANGE_PERIOD_SEC = 0.5
 
 
 class Moment(NamedTuple):
@@ -21,9 +20,12 @@ class TimeBudget:
     eval_period: float
 
     @property
-    def exchange_period(self) -> float:
-        # An eval may be late by 1% of its period. Half of that allows for steps that slow down.
-        return min(0.005 * self.eval_period, _LONGEST_EXCHANGE_PERIOD_SEC)
+    def tolerance(self) -> float:
+        """The seconds by which ranks may notice a deadline late."""
+        return 0.01 * self.eval_period
+
+    def next_deadline(self, last_eval: Moment) -> float:
+        return min(last_eval.seconds + self.eval_period, self.seconds)
 
     def share_used(self, step: int, seconds: float) -> float:
         return seconds / self.seconds
@@ -39,7 +41,10 @@ class ExampleBudget:
     examples: int
     eval_period: int
     batch_size: int
-    exchange_period = _LONGEST_EXCHANGE_PERIOD_SEC
+    tolerance = 1.0  # For --max_time_sec.
+
+    def next_deadline(self, last_eval: Moment) -> float:
+        return math.inf
 
     def share_used(self, step: int, seconds: float) -> float:
         return step / (self.examples // self.batch_size)

@@ -1,17 +1,20 @@
 """The submission's clock: a stopwatch whose reading all ranks agree on."""
 
+import math
 from collections.abc import Callable
 
 from algoperf.engines.base import Engine
 from algoperf.harness.interrupts import Interrupts
+
+_LONGEST_PERIOD_SEC = 0.5
 
 
 class Clock:
     """Reads as the slowest rank's stopwatch did at the last exchange.
 
     A collective on every step would cost as much as a small step. So the ranks work out, from
-    figures that they share, how many steps fit into `exchange_period`, and meet again after those.
-    Only durations cross ranks, because the clocks of hosts differ.
+    figures that they share, after how many steps to meet again: sooner as a deadline nears, so as
+    to miss it by at most `tolerance`. Only durations cross ranks, because hosts' clocks differ.
     """
 
     def __init__(
@@ -19,7 +22,7 @@ class Clock:
         engine: Engine,
         interrupts: Interrupts,
         now: Callable[[], float],
-        exchange_period: float,
+        tolerance: float,
         elapsed: float = 0.0,
     ) -> None:
         self.elapsed = elapsed
@@ -28,16 +31,19 @@ class Clock:
         self._engine = engine
         self._interrupts = interrupts
         self._now = now
-        self._exchange_period = exchange_period
+        self._tolerance = tolerance
+        self._deadline = math.inf
+        self._step_time = math.inf
         self._stride = 1
         self._steps_left = 1
         self._origin = 0.0
 
-    def start(self) -> None:
+    def start(self, deadline: float) -> None:
+        self._deadline = deadline
         # Neither earlier device work nor a rank that is still writing files may be charged.
         self._engine.wait()
         self._exchange(self.elapsed)
-        self._steps_left = self._stride
+        self._plan_the_next_exchange()
         self._origin = self._now() - self.elapsed
 
     def tick(self) -> None:
@@ -48,15 +54,22 @@ class Clock:
         before = self.elapsed
         self._exchange(self._now() - self._origin)
         if self._engine.world_size > 1:
-            step_time = max(self.elapsed - before, 1e-9) / self._stride
-            # Growing slowly keeps a few quick steps from postponing the next exchange.
-            self._stride = max(1, min(2 * self._stride, int(self._exchange_period / step_time)))
-        self._steps_left = self._stride
+            self._step_time = max(self.elapsed - before, 1e-9) / self._stride
+            self._plan_the_next_exchange()
+        else:
+            self._steps_left = 1
 
     def stop(self) -> None:
         """Charges the work that is still pending on the device."""
         self._engine.wait()
         self._exchange(self._now() - self._origin)
+
+    def _plan_the_next_exchange(self) -> None:
+        # Half, to allow for steps that slow down.
+        period = min(max(self._deadline - self.elapsed, self._tolerance) / 2, _LONGEST_PERIOD_SEC)
+        # Growing slowly keeps a few quick steps from postponing the next exchange.
+        self._stride = max(1, min(2 * self._stride, int(period / self._step_time)))
+        self._steps_left = self._stride
 
     def _exchange(self, seconds: float) -> None:
         self.elapsed, signal = self._engine.maximum((seconds, self._interrupts.received))

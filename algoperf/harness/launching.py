@@ -26,7 +26,8 @@ def job_to_start(settings: RunSettings) -> Job | None:
     if placement.is_launched():
         _join(settings)
         return None
-    if not (workers := _workers(settings)):
+    asked = settings.framework, settings.engine, len(settings.chosen_gpus or ()), settings.nnodes
+    if not (workers := settings.nproc or engines.workers_a_host(*asked)):
         return None
     hosts, host_rank = settings.nnodes, settings.node_rank or 0
     if slurm:
@@ -37,20 +38,6 @@ def job_to_start(settings: RunSettings) -> Job | None:
     address = known.get("MASTER_ADDR", placement.LOOPBACK)
     timeout = settings.dist_timeout_sec
     return Job(settings.framework, workers, hosts, host_rank, address, port, timeout)
-
-
-def _workers(settings: RunSettings) -> int | None:
-    gpus = len(settings.chosen_gpus or ())
-    if settings.nproc:
-        return settings.nproc
-    if settings.framework == "jax":  # One process drives all the GPUs of its host.
-        return 1 if settings.nnodes > 1 else None
-    if settings.engine == "ddp" or settings.nnodes > 1 or (gpus > 1 and settings.engine != "dp"):
-        engines.select_framework("pytorch")
-        from algoperf.engines.pytorch_process import count_gpus
-
-        return gpus or (settings.engine != "cpu" and count_gpus()) or 1
-    return None
 
 
 def _join(settings: RunSettings) -> None:

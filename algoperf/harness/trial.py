@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import gc
+import math
 import time
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -121,7 +122,8 @@ class Trial:
         def load(position: int) -> stream.Batch:
             return workload.lay_out(batches(position))
 
-        return stream.InputQueue(load, self._engine.place, setup.definition.data.workers)
+        workers = setup.definition.data.workers
+        return stream.InputQueue(load, engine.place, workers, setup.data.is_pure)
 
     def _rehearse_a_batch(self) -> None:
         """Off the clock: what the first one compiles or plans is not the submission's doing."""
@@ -179,13 +181,11 @@ class Trial:
             self._engine,
             setup.interrupts,
             setup.now,
-            self._budget.exchange_period,
+            self._budget.tolerance,
             progress.submission_time,
         )
-        # A full collection walks all that the framework has loaded, and takes a tenth of a second.
-        gc.freeze()
         try:
-            with setup.watcher.watching(self._status):
+            with _frozen_heap(), setup.watcher.watching(self._status):
                 while progress.outcome is None:
                     with self._on_the_clock():
                         while not self._must_pause():
@@ -193,7 +193,6 @@ class Trial:
                             clock.tick()
                     self._pause()
         finally:
-            gc.unfreeze()
             setup.interrupts.set_alarm(0)
             self._queue.close()
 
@@ -205,7 +204,8 @@ class Trial:
             _LONGEST_STRETCH_SEC, self._timeout / 2 or _LONGEST_STRETCH_SEC
         )
         self._last_eval = Moment(self.progress.last_eval_step, self.progress.last_eval_seconds)
-        clock.start()
+        limit = self._setup.settings.max_time_sec or math.inf
+        clock.start(min(self._budget.next_deadline(self._last_eval), limit))
         self._wall_origin = time.time() - clock.elapsed
         yield
         clock.stop()
@@ -392,6 +392,19 @@ class Trial:
             validation_value(rows[-1], definition) if rows else None,
             definition.validation_target_value,
         )
+
+
+@contextlib.contextmanager
+def _frozen_heap() -> Iterator[None]:
+    """A full collection walks all that the framework has loaded, and takes a tenth of a second."""
+    if gc.get_freeze_count():  # Whoever started us has seen to it, and thawing would undo that.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
