@@ -2,13 +2,18 @@
 
     python benchmarks/growth.py pytorch|jax [--data_dir=DIR]
 
-Each figure sets the last fifth of a run against its second fifth. It needs Linux.
+Each figure sets the last fifth of a run against its second fifth. So that the machine's drift does
+not pass for growth, times are in units of a fixed job, done right after each eval. It needs Linux.
 """
 
 import argparse
+import collections
 import itertools
+import json
 import os
+import statistics
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,15 +30,19 @@ STEPS, EVALS, LOG_PERIOD, TRIALS = 1_000_000, 100, 10, 50
 GOAL = "1x"
 
 
-class Memory(Watcher):
+class Readings(Watcher):
     def __init__(self) -> None:
         self.megabytes: list[float] = []
         self.by_trial: dict[int, float] = {}
+        self.yardsticks: dict[int, list[float]] = collections.defaultdict(list)
 
     def paused(self, status: Status) -> None:
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         self.megabytes.append(pages * os.sysconf("SC_PAGE_SIZE") / 1e6)
         self.by_trial[status.trial] = self.megabytes[-1]
+        began = time.perf_counter()
+        json.dumps([{"step": step, "loss": step / 7} for step in range(2000)])
+        self.yardsticks[status.trial].append(time.perf_counter() - began)
 
 
 def late_and_early(readings: Sequence[float]) -> list[tuple[float, float]]:
@@ -41,11 +50,12 @@ def late_and_early(readings: Sequence[float]) -> list[tuple[float, float]]:
     return list(zip(readings[-fifth:], readings[fifth:], strict=False))
 
 
-def logging_times(trial: TrialResult) -> list[float]:
-    """Seconds between evals. They include the checkpoint."""
+def logging_times(trial: TrialResult, readings: Readings) -> list[float]:
+    """After each eval but the last, in yardsticks. They include the checkpoint."""
     rows = Table(trial.folder / "eval_measurements.csv").rows()
     totals = [float(row["accumulated_logging_time"]) for row in rows]
-    return [after - before for before, after in itertools.pairwise(totals)]
+    pairs = zip(itertools.pairwise(totals), readings.yardsticks[trial.trial], strict=False)
+    return [(after - before) / yardstick for (before, after), yardstick in pairs]
 
 
 def many_steps(flags: dict[str, Any]) -> None:
@@ -57,23 +67,22 @@ def many_steps(flags: dict[str, Any]) -> None:
         config=[f"step_hint={STEPS}", f"eval_period_steps={STEPS // EVALS}"],
         max_global_steps=STEPS,
     )
-    (trial,) = run_trials(settings, memory := Memory())
+    (trial,) = run_trials(settings, readings := Readings())
     assert trial.global_step == STEPS, trial.error
-    rows = STEPS // EVALS // LOG_PERIOD
-    a_row = [1e6 * seconds / rows for seconds in logging_times(trial)]
+    times = logging_times(trial, readings)
     name = f"over {STEPS:,} {settings.framework} steps"
-    ratios.show(f"Memory {name}", late_and_early(memory.megabytes), "MB", GOAL)
-    ratios.show(f"Logging a row {name}", late_and_early(a_row), "µs", GOAL)
+    ratios.show(f"Memory {name}", late_and_early(readings.megabytes), "MB", GOAL)
+    ratios.show(f"Logging {name}", late_and_early(times), "yardsticks", GOAL)
 
 
 def many_trials(flags: dict[str, Any]) -> None:
     settings = RunSettings(**flags, submission_path="adamw", num_tuning_trials=TRIALS)
-    trials = run_trials(settings, memory := Memory())
+    trials = run_trials(settings, readings := Readings())
     assert not any(trial.error for trial in trials)
-    a_row = [1e3 * sum(times) / len(times) for times in map(logging_times, trials)]
+    times = [statistics.mean(logging_times(trial, readings)) for trial in trials]
     name = f"over {TRIALS} {settings.framework} trials"
-    ratios.show(f"Memory {name}", late_and_early([*memory.by_trial.values()]), "MB", GOAL)
-    ratios.show(f"Logging an eval {name}", late_and_early(a_row), "ms", GOAL)
+    ratios.show(f"Memory {name}", late_and_early([*readings.by_trial.values()]), "MB", GOAL)
+    ratios.show(f"Logging {name}", late_and_early(times), "yardsticks", GOAL)
 
 
 def main() -> None:

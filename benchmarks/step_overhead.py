@@ -3,10 +3,13 @@
     python benchmarks/step_overhead.py pytorch|jax [--data_dir=DIR]
 
 All train the full-size MNIST model at batch 16 with the bundled NAdamW, on the mini scale's real
-digits, held in memory. Lightning has its logger, checkpoints and progress bar turned off.
+digits, held in memory. The second loop adds only what the submission API asks of any harness: in
+PyTorch a masked loss for each example, and in JAX a placed batch and two keys a step.
+Lightning has its logger, checkpoints and progress bar turned off.
 """
 
 import argparse
+import functools
 import importlib
 import itertools
 import logging
@@ -14,7 +17,7 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +56,7 @@ def warmup_cosine(step: int) -> float:
     return (1 + math.cos(math.pi * (step - WARMUP) / (STEPS - WARMUP))) / 2
 
 
-def bare_pytorch(nadamw: Any, data_dir: Path) -> Loop:
+def bare_pytorch(nadamw: Any, data_dir: Path, follows_the_api: bool = False) -> Loop:
     import torch
 
     from algoperf.workloads.mnist.pytorch_workload import Perceptron
@@ -62,12 +65,18 @@ def bare_pytorch(nadamw: Any, data_dir: Path) -> Loop:
     optimizer = nadamw.NAdamW(model.parameters(), RATE)
     stream = enumerate(batches(data_dir, np.int64))
 
+    def masked_loss(logits: Any, labels: Any) -> Any:
+        mask = torch.ones(BATCH, dtype=torch.bool)
+        losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+        return (losses * mask).sum() / mask.sum()
+
+    loss = masked_loss if follows_the_api else torch.nn.functional.cross_entropy
+
     def train(steps: int) -> float:
         began = time.perf_counter()
         for step, (x, y) in itertools.islice(stream, steps):
             optimizer.zero_grad()
-            logits = model(torch.from_numpy(x))
-            torch.nn.functional.cross_entropy(logits, torch.from_numpy(y)).backward()
+            loss(model(torch.from_numpy(x)), torch.from_numpy(y)).backward()
             optimizer.param_groups[0]["lr"] = RATE * warmup_cosine(step)
             optimizer.step()
         return time.perf_counter() - began
@@ -109,7 +118,16 @@ def lightning(nadamw: Any, data_dir: Path) -> Loop:
     return train
 
 
-def bare_jax(nadamw: Any, data_dir: Path) -> Loop:
+def placed_and_with_keys(stream: Batches, block: int = 16) -> Batches:
+    import jax
+
+    place, unstack = jax.jit(lambda batch: batch), jax.jit(jax.numpy.unstack)
+    while True:
+        unstack(np.zeros((2 * block, 2), np.uint32))
+        yield from [place(batch) for batch in itertools.islice(stream, block)]
+
+
+def bare_jax(nadamw: Any, data_dir: Path, follows_the_api: bool = False) -> Loop:
     import jax
     import optax
 
@@ -120,6 +138,8 @@ def bare_jax(nadamw: Any, data_dir: Path) -> Loop:
     stream = batches(data_dir, np.int32)
     params = model.init(jax.random.PRNGKey(0), next(stream)[0])
     state = optimizer.init(params)
+    if follows_the_api:
+        stream = placed_and_with_keys(stream)
 
     def loss(params: Any, x: Any, y: Any) -> Any:
         return optax.softmax_cross_entropy_with_integer_labels(model.apply(params, x), y).mean()
@@ -141,9 +161,14 @@ def bare_jax(nadamw: Any, data_dir: Path) -> Loop:
     return train
 
 
-BASELINES = {
-    "pytorch": {"a bare loop": bare_pytorch, "Lightning": lightning},
-    "jax": {"a bare loop": bare_jax},
+BARE, API = "a bare loop", "a bare API loop"
+BASELINES: dict[str, dict[str, Callable[[Any, Path], Loop]]] = {
+    "pytorch": {
+        BARE: bare_pytorch,
+        API: functools.partial(bare_pytorch, follows_the_api=True),
+        "Lightning": lightning,
+    },
+    "jax": {BARE: bare_jax, API: functools.partial(bare_jax, follows_the_api=True)},
 }
 
 
@@ -160,7 +185,7 @@ def main() -> None:
     }
     times = take_turns(loops, TURNS, STEPS_A_TURN, flags.data_dir, framework=flags.framework)
     for name, turns in times.items():
-        goal = "" if name == "Lightning" else "1.10x"
+        goal = "1.10x" if name == BARE else ""
         ratios.show(f"A {flags.framework} step, over {name}'s", turns, "µs", goal)
 
 

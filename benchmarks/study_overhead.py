@@ -24,14 +24,28 @@ from algoperf.studies.settings import CompareSettings
 
 def overhead(folder: Path, flags: list[str]) -> None:
     command = ["compare", "nadamw", "--studies=1", "--trials=1", f"--experiment_dir={folder}"]
-    began = time.perf_counter()
+    began = time.time()
     subprocess.run([sys.executable, "-m", "algoperf", *command, *flags], check=True)
-    wall, useful = time.perf_counter() - began, 0.0
-    for path in folder.glob("*/*/*/*/eval_measurements.csv"):
-        *_, last = Table(path).rows()
-        useful += float(last["accumulated_submission_time"]) + float(last["accumulated_eval_time"])
+    ended = time.time()
+    logs = [list(Table(path).rows())[-1] for path in folder.glob("*/*/*/*/eval_measurements.csv")]
+
+    def total(kind: str) -> float:
+        return sum(float(row[f"accumulated_{kind}_time"]) for row in logs)
+
+    def written(name: str) -> list[float]:
+        return [path.stat().st_mtime for path in folder.glob(f"*/*/*/*/{name}")]
+
+    wall = ended - began
+    outside = wall - total("submission") - total("eval")
     name = "A comparison's time outside training and evals, over all of it"
-    ratios.show(name, [(wall - useful, wall)], "s", "0.15x")
+    ratios.show(name, [(outside, wall)], "s", "0.15x")
+    parts = {
+        "importing the framework and checking": min(written("flags_0.json")) - began,
+        "checkpoints and logs": total("logging"),
+        "the report": ended - max(written("result.json")),
+    }
+    parts["opening data, building models and the rest"] = outside - sum(parts.values())
+    print("  " + "; ".join(f"{part} {seconds:.1f} s" for part, seconds in parts.items()))
 
 
 def planning(folder: Path, example: records.TrialResult) -> None:
