@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA := .cache/data
-MARKS := not slow and not hardware
 in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
 .PHONY: demo test test-all soak lint format bench gpu-check slurm-check xla-check
@@ -12,10 +11,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
-	$(BIN)/pytest -n 2 --dist worksteal -m '$(MARKS)'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not hardware'
 
-test-all:
-	$(MAKE) test MARKS='not hardware'
+test-all: test
+	$(BIN)/pytest -n 2 --dist worksteal -m 'slow and not hardware'
 
 lint: .venv/installed
 	$(BIN)/ruff check .

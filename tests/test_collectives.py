@@ -82,6 +82,7 @@ if __name__ == "__main__":
     dist.destroy_process_group()
 
 
+@pytest.mark.slow
 def test_all_of_that_on_three_ranks():
     finished = python(__file__, ranks=3)
     assert finished.stdout.count("6 passed on 3 ranks") == 3, finished.stderr

@@ -145,7 +145,7 @@ def test_a_fault_costs_one_trial_which_is_tried_again(study, tmp_path, fault, er
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-@pytest.mark.slow_cases("[2]")
+@pytest.mark.slow
 def test_a_stopped_comparison_leaves_no_process_and_ends_as_a_whole_one(study, tmp_path, number):
     algorithm = mine(tmp_path, "time.sleep(3)")
     whole = study | {"experiment_dir": tmp_path / "whole"}
@@ -179,6 +179,7 @@ def test_a_crash_before_the_trial_begins_is_a_miss(study, tmp_path):
     assert all(result["steps_to_target"] for result in results(study).values())
 
 
+@pytest.mark.slow
 def test_pruning_keeps_the_score_and_can_be_undone(study, tmp_path):
     (tmp_path / "space.json").write_text(json.dumps([{"lr": 0.5}, {"lr": 1e-6}]))
     (tmp_path / "long.yaml").write_text(

@@ -48,6 +48,7 @@ pathlib.Path(__file__).with_name(f"{rank}.json").write_text(json.dumps({
 
 
 @pytest.mark.parametrize(("when", "ranks"), [("before", 1), ("after", 2)])
+@pytest.mark.slow_cases("after")
 def test_init(tmp_path, when, ranks):
     (tmp_path / "tensorflow.py").write_text(RECORDING_TENSORFLOW)
     (tmp_path / "init.py").write_text(INIT)

@@ -112,6 +112,7 @@ def test_the_report_holds_its_figures_and_they_are_files_too(two):
     assert {"mine", "baseline", "target", "0.28098"} <= words_in(two[0] / "figures/curves_ogbg.svg")
 
 
+@pytest.mark.slow
 def test_no_two_lines_of_a_panel_differ_by_colour_alone(seventeen):
     drawing = ElementTree.parse(seventeen[0] / "figures" / "performance_profiles.svg")
     panels = [node for node in drawing.iterfind(".//{*}g") if "axes_" in node.get("id", "")]

@@ -166,6 +166,7 @@ def fill_the_disk(job, draw, kib):
 
 
 @jobs
+@pytest.mark.slow_cases("[jax]")
 def test_soak(make, kills, tmp_path, request, monkeypatch):
     for name in (UNTIMED_CACHE, "JAX_COMPILATION_CACHE_DIR"):  # A kill may tear an entry.
         monkeypatch.setenv(name, str(tmp_path / "compiled"))

@@ -80,11 +80,12 @@ def test_a_full_size_model_takes_steps_on_real_speech(flags, six_utterances, nam
 @pytest.mark.parametrize(
     ("name", "framework", "ranks"),
     [
-        pytest.param(*case, marks=[] if case == (CONFORMER, "pytorch", 1) else SLOW)
+        case
         for name in MODELS
         for case in [*((name, framework, 1) for framework in FRAMEWORKS), (name, "pytorch", 2)]
     ],
 )
+@pytest.mark.slow
 def test_the_mini_target_is_reached(flags, name, framework, ranks):
     flags |= {"workload": name, "framework": framework, "scale": "mini", "data_dir": DATA_DIR}
     finished = runner(flags, ranks=ranks)
