@@ -124,7 +124,7 @@ jobs = pytest.mark.parametrize(
         case("pytorch_study", study, "pytorch", kills=20),
         case("jax_study", study, "jax", kills=15),
         case("pytorch", run, "pytorch", 1, kills=25, short=True),
-        case("jax", run, "jax", 1, kills=25, short=True),
+        case("jax", run, "jax", 1, kills=25),
         case("librispeech", Preparation, "librispeech_conformer", kills=15, short=True),
         case("imagenet", Preparation, "imagenet_resnet", kills=15),
         case("criteo1tb", Preparation, "criteo1tb", kills=15),
@@ -166,7 +166,6 @@ def fill_the_disk(job, draw, kib):
 
 
 @jobs
-@pytest.mark.slow_cases("[jax]")
 def test_soak(make, kills, tmp_path, request, monkeypatch):
     for name in (UNTIMED_CACHE, "JAX_COMPILATION_CACHE_DIR"):  # A kill may tear an entry.
         monkeypatch.setenv(name, str(tmp_path / "compiled"))

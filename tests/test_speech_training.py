@@ -10,7 +10,6 @@ from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json,
 import algoperf
 from algoperf.cli.main import main
 
-SLOW = [pytest.mark.slow]
 
 
 def as_config(overrides):
