@@ -22,7 +22,7 @@ import algoperf
 from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.data import downloads, store, workshop
-from algoperf.data.archives import extract, read_tar, read_unpacked
+from algoperf.data.archives import extract, read_arrays, read_tar, read_unpacked
 from algoperf.data.workshop import Part, stamp_of
 from algoperf.errors import StorageError
 from algoperf.workloads.mnist import DATASETS, preparation
@@ -118,6 +118,18 @@ def test_unpacking_stops_at_its_limit(tmp_path):
     (tmp_path / "large.gz").write_bytes(gzip.compress(bytes(10**6)))
     with pytest.raises(InputError, match="more than 1,000 bytes"):
         read_unpacked(tmp_path / "large.gz", 1000)
+
+
+def test_arrays_in_an_archive_within_an_archive_have_the_limit_too(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.whl", "w") as wheel, wheel.open("b.npz", "w") as npz:
+        np.savez_compressed(npz, zeros=np.zeros(10**5), few=np.arange(3), objects=np.array([{}]))
+    assert path.stat().st_size < 10**4
+    assert read_arrays(path, 10**6, "b.npz", ["few"])[0].tolist() == [0, 1, 2]
+    with pytest.raises(InputError, match="more than 10,000 bytes"):
+        read_arrays(path, 10**4, "b.npz", ["few"])
+    for name in ("absent", "objects"):
+        with pytest.raises(InputError, match="is damaged"):
+            read_arrays(path, 10**6, "b.npz", [name])
 
 
 def tar(*members):

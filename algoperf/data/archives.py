@@ -8,9 +8,11 @@ import lzma
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NoReturn
+
+import numpy as np
 
 from algoperf import files
 from algoperf.errors import InputError
@@ -29,6 +31,18 @@ def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> byte
     if len(content) > max_bytes:
         raise _too_large(path, max_bytes)
     return content
+
+
+def read_arrays(path: Path, max_bytes: int, member: str, names: Sequence[str]) -> list[np.ndarray]:
+    """Arrays of the .npz file `member`, which is a zip archive itself."""
+    content = io.BytesIO(read_unpacked(path, max_bytes, member))
+    with _reading(path), zipfile.ZipFile(content) as inner:
+        if sum(each.file_size for each in inner.infolist()) > max_bytes:
+            raise _too_large(path, max_bytes)
+        try:
+            return [np.load(io.BytesIO(inner.read(f"{name}.npy"))) for name in names]
+        except (RuntimeError, ValueError, MemoryError) as error:  # As from a garbled shape.
+            raise zipfile.BadZipFile(error) from None
 
 
 def zip_members(path: Path) -> list[str]:

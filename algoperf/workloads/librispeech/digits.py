@@ -1,12 +1,11 @@
 """The mini scale's data: recordings of spoken digits, as cepstral features, joined into strings."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from algoperf.data.archives import read_unpacked
+from algoperf.data.archives import read_arrays
 from algoperf.data.downloads import Wheel
 from algoperf.data.workshop import Workshop
 from algoperf.workloads.librispeech.tokenizer import END
@@ -60,9 +59,9 @@ class Strings:
 
 
 def build(workshop: Workshop) -> dict[str, int]:
-    content = read_unpacked(workshop.raw / WHEEL.name, _MAX_UNPACKED_BYTES, _WHEEL_MEMBER)
-    with np.load(io.BytesIO(content)) as table:
-        frames, lengths, digits = table["X"], table["lengths"], table["y"]
+    frames, lengths, digits = read_arrays(
+        workshop.raw / WHEEL.name, _MAX_UNPACKED_BYTES, _WHEEL_MEMBER, ("X", "lengths", "y")
+    )
     # RandomState, because its numbers are the same in every release of NumPy.
     generator = np.random.RandomState(0)
     place = np.empty(len(digits), int)
