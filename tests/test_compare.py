@@ -24,7 +24,7 @@ from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.studies import slurm
 
-# SGD that signs a register, and does `fault` at step 20 while the file `armed` exists.
+# SGD that signs a register, and does `fault` at `step` while the file `armed` exists.
 MINE = """
 import os, pathlib, time, torch
 HERE = pathlib.Path(r"{here}")
@@ -40,7 +40,7 @@ class Signing(torch.optim.SGD):
         if self.steps == 1:
             with (HERE / "register").open("a") as file:
                 print(os.getpid(), os.getppid(), *os.sched_getaffinity(0), file=file)
-        if self.steps == 20 and (HERE / "armed").exists():
+        if self.steps == {step} and (HERE / "armed").exists():
             (HERE / "armed").unlink()
             {fault}
         return super().step()
@@ -54,8 +54,8 @@ def study(tmp_path):
     return folders | {"workloads": "mnist", "studies": 1, "trials": 2, "check": False}
 
 
-def mine(tmp_path, fault="pass"):
-    (tmp_path / "mine.py").write_text(MINE.format(here=tmp_path, fault=fault))
+def mine(tmp_path, fault="pass", step=20):
+    (tmp_path / "mine.py").write_text(MINE.format(here=tmp_path, fault=fault, step=step))
     return f"mine={tmp_path}/mine.py:Mine"
 
 
@@ -187,11 +187,15 @@ def test_pruning_keeps_the_score_and_can_be_undone(study, tmp_path):
     )
     study |= {"search_spaces": {"mine": tmp_path / "space.json"}}
     study |= {"workloads": tmp_path / "long.yaml"}
-    pruned = algoperf.compare(mine(tmp_path), **study, prune=True)
+    algorithm = mine(tmp_path, "os.kill(os.getpid(), 9)", step=2900)
+    pruned = algoperf.compare(algorithm, **study, prune=True)
     winner, loser = results(study).values()
     assert loser["outcome"] == "max_time_sec" and loser["global_step"] < 3000
     assert loser["submission_time"] >= winner["time_to_target"] and not pruned["warnings"]
-    whole = algoperf.compare(mine(tmp_path), **study)
+    (tmp_path / "armed").touch()
+    algoperf.compare(algorithm, **study)  # The pruned start's result must not hide this crash.
+    assert "SIGKILL" in list(results(study).values())[1]["error"]
+    whole = algoperf.compare(algorithm, **study)
     assert list(results(study).values())[1]["global_step"] == 3000
     assert pruned["submissions"][0]["score"] == whole["submissions"][0]["score"]
 

@@ -85,7 +85,7 @@ def test_a_variant_says_that_its_target_is_uncalibrated(flags):
         chosen = {"workload": name, "scale": "mini", "max_global_steps": 1, "skip_evals": True}
         return algoperf.run(**flags | chosen)[0].provenance["unofficial_because"]
 
-    assert reasons("ogbg") == ["mini scale"]
+    assert reasons("ogbg") == reasons("finewebedu_lm") == ["mini scale"]
     assert reasons("ogbg_gelu") == ["mini scale", "uncalibrated target on ogbg_gelu"]
 
 
