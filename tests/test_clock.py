@@ -223,13 +223,11 @@ def test_the_clock_is_told_of_the_next_eval_or_the_end(timed, monkeypatch, limit
     assert told == deadlines
 
 
-@pytest.mark.parametrize("is_frozen", [False, True])
-def test_a_trial_leaves_the_garbage_collector_as_it_was(timed, seen, is_frozen):
-    if is_frozen:
+@pytest.mark.parametrize("is_forked", [False, True])
+def test_no_collection_on_the_clock_walks_what_was_loaded_before(timed, seen, is_forked):
+    if is_forked:  # As the fork server does, at times before any framework is loaded.
         gc.freeze()
-    try:
-        timed({"max_global_steps": 1}, top="import gc", update="seen.append(gc.get_freeze_count())")
-        assert seen[0] > 0
-        assert bool(gc.get_freeze_count()) == is_frozen
-    finally:
-        gc.unfreeze()
+    seen.append(loaded := [])
+    timed({"max_global_steps": 1}, top="import gc", update="seen.append(gc.get_objects())")
+    assert not any(each is loaded for each in seen[1])
+    assert any(each is loaded for each in gc.get_objects())

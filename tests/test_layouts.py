@@ -218,3 +218,29 @@ def test_bad_input_gets_one_message(flags, framework, change, message):
 def test_tasks_that_run_different_things_are_refused(flags, start):
     tasks = as_slurm_tasks(start, flags, flags | {"rng_seed": 1})
     assert "Rank 0 has rng_seed 0, but rank 1 has 1" in tasks[0].communicate(timeout=300)[0]
+
+
+@pytest.mark.slow
+def test_jax_hosts_with_unequal_devices_are_refused(flags, start):
+    flags |= {"framework": "jax", "nnodes": 2, "master_addr": "127.0.0.1"}
+    flags |= {"master_port": free_port()}
+    hosts = [start(flags | {"node_rank": n}, JAX_NUM_CPU_DEVICES=str(n + 1)) for n in (0, 1)]
+    for host in hosts:
+        assert "the same number of devices, not [1, 2]" in host.communicate(timeout=300)[0]
+        assert host.returncode
+
+
+@pytest.mark.parametrize(("ranks", "placed"), [(None, 16), (2, 1)])
+def test_only_a_single_rank_makes_batches_ahead(own, ranks, placed):
+    flags = own(
+        top="""
+            from algoperf.data import stream
+            from algoperf.engines.pytorch_engine import PytorchEngine
+            stream._BURST_SEC, place, placed = 1e9, PytorchEngine.place, []
+            PytorchEngine.place = lambda self, batch: placed.append(1) or place(self, batch)
+        """,
+        init="placed.clear()",
+        update=f"assert len(placed) - 1 == {placed}, len(placed)  # One is a rehearsal.",
+    )
+    finished = runner(flags | {"max_global_steps": 1} | ({"nproc": ranks} if ranks else {}))
+    assert finished.returncode == 0, finished.stderr

@@ -25,7 +25,7 @@ def trial_folder(flags, number=1):
 
 @pytest.mark.parametrize("ranks", [1, 2])
 @both_frameworks
-@pytest.mark.slow_cases("jax", "pytorch-2")
+@pytest.mark.slow_cases("jax")
 def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
     """On real digits, across an epoch's end: killed between checkpoints, and within a write."""
     config = ["step_hint=24", "eval_period_steps=5", "num_train_examples=200"]

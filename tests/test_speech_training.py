@@ -11,7 +11,6 @@ import algoperf
 from algoperf.cli.main import main
 
 
-
 def as_config(overrides):
     return [f"{field}={value}" for field, value in overrides.items()]
 

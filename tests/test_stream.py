@@ -111,14 +111,21 @@ def test_the_queue_counts_what_was_drawn_and_seeks(workers):
 
 
 @pytest.mark.parametrize(
-    ("seconds", "is_pure", "loaded"), [(0, True, 16), (0.004, True, 3), (1, True, 1), (0, False, 1)]
+    ("seconds", "bursts", "loaded"), [(0, True, 16), (0.004, True, 3), (1, True, 1), (0, False, 1)]
 )
-def test_only_cheap_and_pure_batches_are_made_ahead(monkeypatch, seconds, is_pure, loaded):
+def test_only_cheap_batches_are_made_ahead(monkeypatch, seconds, bursts, loaded):
     made = []
     monkeypatch.setattr(stream.time, "perf_counter", lambda: seconds * len(made))
-    queue = stream.InputQueue(lambda at: made.append(at) or at, str, is_pure=is_pure)
+    queue = stream.InputQueue(lambda at: made.append(at) or at, str, bursts=bursts)
     assert (next(queue), queue.position, len(made)) == ("0", 1, loaded)
     assert [next(queue) for _ in range(40)] == list(map(str, range(1, 41)))
+
+
+def test_a_bad_batch_in_a_burst_fails_only_its_own_draw():
+    queue = stream.InputQueue(lambda position: 6 // (2 - position), str, bursts=True)
+    assert [next(queue), next(queue)] == ["3", "6"]
+    with pytest.raises(ZeroDivisionError):
+        next(queue)
 
 
 def test_a_workers_error_reaches_the_caller():

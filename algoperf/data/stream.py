@@ -114,10 +114,14 @@ def in_bursts(items: Iterator[_T]) -> Iterator[_T]:
     """Makes cheap items several at a time: a step leaves the caches cold for each first one."""
     while True:
         burst, end = [], time.perf_counter() + _BURST_SEC
-        for item in itertools.islice(items, _BURST_BATCHES):
-            burst.append(item)
-            if time.perf_counter() > end:
-                break
+        try:
+            for item in itertools.islice(items, _BURST_BATCHES):
+                burst.append(item)
+                if time.perf_counter() > end:
+                    break
+        except Exception:
+            yield from burst  # The run may end before it needs the bad one.
+            raise
         if not burst:
             return
         yield from burst
@@ -126,7 +130,7 @@ def in_bursts(items: Iterator[_T]) -> Iterator[_T]:
 class InputQueue(Generic[_T]):
     """The endless iterator that a submission draws from. Work starts at the first draw.
 
-    `is_pure` says that `load` changes nothing, so that it may run ahead even with no workers.
+    `bursts` lets `load` and `place` run ahead where there are no workers.
     """
 
     def __init__(
@@ -134,13 +138,13 @@ class InputQueue(Generic[_T]):
         load: Callable[[int], Batch],
         place: Callable[[Batch], _T],
         workers: int = 0,
-        is_pure: bool = True,
+        bursts: bool = False,
     ) -> None:
         self.position = 0
         self._load = load
         self._place = place
         self._workers = workers
-        self._bursts = is_pure and not workers
+        self._bursts = bursts and not workers
         self._batches: Iterator[_T] | None = None
 
     def __iter__(self) -> "InputQueue[_T]":

@@ -46,6 +46,8 @@ class Engine(abc.ABC):
     version: str
     can_compile = False
     """Whether `compile` does anything."""
+    can_place_ahead = True
+    """Whether `place` may be called for later steps' batches."""
     codecs: tuple[Codec, ...]
     stateless_types: tuple[type, ...]
     """Framework objects that a checkpoint need not hold, because they never change."""

@@ -1,5 +1,6 @@
 """JAX on a one-axis mesh of all devices, in one process or several."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -17,6 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from algoperf import spec
 from algoperf.engines import base, jax_codecs, placement
+from algoperf.errors import InputError
 from algoperf.system import ranks_on_this_host
 
 BATCH_AXIS = "batch"
@@ -67,6 +69,9 @@ class JaxEngine(base.Engine):
         self.rank = jax.process_index()
         self.world_size = jax.process_count()
         self.device_count = jax.device_count()
+        counts = [*collections.Counter(each.process_index for each in jax.devices()).values()]
+        if len(set(counts)) > 1:
+            raise InputError(f"Every process needs the same number of devices, not {counts}.")
         if not self.is_main:
             base.silence_info_logs()
         gpus = [device for device in jax.local_devices() if device.platform == "gpu"]

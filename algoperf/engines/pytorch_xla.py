@@ -38,6 +38,7 @@ class XlaEngine(PytorchEngine):
     # An XLA tensor has no storage to read.
     codecs = (Codec("xla tensor", _is_on_xla, _split, _join, bulk=True), *pytorch_codecs.CODECS)
     can_compile = False  # XLA compiles whatever runs.
+    can_place_ahead = False
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

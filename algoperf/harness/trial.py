@@ -123,7 +123,9 @@ class Trial:
             return workload.lay_out(batches(position))
 
         workers = setup.definition.data.workers
-        return stream.InputQueue(load, engine.place, workers, setup.data.is_pure)
+        # Ranks would make their bursts at different steps, and each wait for all the others'.
+        bursts = setup.data.is_pure and engine.can_place_ahead and engine.world_size == 1
+        return stream.InputQueue(load, engine.place, workers, bursts)
 
     def _rehearse_a_batch(self) -> None:
         """Off the clock: what the first one compiles or plans is not the submission's doing."""
@@ -397,9 +399,6 @@ class Trial:
 @contextlib.contextmanager
 def _frozen_heap() -> Iterator[None]:
     """A full collection walks all that the framework has loaded, and takes a tenth of a second."""
-    if gc.get_freeze_count():  # Whoever started us has seen to it, and thawing would undo that.
-        yield
-        return
     gc.freeze()
     try:
         yield

@@ -27,6 +27,14 @@ def test_it_trains_as_the_cpu_does_and_resumes_exactly(flags, devices):
     assert final_arrays(train(flags, "parts", devices, resume_last_run=True)) == final_arrays(whole)
 
 
+def test_each_step_is_a_graph_of_its_own(own):
+    count = "metrics.counter_value('MarkStep')"
+    check = f"assert {count} > max(ended, default=0); ended.append({count})"
+    train(
+        own(top="from torch_xla.debug import metrics; ended = []", update=check), "a", engine="xla"
+    )
+
+
 def test_a_submission_sees_the_device(own):
     check = "assert batch['inputs'].device.type == pytorch_setup()[2].type == 'xla'"
     flags = own(top="from algoperf.pytorch_utils import pytorch_setup", update=check)
