@@ -82,4 +82,11 @@ class Subject:
         engine = engines.start_engine(self.framework)
         splits = [split for split in SPLITS if split in self.data.examples]
         evaluator = Evaluator(engine, self.smoke.workload, self.data, splits, batch_size, 0, 0)
-        return evaluator.evaluate(*self.smoke.native(self.smoke.perturbed()))
+        weights = self.smoke.perturbed()
+        if self.framework == "pytorch" or not self.row.jax_evals_in_float64:
+            return evaluator.evaluate(*self.smoke.native(weights))
+        import jax
+
+        with jax.enable_x64():
+            doubled = {name: array.astype(float) for name, array in weights.items()}
+            return evaluator.evaluate(*self.smoke.native(doubled))

@@ -32,6 +32,8 @@ class Row:
     """As in the ResNets: an eval may not update, and JAX's frozen step uses running statistics."""
     biased_jax_variance: int | None = None
     """The values a channel behind the figures' running variance, if JAX's leaves it biased."""
+    jax_evals_in_float64: bool = False
+    """For a metric near 0, which XLA's rounding, different at each batch size, would swamp."""
 
 
 def classified_images(channels: int, side: int, classes: int) -> Callable[[str, bool], Batch]:
@@ -139,6 +141,7 @@ ROWS = {
     "cifar": _resnet(32, 10, last_side=4),
     "fastmri": Row(
         slices,
+        jax_evals_in_float64=True,
         has_dropout=True,
         jax_spread={f"up_transpose_conv.{j}.*": math.sqrt(2**j / 2048) for j in range(4)},
     ),
