@@ -223,11 +223,17 @@ def test_the_clock_is_told_of_the_next_eval_or_the_end(timed, monkeypatch, limit
     assert told == deadlines
 
 
-@pytest.mark.parametrize("is_forked", [False, True])
-def test_no_collection_on_the_clock_walks_what_was_loaded_before(timed, seen, is_forked):
-    if is_forked:  # As the fork server does, at times before any framework is loaded.
+@pytest.mark.parametrize("frozen", ["nothing", "little", "the framework"])
+def test_collections_on_the_clock_pass_over_the_framework(timed, seen, frozen):
+    """A fork server freezes what it has loaded, which on GPUs is not the framework."""
+    if frozen != "nothing":
         gc.freeze()
-    seen.append(loaded := [])
-    timed({"max_global_steps": 1}, top="import gc", update="seen.append(gc.get_objects())")
-    assert not any(each is loaded for each in seen[1])
-    assert any(each is loaded for each in gc.get_objects())
+    count = 0 if frozen == "the framework" else gc.get_freeze_count() + 1
+    seen.append([[] for _ in range(count)])
+    try:
+        update = "seen.append(len(gc.get_objects()) / gc.get_freeze_count())"
+        timed({"max_global_steps": 1}, top="import gc", update=update)
+        assert seen[1] < 0.2
+        assert (gc.get_freeze_count() > 1000) == (frozen == "the framework")
+    finally:
+        gc.unfreeze()
