@@ -44,7 +44,7 @@ def test_a_task_that_raises_ends_the_job(own, framework):
     assert job.returncode != 0 and "AssertionError: mine" in job.stderr
 
 
-# Adam, which has Slurm warn it of a pre-emption, once, at step 100.
+# Adam, which has Slurm warn it of a pre-emption, once, well before it can reach the target.
 PRE_EMPTED = """
 import os, subprocess, time, torch
 
@@ -54,7 +54,7 @@ class Adam(torch.optim.Adam):
     def step(self):
         self.steps += 1
         is_first_start = "SLURM_JOB_ID" in os.environ and "SLURM_RESTART_COUNT" not in os.environ
-        if self.steps == 100 and is_first_start:
+        if self.steps == 10 and is_first_start:
             subprocess.run(["scancel", "--signal=USR2", os.environ["SLURM_JOB_ID"]], check=True)
             time.sleep(60)
         return super().step()
