@@ -6,6 +6,9 @@ from typing import NamedTuple
 FRAMEWORKS = ("pytorch", "jax")
 SCALES = ("full", "mini", "smoke")
 TUNING_RULESETS = ("external", "self")
+ADAPTIVE = "adaptive"
+"""What a comparison has in place of a ruleset, unless it is asked for one or is at full scale."""
+RATE_NAMES = ("learning_rate", "lr")
 
 
 class Rules(NamedTuple):

@@ -1,10 +1,11 @@
 """What a comparison spends outside training and evals, and how long planning a large one takes.
 
-    python benchmarks/study_overhead.py [flags of algoperf compare]
+    python benchmarks/study_overhead.py [arguments of algoperf compare]
 
-The first is NAdamW's first point, once on each of the nine mini workloads. Prepare the data first.
+The first is the comparison of `make demo`, unless arguments name another. Prepare the data first.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,24 +17,32 @@ import ratios
 
 from algoperf.harness import records
 from algoperf.harness.logs import Table
-from algoperf.studies.forecast import Forecast
+from algoperf.studies.agenda import under_the_rules
 from algoperf.studies.ledger import Ledger
-from algoperf.studies.plan import Plan
+from algoperf.studies.plan import Plan, Trial
 from algoperf.studies.settings import CompareSettings
+from algoperf.studies.study_file import with_study_file
+
+DEMO = str(Path(__file__).parents[1] / "examples" / "demo.yaml")
 
 
-def overhead(folder: Path, flags: list[str]) -> None:
-    command = ["compare", "nadamw", "--studies=1", "--trials=1", f"--experiment_dir={folder}"]
+def overhead(folder: Path, arguments: list[str]) -> None:
+    """In wall time. A trial that runs beside others adds its share."""
+    if all(each.startswith("--") for each in arguments):
+        arguments = [DEMO, *arguments]
+    given = (each.removeprefix("--jobs=") for each in arguments if each.startswith("--jobs="))
+    jobs = int(next(given, with_study_file(arguments[:1], {}).jobs or 1))
+    command = [sys.executable, "-m", "algoperf", "compare", *arguments]
     began = time.time()
-    subprocess.run([sys.executable, "-m", "algoperf", *command, *flags], check=True)
+    subprocess.run([*command, f"--experiment_dir={folder}"], check=True)
     ended = time.time()
-    logs = [list(Table(path).rows())[-1] for path in folder.glob("*/*/*/*/eval_measurements.csv")]
+    logs = [list(Table(path).rows())[-1] for path in folder.rglob("eval_measurements.csv")]
 
     def total(kind: str) -> float:
-        return sum(float(row[f"accumulated_{kind}_time"]) for row in logs)
+        return sum(float(row[f"accumulated_{kind}_time"]) for row in logs) / jobs
 
     def written(name: str) -> list[float]:
-        return [path.stat().st_mtime for path in folder.glob(f"*/*/*/*/{name}")]
+        return list(map(os.path.getmtime, folder.rglob(name)))
 
     wall = ended - began
     outside = wall - total("submission") - total("eval")
@@ -44,7 +53,7 @@ def overhead(folder: Path, flags: list[str]) -> None:
         "checkpoints and logs": total("logging"),
         "the report": ended - max(written("result.json")),
     }
-    parts["opening data, building models and the rest"] = outside - sum(parts.values())
+    parts["opening data, building models, idle jobs and the rest"] = outside - sum(parts.values())
     print("  " + "; ".join(f"{part} {seconds:.1f} s" for part, seconds in parts.items()))
 
 
@@ -52,29 +61,31 @@ def planning(folder: Path, example: records.TrialResult) -> None:
     settings = CompareSettings(
         algorithms=["adamw", "lion", "muon", "lamb"],
         workloads=["mnist"],
+        tuning_ruleset="external",
         studies=500,
         experiment_dir=str(folder),
     )
 
-    def survey() -> tuple[Plan, Ledger, float]:
+    def survey() -> tuple[list[Trial], Ledger, float]:
         began, plan = time.perf_counter(), Plan(settings)
-        ledger = Ledger(plan, {"mnist": "generated"}, "1 core")
-        Forecast(plan, ledger, jobs=1)
-        return plan, ledger, time.perf_counter() - began
+        trials, ledger = under_the_rules(plan).trials, Ledger(plan, lambda _: "generated", "1 core")
+        for trial in trials:
+            ledger.is_done(trial)
+        return trials, ledger, time.perf_counter() - began
 
-    plan, ledger, new = survey()
-    ledger.tidy()
-    for trial in plan.trials:
+    trials, ledger, new = survey()
+    ledger.tidy(trial.run for trial in trials)
+    for trial in trials:
         trial.folder.mkdir()
         shutil.copy(example.folder / "result.json", trial.folder)
 
     def reading() -> float:
         began = time.perf_counter()
-        for trial in plan.trials:
+        for trial in trials:
             (trial.folder / "result.json").read_bytes()
         return time.perf_counter() - began
 
-    name = f"Planning {len(plan.trials):,} finished trials, over reading their results"
+    name = f"Planning {len(trials):,} finished trials, over reading their results"
     turns = [(survey()[2], reading()) for _ in range(3)]
     ratios.show(name, turns, f"s; {new:.1f} s when they are new", "seconds")
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from algoperf.algorithms.recipe import Recipe
 from algoperf.errors import InputError
+from algoperf.rules import RATE_NAMES
 
 FALLBACK_RATE = 1e-3
 """For a factory with no default, as optax's are."""
 
 _SUPPLIED = ("workload", "param_info")
-_RATE_NAMES = ("learning_rate", "lr")
 _BETA_NAMES = (("beta1", "b1", "momentum"), ("beta2", "b2"))
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _REQUIRED = inspect.Parameter.empty
@@ -43,7 +43,7 @@ class Factory:
         self._supplied = [name for name in _SUPPLIED if name in self._defaults]
         for name in self._supplied:
             del self._defaults[name]
-        self.rate_argument = self._first_of(_RATE_NAMES)
+        self.rate_argument = self._first_of(RATE_NAMES)
         self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
 
     def __call__(self, *positional: Any, supplies: Mapping[str, Any], **arguments: Any) -> Any:
@@ -79,8 +79,18 @@ class Factory:
         targets = self._targets
         return name in targets and other in targets and targets[name].overlaps(targets[other])
 
+    def takes(self, name: str) -> bool:
+        return name in self._targets
+
+    def value_of(self, name: str, arguments: Mapping[str, Any]) -> Any:
+        """What a hyperparameter that it takes comes to, under these arguments or by default."""
+        argument, index, complement = self._targets[name]
+        value = arguments.get(argument, self._defaults[argument])
+        value = value if index is None else value[index]
+        return 1 - value if complement and isinstance(value, int | float) else value
+
     def sets_rate(self, point: Mapping[str, Any]) -> bool:
-        return any(name in point for name in _RATE_NAMES)
+        return any(name in point for name in RATE_NAMES)
 
     def _first_of(self, names: tuple[str, ...]) -> str | None:
         return next((name for name in names if name in self._defaults), None)
@@ -88,7 +98,7 @@ class Factory:
     def _aliases(self) -> dict[str, _Target]:
         aliases = {}
         if self.rate_argument:
-            aliases = dict.fromkeys(_RATE_NAMES, _Target(self.rate_argument))
+            aliases = dict.fromkeys(RATE_NAMES, _Target(self.rate_argument))
         betas = self._defaults.get("betas")
         for index, names in enumerate(_BETA_NAMES):
             if isinstance(betas, tuple | list) and index < len(betas):

@@ -49,6 +49,13 @@ class WrappedSubmission(abc.ABC):
         """The step's settings and the factory's arguments, or else an `InputError`."""
         return self.factory.match(self._defaults, point)
 
+    def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
+        """What a hyperparameter comes to at a point; None if there is none of that name."""
+        recipe, arguments = self.configure(point)
+        if self.factory.takes(name):
+            return self.factory.value_of(name, arguments)
+        return recipe._asdict().get(name)
+
     def get_batch_size(self, workload_name: str) -> int:
         if workload_name not in self._batch_sizes:
             raise ValueError(f"The baseline's batch size serves for {workload_name}")

@@ -1,1 +1,1 @@
-"""Sets a workload's mini target and budget from trials of the baseline."""
+"""`algoperf calibrate`: a comparison's first phase by itself, and writing down what it finds."""

@@ -9,8 +9,8 @@ from algoperf.cli.main import resumable, show_logs
 from algoperf.errors import InputError
 
 _USAGE = """
-    Finds a mini target and budget that tell a good optimizer from a bad one, with trials of the
-    bundled NAdamW. Exits with 1 if there is none.
+    Tunes a baseline and takes a mini target and budget from it, as `algoperf compare` does for a
+    workload with no target. Exits with 1 if it finds none.
 
     Usage: algoperf calibrate WORKLOAD [flags]
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     calibration = Calibration(settings)
     with resumable():
         record = calibration.run()
-    _show_checks(record)
+    _show_attempts(record)
     if fields := record["fields"]:
         what = "The definition now has" if settings.write else "With --write, the definition gets"
         print(f"{what}:\n\n{as_lines(fields)}")
@@ -47,25 +47,12 @@ def main(arguments: Sequence[str]) -> int:
     return int(not fields)
 
 
-def _show_checks(record: dict[str, Any]) -> None:
-    from rich import box
-    from rich.table import Table
-
-    from algoperf.cli.display import console
-
-    proved = [attempt for attempt in record["attempts"] if attempt["checks"]]
-    if not proved:
-        return
-    attempt = proved[-1]
-    print(
-        f"\n{record['workload']}: {record['metric']} {attempt['target']} within "
-        f"{attempt['step_hint']:,} steps, with point {attempt['tuned_point']} as the tuned one"
-    )
-    table = Table("Framework", "Check", "Value", "Must be", "Result", box=box.SIMPLE_HEAD)
-    for check in attempt["checks"]:
-        value = "-" if check["value"] is None else f"{check['value']:.4g}"
-        result = "passed" if check["passed"] else "failed"
-        table.add_row(check["framework"], check["name"], value, check["rule"], result)
-    console().print(table)
-    seconds = ", ".join(f"{each:.1f} s in {name}" for name, each in attempt["seconds"].items())
-    print(f"A whole trial on {record['resources']}: {seconds}.")
+def _show_attempts(record: dict[str, Any]) -> None:
+    print()
+    for attempt in record["attempts"]:
+        shares = ", ".join(f"{share:.0%}" for share in sorted(attempt["shares"]))
+        found = (
+            f"Tuned {record['baseline']} reaches {record['metric']} {attempt['target']} at "
+            f"{shares} of the budget."
+        )
+        print(f"{attempt['step_hint']:,} steps: {attempt['problem'] or found}")

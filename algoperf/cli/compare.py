@@ -7,7 +7,7 @@ from algoperf.cli.main import resumable, show_logs
 from algoperf.studies.settings import CompareSettings
 
 _USAGE = """
-    Tunes each algorithm on each workload, several times over, and says which is faster.
+    Tunes each algorithm on each workload, confirms it on fresh seeds, and says which is faster.
 
     Usage: algoperf compare BASELINE [ALGORITHM...] [flags]
            algoperf compare STUDY.yaml [ALGORITHM...] [flags]
@@ -33,8 +33,8 @@ def main(arguments: Sequence[str]) -> int:
     with resumable():
         comparison.run()
     if not comparison.settings.dry_run:
-        results, report = comparison.score()
+        scoring, report = comparison.score()
         print()
-        show(results)
+        show(scoring)
         print(f"\nReport: {report}")
     return int(bool(comparison.failed))

@@ -1,6 +1,10 @@
 """`algoperf score`."""
 
-from collections.abc import Sequence
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +15,9 @@ from algoperf.scoring.settings import ScoreSettings
 
 if TYPE_CHECKING:
     from algoperf.scoring.results import Results
+    from algoperf.scoring.scorer import Scoring
     from algoperf.scoring.tables import Table
+    from algoperf.scoring.tuned.findings import Findings
 
 _USAGE = """
     Scores logs, says whether each submission is faster than the baseline, and writes a report.
@@ -35,13 +41,38 @@ def main(arguments: Sequence[str]) -> int:
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.scoring.scorer import score_logs, write_files
 
-    results = score_logs(Path(words[0]), settings)
-    show(results)
-    print(f"\nResults: {write_files(results, settings)}")
+    scoring = score_logs(Path(words[0]), settings)
+    show(scoring)
+    print(f"\nResults: {write_files(scoring, settings)}")
     return 0
 
 
-def show(results: "Results") -> None:
+def show(scoring: "Scoring") -> None:
+    if scoring.findings:
+        _show_findings(scoring.findings)
+    else:
+        _show_results(scoring.results)
+
+
+def _show_findings(findings: "Findings") -> None:
+    from algoperf.scoring.tuned import sentences, tables
+
+    _print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
+    _print(tables.verdicts(findings))
+    _print(tables.by_workload(findings))
+    _print_text([*sentences.notes(findings), " ".join(sentences.captions(findings))])
+
+
+def _print_text(paragraphs: Iterable[str]) -> None:
+    """Lines break at spaces only, and never within an interval."""
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    for paragraph in paragraphs:
+        bound = re.sub(r"(?<=\d\N{MULTIPLICATION SIGN}) to ", "\0to\0", paragraph)
+        lines = textwrap.fill(bound, width, break_long_words=False, break_on_hyphens=False)
+        print(lines.replace("\0", " "))
+
+
+def _show_results(results: "Results") -> None:
     from algoperf.scoring import tables
 
     print(" ".join(tables.captions(results)))
@@ -67,7 +98,7 @@ def _print(table: "Table") -> None:
         3 + max(map(rich.cells.cell_len, [*heading.split("\n"), *cells]))
         for heading, *cells in zip(headings, *table.rows, strict=True)
     ]
-    names = list(range(table.left[0] + 1))
+    names = list(range(2 if 1 in table.left else 1))
     parts = [list(names)]
     for index in range(len(names), len(widths)):
         if parts[-1] != names and sum(widths[i] for i in (*parts[-1], index)) > terminal.width:

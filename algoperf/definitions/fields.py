@@ -51,7 +51,7 @@ def override(fields: Fields, field: str, raw: Any, what: str = "--config field")
 
 def convert(field: str, raw: Any, kind: type, what: str) -> Any:
     value: Any = parse(raw) if isinstance(raw, str) and kind is not str else raw
-    if value is None and field == "test_target_value":
+    if value is None and field in ("validation_target_value", "test_target_value"):
         return None
     if kind is float and type(value) is int:
         value = float(value)

@@ -21,12 +21,12 @@ _REQUIRED = {
     "loss_type": str,
     "target_metric_name": str,
     "higher_is_better": bool,
-    "validation_target_value": float,
     "batch_size": int,
     "step_hint": int,
     "max_allowed_runtime_sec": float,
 }
 _OPTIONAL = {
+    "validation_target_value": float,
     "test_target_value": float,
     "eval_period_time_sec": float,
     "eval_period_steps": int,
@@ -168,6 +168,7 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
 def _defaults(stated: Fields) -> Fields:
     """An example count of None stands for the whole split, until the data is opened."""
     return {
+        "validation_target_value": None,
         "test_target_value": None,
         "eval_period_time_sec": stated["max_allowed_runtime_sec"] / _EVALS_A_BUDGET,
         "eval_period_steps": max(1, stated["step_hint"] // _EVALS_A_BUDGET),

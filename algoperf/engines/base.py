@@ -99,6 +99,14 @@ class Engine(abc.ABC):
     def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
         """Calls it with 16-bit products where those are safe. The outputs are float32 again."""
 
+    def when_computed(self, outputs: Any, action: Callable[[], None]) -> None:
+        """Calls `action` each time that the code which gave these outputs runs."""
+        action()
+
+    def global_rows(self, rows: int) -> int:
+        """Over all processes, for a batch in which a model here sees so many."""
+        return rows * self.world_size
+
     def unwrap(self, params: spec.ParameterContainer) -> spec.ParameterContainer:
         """The model without whatever spreads it over devices."""
         return params

@@ -111,6 +111,14 @@ class JaxEngine(base.Engine):
         jax.block_until_ready(jax.live_arrays())
         jax.effects_barrier()
 
+    def when_computed(self, outputs: Any, action: Callable[[], None]) -> None:
+        # With an output as its argument, the callback repeats under vmap and pmap too.
+        first = jax.tree.leaves(outputs)[0]
+        jax.debug.callback(lambda _: action(), first[(0,) * first.ndim])
+
+    def global_rows(self, rows: int) -> int:
+        return rows
+
     def is_finite(self, params: spec.ParameterContainer) -> bool:
         if jax.default_backend() != "cpu":
             return bool(_is_finite(params))

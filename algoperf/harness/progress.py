@@ -25,6 +25,7 @@ class Progress:
     outcome: str | None = None
     eval_rows: list[dict[str, float]] = dataclasses.field(default_factory=list)
     measurement_rows: int = 0
+    model_examples: int = 0
 
 
 class Status(NamedTuple):

@@ -37,7 +37,7 @@ _SAME_ON_ALL_RANKS = (
     *("workload", "scale", "rules", "overrides", "data_fingerprint", "submission_sha256"),
     *("batch_size", "precision", "tuning_ruleset", "micro_batches", "rng_seed", "hparams"),
     *("max_global_steps", "max_time_sec", "eval_splits", "skip_evals", "stop_at_validation_target"),
-    *("save_checkpoints", "experiment_name"),
+    *("save_checkpoints", "experiment_name", "checkpoint_period_sec", "count_passes"),
 )
 
 
@@ -50,6 +50,7 @@ def run_trials(
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # First whatever can be refused without waiting for a framework to load.
     definition = definition_of(settings)
+    require_target(definition)
     source = source or source_of(settings)
     given = tuning.read(settings, source)
     workloads.require_framework(definition, settings.framework)
@@ -92,6 +93,14 @@ def definition_of(settings: RunSettings) -> Definition:
     return load_definition(
         settings.workload, settings.scale, settings.rules, settings.overrides, settings.framework
     )
+
+
+def require_target(definition: Definition) -> None:
+    if definition.validation_target_value is None:
+        raise InputError(
+            f"{definition.name} has no validation_target_value at {definition.scale} scale. Set "
+            "one, or let `algoperf calibrate --write` find one for the mini scale."
+        )
 
 
 def source_of(settings: RunSettings) -> SubmissionSource:

@@ -59,7 +59,7 @@ def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
         return space[:count]
     # Sorted, so that the order of the names in the file does not matter. Constants come last,
     # because the sequence is most even along its first axes.
-    names = sorted(space, key=lambda name: (_is_constant(space[name]), name))
+    names = sorted(space, key=lambda name: (is_constant(space[name]), name))
     shares = halton.points(len(names), count, seed).tolist()
     return [
         {name: dimension.at(row[names.index(name)]) for name, dimension in space.items()}
@@ -98,7 +98,7 @@ def without(space: SearchSpace, names: Container[str]) -> SearchSpace:
     return {name: each for name, each in space.items() if name not in names}
 
 
-def _is_constant(dimension: Range | Choice) -> bool:
+def is_constant(dimension: Range | Choice) -> bool:
     if isinstance(dimension, Choice):
         return len(dimension.values) == 1
     return dimension.low == dimension.high

@@ -89,6 +89,9 @@ class RunSettings(DeviceSettings):
         ",".join(SPLITS),
         "Which splits an eval covers. Leaving out test implies --stop_at_validation_target.",
     )
+    count_passes: bool = setting(
+        _STOP, bool, False, "Logs the examples that went through the model, as model_examples."
+    )
     skip_evals: bool = setting(_STOP, bool, False, "Trains with no evals, so with no score.")
 
     data_dir: str = setting(_DATA, str, "~/data", "Where prepared data lies.")
@@ -112,6 +115,9 @@ class RunSettings(DeviceSettings):
         _SAVE, bool, False, "Skips finished trials, and continues the others where they stopped."
     )
     save_checkpoints: bool = setting(_SAVE, bool, True, "Saves after each eval, and at the end.")
+    checkpoint_period_sec: float = setting(
+        _SAVE, float, 0.0, "Saves no more often than this, even on a signal, except at the end."
+    )
     save_intermediate_checkpoints: bool = setting(
         _SAVE, bool, True, "Keeps them all. Otherwise two while training, and then the last."
     )
@@ -200,6 +206,7 @@ class RunSettings(DeviceSettings):
     def _check_numbers(self) -> None:
         require_at_least(self, num_tuning_trials=1, max_global_steps=1, micro_batches=1)
         require_at_least(self, hparam_start_index=0, hparam_end_index=1, pytorch_eval_num_workers=0)
+        require_at_least(self, checkpoint_period_sec=0)
         for name in ("max_epochs", "max_time_sec"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"--{name} must be above 0, not {value}.")

@@ -21,6 +21,7 @@ from algoperf.harness.clock import Clock
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.interrupts import Interrupted, Interrupts
 from algoperf.harness.logs import TrialLog
+from algoperf.harness.passes import PassCounter
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Status, Watcher
 from algoperf.harness.records import Outcome
@@ -68,6 +69,8 @@ class Trial:
         self._timeout = setup.definition.get("timeout_sec", 0)
         self._began = setup.now()
         self._keys = seeds.Keys(setup.engine, plan.seed)
+        self._passes = PassCounter(setup.engine, setup.batch_size)
+        self._last_save = self._began
 
     def initialise(self) -> None:
         """Builds input, model and optimizer state, and continues from a checkpoint if any."""
@@ -79,6 +82,8 @@ class Trial:
         self._workload = workload = build_workload(setup.definition, setup.settings.framework)
         workload.metrics_logger = self.log
         workload.train_in(engine)
+        if setup.settings.count_passes:
+            self._passes.watch(workload)
         self._hyperparameters = _as_named_tuple(plan.hyperparameters)
         self._queue = self._input_queue()
         self._evaluator = Evaluator(
@@ -190,9 +195,11 @@ class Trial:
             with _frozen_heap(), setup.watcher.watching(self._status):
                 while progress.outcome is None:
                     with self._on_the_clock():
+                        self._passes.take()  # Those made to initialise, or to prepare an eval.
                         while not self._must_pause():
                             self._step()
                             clock.tick()
+                    progress.model_examples += self._passes.take()
                     self._pause()
         finally:
             setup.interrupts.set_alarm(0)
@@ -315,10 +322,16 @@ class Trial:
             else:
                 row = self._evaluate() if due else None
                 progress.outcome = Outcome.TARGET if self._has_reached_targets() else self._ending()
-        self._record(row, checkpoint=bool(due or signal or progress.outcome))
+        self._record(
+            row, checkpoint=bool(progress.outcome or ((due or signal) and self._may_save()))
+        )
         self._setup.watcher.paused(self._status())
         if signal:
             raise Interrupted(signal)
+
+    def _may_save(self) -> bool:
+        period = self._setup.settings.checkpoint_period_sec
+        return not period or self._agreed_time_since(self._last_save) >= period
 
     def _has_reached_targets(self) -> bool:
         waits = self._setup.settings.waits_for_test_target and "test" in self._evaluator.splits
@@ -337,7 +350,7 @@ class Trial:
         if settings.skip_evals or self._budget_used() > 1:
             return None
         began = self._setup.now()
-        with self.profiler.profile("eval"):
+        with self.profiler.profile("eval"), self._passes.evaluating():
             metrics = self._evaluator.evaluate(self._params, self._model_state)
         progress.eval_time += self._agreed_time_since(began)
         progress.validation_goal_reached |= self._workload.has_reached_validation_target(metrics)
@@ -356,6 +369,9 @@ class Trial:
             "preemption_count": self._plan.start,
             **metrics,
         }
+        if settings.count_passes:
+            # A submission that calls the model itself is charged for the batches that it drew.
+            row["model_examples"] = progress.model_examples or row["examples"]
         progress.eval_rows.append(row)
         self._eval_results.append((progress.global_step, dict(row)))
         return row
@@ -366,7 +382,7 @@ class Trial:
             # Logs first: a checkpoint counts on the rows before it being on disk.
             self._engine.on_main(lambda: self._write_logs(eval_row))
             if checkpoint and self._checkpoints:
-                progress.total_duration = began - self._began
+                progress.total_duration, self._last_save = began - self._began, began
                 # Two while training, so that a damaged one has another before it.
                 fewest = 1 if progress.outcome else 2
                 keep = None if self._setup.settings.save_intermediate_checkpoints else fewest
@@ -410,6 +426,6 @@ def _frozen_heap() -> Iterator[None]:
 
 
 def _as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
-    if point is None:
+    if not point:
         return None
     return collections.namedtuple("Hyperparameters", list(point))(**point)

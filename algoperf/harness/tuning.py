@@ -16,7 +16,7 @@ from algoperf.harness.settings import RunSettings
 from algoperf.harness.sources import SubmissionSource
 from algoperf.harness.submission import Submission
 
-_NO_SEARCH_SPACE = "none"
+NO_SEARCH_SPACE = "none"
 _DECADES_EACH_WAY = 2
 
 
@@ -31,12 +31,12 @@ class Given(NamedTuple):
 def read(settings: RunSettings, source: SubmissionSource) -> Given:
     if settings.tuning_ruleset == "self":
         return Given()
-    fixed = spaces.read_point(settings.hparams) if settings.hparams else None
+    fixed = None if settings.hparams in (None, "") else spaces.read_point(settings.hparams or {})
     path = source.search_space
     if path and settings.scale == "mini" and (own := path.with_stem(f"{path.stem}_mini")).is_file():
         path = own
     if named := settings.tuning_search_space:
-        path = None if named.lower() == _NO_SEARCH_SPACE else files.expanded(named)
+        path = None if named.lower() == NO_SEARCH_SPACE else files.expanded(named)
     return Given(path, spaces.read_search_space(path) if path else None, fixed)
 
 
@@ -54,7 +54,7 @@ def search_space(settings: RunSettings, given: Given, submission: Submission) ->
         return space
     if wrapped and (rates := _rates_to_try(wrapped, fixed, count)):
         return [{"learning_rate": rate} | fixed for rate in rates]
-    if not wrapped and not fixed:
+    if not wrapped and given.fixed is None:
         raise InputError(
             "External tuning needs --tuning_search_space=FILE or --hparams. For a submission with "
             "no hyperparameters, use --tuning_ruleset=self."

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from algoperf import files
 from algoperf.errors import InputError
 
-_OPTIONAL = ("examples", "accumulated_data_selection_time")
-_WHOLE = ("global_step", "examples")
+_OPTIONAL = ("examples", "accumulated_data_selection_time", "model_examples")
+_WHOLE = ("global_step", "examples", "model_examples")
 _DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"\bglobal_step\b", re.IGNORECASE)
 _NO_VALUE = {"", "na", "n/a", "#n/a", "#num!", "null", "none"}
@@ -31,6 +31,7 @@ class Curve(NamedTuple):
     values: Sequence[float] = ()
     examples: Sequence[float] = ()
     data_seconds: Sequence[float] = ()
+    model_examples: Sequence[float] = ()
 
     def costs(self, cost: str) -> Sequence[float]:
         return getattr(self, cost)

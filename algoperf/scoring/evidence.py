@@ -24,7 +24,10 @@ _ROUNDING = 1e-9
 class Verdict(enum.StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
+    EQUIVALENT = "equivalent"
     UNKNOWN = "not enough evidence"
+    UNFINISHED = "tuning unfinished"
+    INCOMPLETE = "incomplete"
     BASELINE = "baseline"
 
 

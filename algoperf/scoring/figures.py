@@ -22,8 +22,8 @@ from algoperf.scoring.trials import Target
 
 # Okabe and Ito's palette for colour-blind readers.
 _BLUE, _RED, _GREEN, _PINK, _ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
-_BASELINE: dict[str, Any] = {"color": "black", "linestyle": "-", "marker": "o"}
-_RIVALS: list[dict[str, Any]] = [
+BASELINE: dict[str, Any] = {"color": "black", "linestyle": "-", "marker": "o"}
+RIVALS: list[dict[str, Any]] = [
     {"color": _BLUE, "linestyle": (0, (5, 1.5)), "marker": "s"},
     {"color": _RED, "linestyle": (0, (1, 1)), "marker": "^"},
     {"color": _GREEN, "linestyle": (0, (5, 1.2, 1, 1.2)), "marker": "D"},
@@ -76,15 +76,15 @@ def speedups(results: Results) -> Figure:
         if standing.speedup_interval:
             axes.plot(standing.speedup_interval, [row, row], color=look["color"], linewidth=2)
         axes.plot(standing.speedup, row, markersize=7, **look)
-    axes.set_yticks(range(len(standings)), [_short(standing.name) for standing in standings])
+    axes.set_yticks(range(len(standings)), [short(standing.name) for standing in standings])
     axes.set_ylim(len(standings) - 0.4, -0.6)
     axes.set_xscale("log")
     # The interval from two studies can be wide enough to flatten all the rest.
     points = [standing.speedup for standing in standings]
     low, high = axes.get_xlim()
     axes.set_xlim(max(min(low, 0.9), min(points) / 4), min(max(high, 1.1), max(points) * 4))
-    _label_plainly(axes.xaxis)
-    axes.set_xlabel(f"Speed-up in {results.cost} over {_short(results.pool.baseline)}")
+    label_plainly(axes.xaxis)
+    axes.set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
     shown = [verdict for verdict in Verdict if any(each.verdict == verdict for each in standings)]
     handles = [Line2D([], [], linestyle="", **_VERDICTS[verdict]) for verdict in shown]
     figure.legend(handles, shown, loc="outside upper center", ncols=4, handlelength=1)
@@ -174,7 +174,7 @@ def hyperparameters(results: Results, submission: str) -> Figure | None:
         ticks = [1 + x for x in _round_ticks(5).tick_values(0, worst - 1) if 0 <= x <= worst - 1]
         labels = [*map(tables.factor, ticks), "miss"]
         axes.set_yticks([*ticks, worst + 1.5 * step], labels)
-        axes.set(xlabel=_short(name), ylim=(1 - step / 3, worst + 2.5 * step))
+        axes.set(xlabel=short(name), ylim=(1 - step / 3, worst + 2.5 * step))
         axes.tick_params(labelleft=not number % columns)
         if not number % columns:
             axes.set_ylabel(f"{results.cost.title()} over the best trial's")
@@ -195,12 +195,12 @@ def _panels(
     baseline = results.pool.baseline
     rivals = [each.name for each in results.submissions if each.name != baseline]
     groups = [
-        {baseline: _BASELINE, **dict(zip(rivals[start:], _RIVALS, strict=False))}
-        for start in range(0, len(rivals), len(_RIVALS))
+        {baseline: BASELINE, **dict(zip(rivals[start:], RIVALS, strict=False))}
+        for start in range(0, len(rivals), len(RIVALS))
     ]
     # Grouped before any is left out, so that a submission looks the same in every figure.
     groups = [{name: look for name, look in each.items() if name in names} for each in groups]
-    groups = [each for each in groups if each.keys() - {baseline}] or [{baseline: _BASELINE}]
+    groups = [each for each in groups if each.keys() - {baseline}] or [{baseline: BASELINE}]
     columns = min(len(groups), 2)
     rows = math.ceil(len(groups) / columns)
     figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
@@ -209,7 +209,7 @@ def _panels(
         axes = figure.add_subplot(rows, columns, number)
         axes.legend(
             [Line2D([], [], markersize=5, **look) for look in looks.values()],
-            [_short(name) + " (out of view)" * (name in unseen) for name in looks],
+            [short(name) + " (out of view)" * (name in unseen) for name in looks],
             loc="lower left",
             bbox_to_anchor=(0, 1),
             ncols=2 if columns > 1 else 3,
@@ -245,8 +245,8 @@ def _draw_spread(axes: Axes, runs: list[_Run], colour: str) -> None:
 def _near(target: Target, values: np.ndarray) -> tuple[float, float]:
     """Limits around the target. The first evals lie so far off that they would hide the race."""
     gaps = target.sign * (target.value - values)
-    short = gaps[gaps > 0]
-    behind = min(short.max(), 4 * np.median(short)) if short.size else 0.0
+    lacking = gaps[gaps > 0]
+    behind = min(lacking.max(), 4 * np.median(lacking)) if lacking.size else 0.0
     beyond = max(-gaps.min(), 0.0)
     margin = 0.12 * (behind + beyond) or 0.01
     ends = target.value - target.sign * np.array([behind + margin / 2, -beyond - margin])
@@ -278,13 +278,13 @@ def _place_values(axes: Axes, values: Sequence[Any]) -> dict[str, float]:
         axes.xaxis.set_major_formatter("{x:g}")
         return {str(value): value for value in values}
     kinds = sorted(set(map(str, values)))
-    labels = [_short(kind, 14) for kind in kinds]
+    labels = [short(kind, 14) for kind in kinds]
     axes.set_xticks(range(len(kinds)), labels, rotation=30, ha="right")
     axes.set_xlim(-0.5, len(kinds) - 0.5)
     return {kind: index for index, kind in enumerate(kinds)}
 
 
-def _label_plainly(axis: Any) -> None:
+def label_plainly(axis: Any) -> None:
     """Round factors on a logarithmic axis, which seldom spans a power of ten."""
     low, high = axis.get_view_interval()
     steps = (1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 5, 7)
@@ -298,7 +298,7 @@ def _round_ticks(most: int) -> ticker.MaxNLocator:
     return ticker.MaxNLocator(most, steps=[1, 2, 5, 10])
 
 
-def _short(text: str, most: int = _LONGEST_LABEL) -> str:
+def short(text: str, most: int = _LONGEST_LABEL) -> str:
     """Cut in the middle, because names of one family differ at their ends."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

@@ -15,6 +15,7 @@ LAYOUT = "<dir>/<submission>/[<study>/]<workload>_<framework>/trial_<n>/eval_mea
 _TIMESTAMP = re.compile(r"-\d{4}(-\d\d){5}$")
 _RUN = re.compile(rf"(.+)_({'|'.join(FRAMEWORKS)})")
 _STUDY = re.compile(r"study_\d+")
+_BEFORE_CONFIRMING = re.compile(r"tuning/point_\d+|calibration/\d+_steps")
 _TRIAL = re.compile(r"trial_(\d+)")
 
 
@@ -30,6 +31,7 @@ class Place(NamedTuple):
 class Stray(NamedTuple):
     submission: str
     message: str
+    folder: Path
 
 
 def find_trials(root: Path, output_dir: Path) -> tuple[list[Place], list[Stray]]:
@@ -64,7 +66,8 @@ class _Walk:
             yield self._stray(folder, names, "is no <workload>_<framework> folder, and holds none")
         else:
             for child in children:
-                if not self._is_output(child):
+                is_tuning = _BEFORE_CONFIRMING.fullmatch(f"{folder.name}/{child.name}")
+                if not (is_tuning or self._is_output(child)):
                     yield from self.below(child, (*names, _plain(child.name)))
 
     def _trials(
@@ -85,7 +88,7 @@ class _Walk:
         return names[0], names[1] if len(names) > 1 else ""
 
     def _stray(self, folder: Path, names: tuple[str, ...], fault: str) -> Stray:
-        return Stray(self._owner(names[:1])[0], f"{folder} {fault}.")
+        return Stray(self._owner(names[:1])[0], f"{folder} {fault}.", folder)
 
     def _is_output(self, folder: Path) -> bool:
         """This scoring's or an earlier one's, unless it holds more than that."""

@@ -21,7 +21,7 @@ FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_tables(results: Results, folder: Path) -> None:
+def write_scores(results: Results, folder: Path) -> None:
     standings, workloads = results.submissions, results.pool.workloads
     _write_csv(folder / "scores.csv", ["score"], ([each.name, each.score] for each in standings))
     _write_csv(
@@ -37,13 +37,19 @@ def write_tables(results: Results, folder: Path) -> None:
     for name in results.pool.studies:
         trials = results.pool.trials_of(name)
         rows = [_summary(trial, workloads[trial.place.workload]) for trial in trials]
-        columns = list(dict.fromkeys(column for row in rows for column in row))
-        cells = ([name, *map(row.get, columns)] for row in rows)
-        _write_csv(folder / f"{name}_summary.csv", columns, cells)
+        write_rows(folder / f"{name}_summary.csv", [{"submission": name} | row for row in rows])
+
+
+def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """Each starts with its submission."""
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    _write_csv(path, columns[1:], (list(map(row.get, columns)) for row in rows))
+
+
+def write_leaderboard(results: Results, folder: Path) -> None:
     table, captions = tables.leaderboard(results), tables.captions(results)
     write_text(folder / "leaderboard.md", tables.markdown(table, captions))
     write_text(folder / "leaderboard.tex", tables.latex(table, captions))
-    files.write_json(folder / "scores.json", as_json(results))
 
 
 def as_json(results: Results) -> dict[str, Any]:
@@ -76,7 +82,7 @@ def as_json(results: Results) -> dict[str, Any]:
         "warnings": results.notes.warnings,
         "skipped": results.notes.skipped,
     }
-    return _plain(content)
+    return plain(content)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -84,14 +90,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """In JSON's own types, which have no infinity."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
+        return [plain(each) for each in value]
     if isinstance(value, str):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,10 +11,12 @@ from algoperf import files
 from algoperf.errors import InputError, require_choice
 from algoperf.rules import DEFAULT_RULES, RULES
 from algoperf.scoring import published
-from algoperf.scoring.layout import LAYOUT, Place, find_trials
+from algoperf.scoring.layout import LAYOUT, Place, Stray, find_trials
 from algoperf.scoring.logs import Notes, Trial, defined_facts, read_trials
+from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.settings import ScoreSettings
 from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned import records
 
 Studies: TypeAlias = dict[str, list[Trial]]
 
@@ -48,6 +50,11 @@ class Pool:
     """By submission and workload."""
     published: dict[str, published.Entry]
     baseline: str
+    is_tuned: bool = False
+    """Whether these are confirmation runs, which are measured between their evals."""
+
+    def column(self, cost: str) -> str:
+        return "model_examples" if self.is_tuned and cost == "examples" else cost
 
     @property
     def counted(self) -> list[str]:
@@ -61,11 +68,11 @@ class Pool:
 
 
 def gather(
-    root: Path, settings: ScoreSettings, notes: Notes, only: Collection[Path] | None = None
+    root: Path, settings: ScoreSettings, notes: Notes, comparison: Manifest | None = None
 ) -> Pool:
     places, strays = find_trials(root, files.expanded(settings.output_dir))
-    if only is not None:
-        places, strays = [place for place in places if place.folder in only], []
+    if comparison:
+        places, strays = _of_comparison(root, comparison, places, strays)
     owners = {place.folder: place.submission for place in places}
     places = _split_by_framework(places)
     is_chosen = _chooser(settings, {*owners.values(), *(place.submission for place in places)})
@@ -87,8 +94,10 @@ def gather(
     scale = _agreed(trials, "scale", lambda trial: trial.setup.get("scale", "full"))
     rules = _setting(trials, "rules", settings.rules) or DEFAULT_RULES
     ruleset = _setting(trials, "tuning_ruleset", settings.tuning_ruleset) or "external"
+    if comparison and comparison.is_adaptive:
+        _require_column(trials, "model_examples", "the comparison needs. Redo it")
     if settings.cost == "examples":
-        _require_examples(trials)
+        _require_column(trials, "examples", "--cost=examples needs. Use seconds or steps")
     studies: dict[str, dict[str, Studies]] = {}
     by_workload = collections.defaultdict(list)
     for trial in trials:
@@ -110,6 +119,9 @@ def gather(
             raise InputError(f"{taken[0]!r} is the name of a published entry. Rename the folder.")
     scored, held_out = _roles(workloads, scale, rules)
     others = sorted(workloads.keys() - {*scored, *held_out.values()})
+    baseline = settings.baseline
+    if comparison and baseline is None and is_chosen(comparison.algorithms[0]):
+        baseline = comparison.algorithms[0]
     return Pool(
         scale=scale,
         rules=rules,
@@ -120,8 +132,24 @@ def gather(
         trials=trials,
         studies=studies,
         published=entries,
-        baseline=_baseline(settings.baseline, sorted(studies), list(entries)),
+        baseline=_baseline(baseline, sorted(studies), list(entries)),
+        is_tuned=bool(comparison and comparison.is_adaptive),
     )
+
+
+def _of_comparison(
+    root: Path, comparison: Manifest, places: list[Place], strays: list[Stray]
+) -> tuple[list[Place], list[Stray]]:
+    """Without what an earlier, larger comparison left. What was added since counts."""
+    left_out = {root / each for each in comparison.left_out}
+    places = [place for place in places if place.folder not in left_out]
+    if comparison.is_finished:
+        strays = [each for each in strays if not (each.folder / "conditions.json").exists()]
+    names = {place.submission for place in places} if comparison.is_adaptive else ()
+    untuned = sorted(name for name in names if not (root / name / records.NAME).is_file())
+    for name in untuned:
+        strays.append(Stray(name, f"{root / name} was not tuned as the others were.", root / name))
+    return [place for place in places if place.submission not in untuned], strays
 
 
 def listing(heading: str, lines: Sequence[str], most: int = 20) -> str:
@@ -177,13 +205,10 @@ def _setting(trials: list[Trial], name: str, given: str | None) -> str | None:
     return given or recorded
 
 
-def _require_examples(trials: list[Trial]) -> None:
+def _require_column(trials: list[Trial], name: str, why: str) -> None:
     for trial in trials:
-        if trial.curve.seconds and not trial.curve.examples:
-            raise InputError(
-                f"{trial.place.folder} has no complete column of examples, which --cost=examples "
-                "needs. Use seconds or steps."
-            )
+        if trial.curve.seconds and not trial.curve.costs(name):
+            raise InputError(f"{trial.place.folder} has no complete column of {name}, which {why}.")
 
 
 def _agreed_workload(name: str, trials: list[Trial], rules: str, ruleset: str) -> Workload:

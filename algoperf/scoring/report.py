@@ -3,6 +3,7 @@
 import base64
 import io
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -15,45 +16,52 @@ from algoperf.scoring.results import Results
 
 
 def write_report(results: Results, folder: Path) -> Path:
-    with files.storing(folder / "figures"):
-        (folder / "figures").mkdir(exist_ok=True)
-
-    def picture(name: str, figure: Figure | None) -> str | None:
-        return _save(figure, folder / "figures", name) if figure else None
-
     pool = results.pool
     with figures.style():
         pictures = {
-            "speedups": picture("speedups", figures.speedups(results)),
-            "profiles": picture("performance_profiles", figures.profiles(results)),
+            "speedups": picture(figures.speedups(results), folder, "speedups"),
+            "profiles": picture(figures.profiles(results), folder, "performance_profiles"),
             "curves": {
-                name: picture(f"curves_{name}", figures.curves(results, name))
+                name: picture(figures.curves(results, name), folder, f"curves_{name}")
                 for name in pool.counted
             },
             "hyperparameters": {
-                name: picture(f"hyperparameters_{name}", figure)
+                name: picture(figure, folder, f"hyperparameters_{name}")
                 for name in (standing.name for standing in results.submissions)
                 if (figure := figures.hyperparameters(results, name))
             },
         }
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    template = environment.from_string(files.read_text(Path(__file__).with_name("report.html")))
-    page = template.render(
+    return write_page(
+        "report.html",
+        folder,
         results=results,
         pool=pool,
         tables=tables,
         most_hyperparameters=figures.MOST_HYPERPARAMETERS,
-        version=algoperf.__version__,
         **pictures,
     )
+
+
+def write_page(template: str, folder: Path, **content: Any) -> Path:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template(template).render(version=algoperf.__version__, **content)
     write_text(folder / "report.html", page)
     return folder / "report.html"
 
 
-def _save(figure: Figure, folder: Path, name: str) -> str:
+def picture(figure: Figure | None, report_folder: Path, name: str) -> str | None:
     """Writes SVG and PDF, without dates so that equal results give equal files. Returns a URL."""
+    if figure is None:
+        return None
+    folder = report_folder / "figures"
+    with files.storing(folder):
+        folder.mkdir(exist_ok=True)
     drawing = io.BytesIO()
     figure.savefig(drawing, format="svg", metadata={"Date": None})
     with files.atomic_write(folder / f"{name}.svg") as file:

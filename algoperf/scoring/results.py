@@ -88,7 +88,8 @@ def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
     grids = {cost: measure(pool, cost, settings.as_published) for cost in costs}
     board = _Board(pool, grids, settings.cost)
     standings = [board.standing(name) for name in board.grid]
-    notes.warnings += audit.unlike_steps({each.name: each.speedups for each in standings})
+    if not pool.is_tuned:  # There, the examples show what a step does.
+        notes.warnings += audit.unlike_steps({each.name: each.speedups for each in standings})
     return Results(
         cost=settings.cost,
         as_published=settings.as_published,

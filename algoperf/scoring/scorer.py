@@ -1,17 +1,29 @@
 """A scoring from start to end: reads the logs, computes the results, and writes the files."""
 
+import dataclasses
 import os
-from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.scoring import outputs
+from algoperf.scoring import manifest, outputs
 from algoperf.scoring.logs import Notes
 from algoperf.scoring.pool import gather
 from algoperf.scoring.results import Results, compute
 from algoperf.scoring.settings import ScoreSettings
+from algoperf.scoring.tuned import outputs as tuned_outputs
+from algoperf.scoring.tuned.findings import Findings
+
+
+class Scoring(NamedTuple):
+    results: Results
+    findings: Findings | None
+    """For a comparison that was tuned adaptively. Its verdicts replace those of `results`."""
+
+    def as_json(self) -> dict[str, Any]:
+        content = outputs.as_json(self.results)
+        return tuned_outputs.as_json(self.findings, content) if self.findings else content
 
 
 def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
@@ -20,32 +32,50 @@ def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
     The keywords are the flags of `algoperf score`, and the same files are written.
     """
     settings = ScoreSettings(**flags)
-    results = score_logs(Path(directory), settings)
-    write_files(results, settings)
-    return outputs.as_json(results)
+    scoring = score_logs(Path(directory), settings)
+    write_files(scoring, settings)
+    return scoring.as_json()
 
 
-def score_logs(
-    directory: Path, settings: ScoreSettings, only: Collection[Path] | None = None
-) -> Results:
-    """`only` names the folders of the trials that count."""
-    notes = Notes()
-    results = compute(gather(files.expanded(directory), settings, notes, only), settings, notes)
+def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
+    root, notes = files.expanded(directory), Notes()
+    comparison = manifest.read(root)
+    if comparison and comparison.is_adaptive and not comparison.is_finished:
+        raise InputError(
+            f"The comparison in {root} is unfinished. Go on with: {comparison.command}"
+        )
+    cost = settings.cost or (comparison.cost if comparison else "seconds")
+    settings = dataclasses.replace(settings, cost=cost)
+    results = compute(gather(root, settings, notes, comparison), settings, notes)
+    findings = None
+    if comparison and comparison.is_adaptive:
+        margin = comparison.margin if settings.margin is None else settings.margin
+        findings = Findings(root, comparison, results, margin)
+    elif settings.margin is not None:
+        raise InputError("--margin is for a comparison that was tuned adaptively. Drop it.")
     notes.log()
-    return results
+    return Scoring(results, findings)
 
 
-def write_files(results: Results, settings: ScoreSettings) -> Path:
+def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
     """Returns the file that a person should open."""
-    folder = files.expanded(settings.output_dir)
+    folder, (results, findings) = files.expanded(settings.output_dir), scoring
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
-    outputs.write_tables(results, folder)
+    outputs.write_scores(results, folder)
+    files.write_json(folder / "scores.json", scoring.as_json())
+    if findings:
+        data = tuned_outputs.write_tables(findings, folder)
+    else:
+        outputs.write_leaderboard(results, folder)
     if not settings.report:
         return folder / "leaderboard.md"
     # Imported late, because matplotlib takes longer to load than a small scoring takes.
-    from algoperf.scoring.report import write_report
+    from algoperf.scoring import report
+    from algoperf.scoring.tuned import report as tuned_report
 
-    return write_report(results, folder)
+    if findings:
+        return tuned_report.write_report(results, findings, data, folder)
+    return report.write_report(results, folder)

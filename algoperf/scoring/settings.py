@@ -8,6 +8,7 @@ from algoperf.flag_fields import setting
 from algoperf.rules import DEFAULT_RULES, RULES, TUNING_RULESETS
 
 COSTS = ("seconds", "steps", "examples")
+DEFAULT_MARGIN = 0.1
 
 _WHICH, _HOW, _OUTPUT = "Which logs", "How to score", "Output"
 _NAMES = "Names, separated by commas."
@@ -32,10 +33,18 @@ class ScoreSettings:
         _HOW,
         str,
         None,
-        "What the others are compared with. If not given: 'baseline', else 'nadamw', else the "
-        "first by name.",
+        "What the others are compared with. If not given: a comparison's own, else 'baseline', "
+        "else 'nadamw', else the first by name.",
     )
-    cost: str = setting(_HOW, str, "seconds", f"What is counted: {', '.join(COSTS)}.")
+    cost: str = setting(
+        _HOW,
+        str,
+        "",
+        f"What is counted: {', '.join(COSTS)}. If not given: a comparison's own, or seconds.",
+    )
+    margin: float | None = setting(
+        _HOW, float, None, "As in `algoperf compare`, for a comparison that was tuned adaptively."
+    )
     strict: bool = setting(
         _HOW,
         bool,
@@ -64,6 +73,13 @@ class ScoreSettings:
             require_choice("--rules", self.rules, RULES)
         if self.tuning_ruleset is not None:
             require_choice("--tuning_ruleset", self.tuning_ruleset, TUNING_RULESETS)
-        require_choice("--cost", self.cost, COSTS)
-        if self.with_published and self.cost != "seconds":
-            raise InputError("The published entries have seconds only. Drop --cost.")
+        require_choice("--cost", self.cost or COSTS[0], COSTS)
+        if self.margin is not None:
+            require_margin(self.margin)
+        if self.with_published and self.cost not in ("", "seconds"):
+            raise InputError("The published entries have seconds only. Use --cost=seconds.")
+
+
+def require_margin(margin: float) -> None:
+    if not 0 <= margin < 1:
+        raise InputError(f"--margin is a share from 0 to below 1, such as 0.1, not {margin}.")

@@ -56,6 +56,11 @@ class Cell:
         return self.time == other.time or (self.after < other.time and other.after < self.time)
 
 
+class _Reading(NamedTuple):
+    as_published: bool
+    interpolates: bool
+
+
 Grid: TypeAlias = dict[str, dict[str, Cell]]
 """By submission and workload."""
 
@@ -65,10 +70,11 @@ def measure(pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0) 
     grid: Grid = {name: {} for name in pool.studies}
     entries = pool.published if cost == "seconds" and not relaxation else {}
     grid |= {name: {} for name in entries}
+    cost, reading = pool.column(cost), _Reading(as_published, interpolates=pool.is_tuned)
     for name, workload in pool.workloads.items():
         target = workload.target.relaxed(relaxation)
         cells = {
-            submission: _cell(runs.get(name, {}), workload, target, cost, as_published)
+            submission: _cell(runs.get(name, {}), workload, target, cost, reading)
             for submission, runs in pool.studies.items()
         }
         for submission, entry in entries.items():
@@ -95,11 +101,11 @@ def _dearest_budget(cells: Iterable[Cell], workload: Workload, cost: str) -> flo
 
 
 def _cell(
-    studies: Studies, workload: Workload, target: Target, cost: str, as_published: bool
+    studies: Studies, workload: Workload, target: Target, cost: str, reading: _Reading
 ) -> Cell:
     if not studies:
         return Cell()
-    winners = [_winner(trials, target, cost, as_published) for trials in studies.values()]
+    winners = [_winner(trials, target, cost, reading) for trials in studies.values()]
     missed = (winner.trial for winner in winners if winner.row is None)
     spent = [x for trial in missed if (x := _cost_of_budget(trial, workload, cost))]
     return Cell(
@@ -110,15 +116,17 @@ def _cell(
     )
 
 
-def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool) -> Winner:
+def _winner(trials: list[Trial], target: Target, cost: str, reading: _Reading) -> Winner:
     hits = []
     for trial in trials:
         if (row := target.first_hit(trial.curve.values)) is not None:
             costs = trial.curve.costs(cost)
-            time = max(costs[row], LEAST_COST)
-            hits.append(Winner(trial, row, time, costs[row - 1] if row else 0.0))
+            time, after = costs[row], costs[row - 1] if row else 0.0
+            if reading.interpolates:
+                time = after = target.crossing(costs, trial.curve.values)
+            hits.append(Winner(trial, row, max(time, LEAST_COST), after))
     if hits:
-        winner = min(hits, key=lambda hit: (hit.row if as_published else 0, hit.time))
+        winner = min(hits, key=lambda hit: (hit.row if reading.as_published else 0, hit.time))
         return winner._replace(after=min(hit.after for hit in hits))
     misses = (Winner(t, None, math.inf, math.inf, target.gap(t.curve.values)) for t in trials)
     return min(misses, key=lambda miss: miss.gap)

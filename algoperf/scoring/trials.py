@@ -24,6 +24,14 @@ class Target(NamedTuple):
         goal = sign * self.value
         return next((index for index, value in enumerate(values) if sign * value >= goal), None)
 
+    def crossing(self, costs: Sequence[float], values: Sequence[float]) -> float:
+        """The cost at which the straight line between two evals first meets the target."""
+        if (hit := self.first_hit(values)) is None:
+            return math.inf
+        if not hit or not math.isfinite(gain := values[hit] - values[hit - 1]):
+            return costs[hit]
+        return costs[hit] - (costs[hit] - costs[hit - 1]) * (values[hit] - self.value) / gain
+
     def best(self, values: Iterable[float]) -> float | None:
         choose = max if self.higher_is_better else min
         return choose(filter(math.isfinite, values), default=None)

@@ -1,8 +1,7 @@
-"""The trials that a comparison consists of, in the order in which they run."""
+"""Who is compared on what, and what describes each trial."""
 
 import dataclasses
 import hashlib
-import itertools
 import json
 import os
 import re
@@ -14,13 +13,18 @@ from absl import logging
 from algoperf import engines, files, workloads
 from algoperf.definitions import Definition, load_definition
 from algoperf.errors import InputError, require_choice
-from algoperf.harness import folders, provenance, runner, sources, tuning
+from algoperf.harness import folders, provenance, runner, search_space, sources, tuning
+from algoperf.harness.search_space import Point
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS, RULES
 from algoperf.studies.settings import CompareSettings, pairs
 
 REPORT = "report"
 _LABELLED = re.compile(r"(\w[\w.+-]*)=(.+)")
+_POINT = re.compile(r"\s*(\{|\w+\s*=)|.*\.json$", re.IGNORECASE)
+_ADAPTIVE_STUDIES, _ADAPTIVE_TRIALS = 8, 10
+# A shorter trial is begun again if it is interrupted. That is cheaper than saving at each eval.
+_CHECKPOINT_PERIOD_SEC = 60
 
 
 class Algorithm(NamedTuple):
@@ -33,18 +37,46 @@ class Algorithm(NamedTuple):
 
 class Workload(NamedTuple):
     written: str
+    config: tuple[str, ...]
     definition: Definition
     facts: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Run:
-    """One algorithm's trials on one workload, in one study."""
+    """One algorithm's trials on one workload, from one seed."""
 
     algorithm: Algorithm
     workload: Workload
-    study: int
+    stage: str
+    """Its folder within the algorithm's, such as `study_0`."""
+    seed: int
     folder: Path
+    point: Point | None = None
+    """For a run of one trial. Without it, the points are drawn as the rules say."""
+    step_limit: int | None = None
+
+    @property
+    def trials(self) -> "list[Trial]":
+        count = self.algorithm.trials if self.point is None else 1
+        return [Trial(self, number) for number in range(1, count + 1)]
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its seconds are reported."""
+        return self.stage.startswith("study_")
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        facts = self.algorithm.facts | self.workload.facts
+        if self.point is not None:
+            facts |= {"search space": None, "hyperparameters": self.point}
+            facts |= {"step limit": self.step_limit}
+        return facts
 
 
 class Trial(NamedTuple):
@@ -61,69 +93,93 @@ class Trial(NamedTuple):
         return self.run.folder / f"trial_{self.number}.out"
 
     def __str__(self) -> str:
-        algorithm, workload = self.run.algorithm.name, self.run.workload.definition.name
-        return f"{algorithm} on {workload}, study {self.run.study}, trial {self.number}"
+        run = self.run
+        stage = run.stage.replace("_", " ").replace("/", ", ")
+        number = f", trial {self.number}" if run.point is None else ""
+        return f"{run.algorithm.name} on {run.workload.name}, {stage}{number}"
 
 
 class Plan:
     def __init__(self, settings: CompareSettings) -> None:
         self.settings, rules = settings, RULES[settings.rules]
         self.root = files.expanded(settings.experiment_dir).absolute()
-        self.studies = settings.studies or rules.studies
-        self.trials_a_study = settings.trials or rules.trials(settings.tuning_ruleset)
+        adaptive = settings.is_adaptive
+        self.studies = settings.studies or (_ADAPTIVE_STUDIES if adaptive else rules.studies)
+        self.trials = settings.trials or (
+            _ADAPTIVE_TRIALS if adaptive else rules.trials(settings.ruleset)
+        )
         self.framework = settings.framework or self._common_framework()
-        self.workloads = [self._workload(name) for name in settings.workloads or rules.workloads]
-        _require_distinct("workloads", [each.definition.name for each in self.workloads], "file")
+        self._variants: dict[tuple[str, tuple[str, ...]], Workload] = {}
+        self.workloads = [self.workload(name) for name in settings.workloads or rules.workloads]
+        _require_distinct("workloads", [each.name for each in self.workloads], "file")
         for workload in self.workloads:
             workloads.require_framework(workload.definition, self.framework)
-        self.algorithms = [self._algorithm(text) for text in settings.algorithms]
-        names = [each.name for each in self.algorithms]
+            if not adaptive:
+                runner.require_target(workload.definition)
+        labelled = map(split_label, settings.algorithms)
+        named = [(name or sources.resolve(x, self.framework).name, x) for name, x in labelled]
+        names = [name for name, _ in named]
         _require_distinct("algorithms", [*names, REPORT], "with NAME=ALGORITHM")
         for name in pairs(settings.search_spaces):
             require_choice("algorithm in --search_spaces", name, names)
-        self.runs: list[Run] = []
-        self.trials: list[Trial] = []
-        for study in range(self.studies):
-            self._add_study(study)
+        fixed = _fixed_points(settings, names)
+        self.algorithms = [self._algorithm(name, text, fixed[name]) for name, text in named]
+        self._runs: dict[tuple[str, ...], Run] = {}
+
+    def workload(self, written: str, **changes: Any) -> Workload:
+        config = (*self.settings.config, *(f"{name}={value}" for name, value in changes.items()))
+        if (written, config) not in self._variants:
+            settings = self.settings.for_run(self.framework, written, config=config)
+            definition = runner.definition_of(settings)
+            facts = workload_facts(definition)
+            self._variants[written, config] = Workload(written, config, definition, facts)
+        return self._variants[written, config]
+
+    def run(
+        self,
+        algorithm: Algorithm,
+        workload: Workload,
+        stage: str,
+        seed: int,
+        point: Point | None = None,
+        step_limit: int | None = None,
+    ) -> Run:
+        """One object for each folder, however often it is asked for."""
+        if (key := (algorithm.name, workload.name, stage)) not in self._runs:
+            folder = self.root / algorithm.name / stage / f"{workload.name}_{self.framework}"
+            self._runs[key] = Run(algorithm, workload, stage, seed, folder, point, step_limit)
+        return self._runs[key]
+
+    def in_turn(self, turn: int) -> list[Algorithm]:
+        """Rivals run side by side, each first in turn, so that a drifting machine favours none."""
+        first = turn % len(self.algorithms)
+        return self.algorithms[first:] + self.algorithms[:first]
 
     def settings_of(self, trial: Trial, **others: Any) -> RunSettings:
         run = trial.run
+        flags = run.algorithm.flags | others
+        if run.point is not None:
+            flags |= {
+                "tuning_search_space": tuning.NO_SEARCH_SPACE,
+                "hparams": run.point,
+                "max_global_steps": run.step_limit,
+                "count_passes": True,
+                "stop_at_validation_target": True,
+                "checkpoint_period_sec": _CHECKPOINT_PERIOD_SEC,
+            }
         return self.settings.for_run(
             self.framework,
             run.workload.written,
-            **run.algorithm.flags,
-            experiment_name=f"{run.algorithm.name}/study_{run.study}",
-            rng_seed=self.settings.rng_seed + run.study,
-            num_tuning_trials=run.algorithm.trials,
+            config=run.workload.config,
+            experiment_name=f"{run.algorithm.name}/{run.stage}",
+            rng_seed=run.seed,
+            num_tuning_trials=len(run.trials),
             hparam_start_index=trial.number - 1,
             hparam_end_index=trial.number,
             resume_last_run=True,
             save_intermediate_checkpoints=False,
-            **others,
+            **flags,
         )
-
-    def _add_study(self, study: int) -> None:
-        def run(algorithm: Algorithm, workload: Workload) -> Run:
-            leaf = f"{workload.definition.name}_{self.framework}"
-            folder = self.root / algorithm.name / f"study_{study}" / leaf
-            return Run(algorithm, workload, study, folder)
-
-        rivals = [[run(each, workload) for each in self.algorithms] for workload in self.workloads]
-        self.runs += itertools.chain(*rivals)
-        for number in range(1, self.trials_a_study + 1):
-            for index, runs in enumerate(rivals):
-                # Side by side, and each first in turn, so that a drifting machine favours none.
-                first = (study * self.trials_a_study + number - 1 + index) % len(runs)
-                turn = runs[first:] + runs[:first]
-                self.trials += [
-                    Trial(run, number) for run in turn if number <= run.algorithm.trials
-                ]
-
-    def _workload(self, written: str) -> Workload:
-        definition = load_definition(
-            written, self.settings.scale, self.settings.rules, framework=self.framework
-        )
-        return Workload(written, definition, workload_facts(definition))
 
     def _common_framework(self) -> str:
         asked = [sources.frameworks_of(split_label(text)[1]) for text in self.settings.algorithms]
@@ -139,17 +195,33 @@ class Plan:
             )
         return next(filter(engines.is_installed, common), common[0])
 
-    def _algorithm(self, text: str) -> Algorithm:
-        label, written = split_label(text)
-        name = label or sources.resolve(written, self.framework).name
+    def _algorithm(self, name: str, written: str, fixed: Point) -> Algorithm:
         space = pairs(self.settings.search_spaces).get(name)
-        flags = {"submission_path": written, "tuning_search_space": space}
-        facts = algorithm_facts(self.settings.for_run(self.framework, "any", **flags))
-        trials = self.trials_a_study
-        if isinstance(points := facts["search space"], list) and len(points) < trials:
+        flags = {"submission_path": written, "tuning_search_space": space, "hparams": fixed or None}
+        unread = self.settings.is_adaptive and not space
+        changed = {"tuning_search_space": tuning.NO_SEARCH_SPACE} if unread else {}
+        facts = algorithm_facts(self.settings.for_run(self.framework, "any", **flags | changed))
+        trials, points = self.trials, facts["search space"]
+        if isinstance(points, list) and len(points) < trials:
             logging.warning("%s has only %d points, so it gets fewer trials.", name, len(points))
             trials = len(points)
+        elif isinstance(points, list) and len(points) > trials and self.settings.is_adaptive:
+            logging.warning("%s has %d points; --trials leaves it %d.", name, len(points), trials)
         return Algorithm(name, flags, trials, facts)
+
+
+def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Point]:
+    """What --hparams fixes for each algorithm. Its own values win over those for all."""
+    shared: Point = {}
+    own: dict[str, Point] = {name: {} for name in names}
+    for text in settings.hparams:
+        name, _, rest = text.partition("=")
+        if _POINT.match(rest):
+            require_choice("algorithm in --hparams", name, names)
+            own[name] |= search_space.read_point(rest)
+        else:
+            shared |= search_space.read_point(text)
+    return {name: shared | point for name, point in own.items()}
 
 
 def split_label(text: str) -> tuple[str | None, str]:
@@ -160,7 +232,10 @@ def split_label(text: str) -> tuple[str | None, str]:
 
 def algorithm_facts(settings: RunSettings) -> dict[str, Any]:
     source = runner.source_of(settings)
-    facts = {"source": source.sha256, "search space": tuning.read(settings, source).space}
+    given = tuning.read(settings, source)
+    facts = {"source": source.sha256, "search space": given.space}
+    if given.fixed is not None:
+        facts["hyperparameters"] = given.fixed
     return json.loads(json.dumps(facts, default=repr))
 
 

@@ -8,7 +8,7 @@ import queue
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,24 +113,21 @@ class Slot:
 
 
 class Pool(contextlib.ExitStack):
-    """On each share, a slot for each framework. `threads` has a thread for each share."""
+    """A slot on each share, which imports `modules`. `threads` has a thread for each."""
 
-    def __init__(self, shares: Sequence[Share], modules: Mapping[str, list[str]]) -> None:
-        """`modules` says what each framework's slots import."""
+    def __init__(self, shares: Sequence[Share], modules: list[str]) -> None:
         super().__init__()
         self.threads = self.enter_context(concurrent.futures.ThreadPoolExecutor(len(shares)))
-        self._idle: queue.SimpleQueue[dict[str, Slot]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Slot] = queue.SimpleQueue()
         for share in shares:
-            slots = {framework: Slot(share, names) for framework, names in modules.items()}
-            for slot in slots.values():
-                self.callback(slot.close)
-            self._idle.put(slots)
+            self._idle.put(slot := Slot(share, modules))
+            self.callback(slot.close)
         self.callback(self.threads.shutdown, wait=False, cancel_futures=True)
 
-    def do(self, framework: str, *task: Any) -> Answer:
+    def do(self, *task: Any) -> Answer:
         """As `Slot.do`, once a share is free."""
-        slots = self._idle.get()
+        slot = self._idle.get()
         try:
-            return slots[framework].do(*task)
+            return slot.do(*task)
         finally:
-            self._idle.put(slots)
+            self._idle.put(slot)

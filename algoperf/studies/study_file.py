@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import json
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from algoperf.studies.plan import split_label
 from algoperf.studies.settings import CompareSettings
 
 _FIELDS = {field.name: field.metadata["kind"] for field in dataclasses.fields(CompareSettings)}
-_SECTIONS = ("search_spaces", "slurm_option")
+_SECTIONS = ("search_spaces", "slurm_option", "hparams", "config")
 
 
 def with_study_file(arguments: list[str], flags: dict[str, Any]) -> CompareSettings:
@@ -46,7 +47,9 @@ def _read(path: Path) -> dict[str, Any]:
 def _add(stated: dict[str, Any], field: str, entry: Entry, folder: Path) -> None:
     name, _, key = field.partition(".")
     require_choice("field", name if name in _SECTIONS else field, _FIELDS)
-    if name in _SECTIONS:
+    if name in ("hparams", "config"):
+        stated.setdefault(name, []).extend(_assignments(name, key, entry, folder))
+    elif name in _SECTIONS:
         if not key:
             raise InputError(f"{name} takes indented lines of the form `name: value`.")
         value = convert(field, entry.raw, str, "field")
@@ -60,6 +63,21 @@ def _add(stated: dict[str, Any], field: str, entry: Entry, folder: Path) -> None
         if value == "":
             raise InputError(f"{name} has no value.")
         stated[name] = _beside(folder, value) if name.endswith(("_dir", "_path")) else value
+
+
+def _assignments(name: str, key: str, entry: Entry, folder: Path) -> list[str]:
+    """As the flag takes them: from indented lines, or from the flag's own text."""
+    if not key:
+        items = entry.raw if isinstance(entry.raw, list) else [entry.raw]
+        return [convert(name, item, str, "field") for item in items]
+    value = json.dumps(entry.raw) if isinstance(entry.raw, list) else entry.raw
+    if name == "config":
+        return [f"{key}={value}"]
+    if value.lower().endswith(".json"):
+        value = _beside(folder, value)
+    # An algorithm's name may hold dots, but a hyperparameter's holds none.
+    is_whole = "=" in value or value.lower().endswith(".json")
+    return [f"{key if is_whole else '='.join(key.rsplit('.', 1))}={value}"]
 
 
 def _beside(folder: Path, path: str) -> str:

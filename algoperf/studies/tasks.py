@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import math
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any
 
 from absl import logging as absl_logging
 
-from algoperf import workloads
+from algoperf import engines, workloads
 from algoperf.definitions import Definition
+from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
 from algoperf.harness import runner, worker
@@ -21,6 +23,7 @@ from algoperf.preflight import worker as preflight
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.studies import plan
+from algoperf.tuning import space
 
 _SLOW_IMPORTS = {"pytorch": ["torch._dynamo", "torch.distributed.tensor"], "jax": ["optax"]}
 
@@ -43,8 +46,10 @@ class _Lines(Watcher):
         print(status, file=sys.stderr, flush=True)
 
 
-def train(settings: RunSettings, planned: dict[str, Any]) -> None:
-    """One trial. Its result is in its folder."""
+def train(settings: RunSettings, planned: dict[str, Any], compiled: str | None = None) -> None:
+    """One trial. Its result is in its folder. Trials that are not timed may share `compiled`."""
+    if compiled:
+        os.environ[placement.UNTIMED_CACHE] = compiled
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
     definition = runner.definition_of(settings)
@@ -60,6 +65,11 @@ def changed_meanwhile(what: str, owner: str | None) -> InputError:
     return InputError(
         f"The {what} behind {owner} has changed while trials were running. Run the command again."
     )
+
+
+def read_space(settings: RunSettings) -> space.Space:
+    engines.start_engine(settings.framework)
+    return space.read(settings, runner.source_of(settings))
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:

@@ -1,0 +1,1 @@
+"""The verdict and the report of a comparison that tuned adaptively, and then confirmed."""

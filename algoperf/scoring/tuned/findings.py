@@ -1,0 +1,162 @@
+"""What the confirmation runs show: each algorithm against the baseline."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.logs import Trial
+from algoperf.scoring.manifest import Manifest
+from algoperf.scoring.results import Results
+from algoperf.scoring.settings import COSTS
+from algoperf.scoring.times import LEAST_COST, measure
+from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned import paired, records
+from algoperf.scoring.tuned.paired import Contrast, Runs, Speedup
+from algoperf.scoring.tuned.records import Status, TuningRecord
+
+_CUT_SHORT = (None, "failed", "max_global_steps", "max_time_sec")
+_EASIER_TARGETS = np.linspace(0.2, 0.9, 8)
+
+
+@dataclasses.dataclass(frozen=True)
+class OnWorkload:
+    tuning: TuningRecord
+    trials: dict[str, Trial]
+    """The confirmation runs that ended properly, by study."""
+    runs: Runs
+    is_incomplete: bool
+    budgets: float
+    """Spent on tuning and confirming."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    name: str
+    verdict: Verdict
+    speedups: dict[str, Speedup | None]
+    """By cost."""
+    contrasts: dict[str, Contrast | None]
+    """By workload, in the verdict's cost."""
+    workloads: dict[str, OnWorkload]
+
+    @property
+    def targets_reached(self) -> int:
+        costs = (each.runs.costs for each in self.workloads.values())
+        return sum(math.isfinite(statistics.median(each or [math.inf])) for each in costs)
+
+    def with_status(self, status: Status) -> list[str]:
+        return [name for name, each in self.workloads.items() if each.tuning.status == status]
+
+    def speedup_on(self, workload: str) -> Speedup | None:
+        return paired.speedup([found] if (found := self.contrasts.get(workload)) else [])
+
+
+class AtTarget(NamedTuple):
+    target: float
+    speedup: Speedup | None
+
+
+class Findings:
+    def __init__(self, root: Path, manifest: Manifest, results: Results, margin: float) -> None:
+        self.manifest, self.margin, self.cost = manifest, margin, results.cost
+        self.pool = pool = results.pool
+        self._grids = {cost: measure(pool, cost, as_published=False) for cost in COSTS}
+        in_order = dict.fromkeys((pool.baseline, *manifest.algorithms, *pool.studies))
+        names = [name for name in in_order if name in pool.studies]
+        self._on = {name: dict(self._workloads(name, records.read(root / name))) for name in names}
+        self.baseline, *self.rivals = self.entries = [self._entry(name) for name in names]
+
+    def by_target(self, name: str, workload: str) -> list[AtTarget]:
+        """At what the baseline has on its way to the target, and at the target itself."""
+        target, baseline = self.pool.workloads[workload].target, self._on[self.pool.baseline]
+        trials = baseline[workload].trials.values() if workload in baseline else ()
+        curves = [each.curve for each in trials if each.curve.values]
+        levels = []
+        for share in _EASIER_TARGETS if curves else ():
+            bests = [
+                target.best(c.values[: 1 + round(share * (len(c.values) - 1))]) for c in curves
+            ]
+            levels += [] if None in bests else [statistics.median(x or 0 for x in bests)]
+        easier = [each for each in dict.fromkeys(levels) if target.first_hit([each]) is None]
+        targets = [target._replace(value=each) for each in (*easier, target.value)]
+        contrasts = [self._contrast(name, workload, self.cost, each) for each in targets]
+        return [
+            AtTarget(each.value, paired.speedup([found] if found else []))
+            for each, found in zip(targets, contrasts, strict=True)
+        ]
+
+    def _workloads(
+        self, name: str, tunings: dict[str, TuningRecord]
+    ) -> Iterator[tuple[str, OnWorkload]]:
+        for workload, facts in self.pool.workloads.items():
+            if workload not in tunings or not (trials := self.pool.trials_of(name, workload)):
+                continue
+            tuning = tunings[workload]
+            sound = {each.place.study: each for each in trials if each.outcome not in _CUT_SHORT}
+            examples = sum(max(each.curve.examples, default=0) for each in trials)
+            yield (
+                workload,
+                OnWorkload(
+                    tuning=tuning,
+                    trials=sound,
+                    runs=self._runs(list(sound.values()), tuning, self.cost, facts.target),
+                    is_incomplete=len(sound) < len(trials) or tuning.status == Status.FAILED,
+                    budgets=examples / facts.budget + sum(each.budgets for each in tuning.trials),
+                ),
+            )
+
+    def _runs(self, trials: list[Trial], tuning: TuningRecord, cost: str, target: Target) -> Runs:
+        column = self.pool.column(cost)
+        costs = (target.crossing(each.curve.costs(column), each.curve.values) for each in trials)
+        places = (each.place for each in trials)
+        miss_costs = (self._grids[cost][x.submission][x.workload].miss_cost for x in places)
+        return Runs(
+            costs=[max(each, LEAST_COST) for each in costs],
+            miss_cost=max(next(miss_costs, 0), LEAST_COST),
+            was_tuned=len(tuning.trials) > 1 and tuning.status != Status.NO_RATE,
+            resolution=tuning.resolution,
+        )
+
+    def _contrast(self, name: str, workload: str, cost: str, target: Target) -> Contrast | None:
+        ours, theirs = (self._on[each].get(workload) for each in (name, self.pool.baseline))
+        if not (ours and theirs):
+            return None
+        shared = sorted(ours.trials.keys() & theirs.trials.keys())
+        sides = (
+            self._runs([side.trials[study] for study in shared], side.tuning, cost, target)
+            for side in (ours, theirs)
+        )
+        return paired.contrast(*sides)
+
+    def _entry(self, name: str) -> Entry:
+        if name == self.pool.baseline:
+            itself = Speedup(1.0, None, None)
+            return Entry(name, Verdict.BASELINE, dict.fromkeys(COSTS, itself), {}, self._on[name])
+        contrasts = {
+            cost: {
+                workload: self._contrast(name, workload, cost, facts.target)
+                for workload, facts in self.pool.workloads.items()
+            }
+            for cost in COSTS
+        }
+        speedups = {c: paired.speedup([*filter(None, contrasts[c].values())]) for c in COSTS}
+        verdict = self._verdict(name, paired.verdict(speedups[self.cost], self.margin))
+        return Entry(name, verdict, speedups, contrasts[self.cost], self._on[name])
+
+    def _verdict(self, name: str, by_the_figures: Verdict) -> Verdict:
+        ours, theirs = self._on[name], self._on[self.pool.baseline]
+        cells = [side.get(workload) for side in (ours, theirs) for workload in self.pool.workloads]
+        if any(each is None or each.is_incomplete for each in cells):
+            return Verdict.INCOMPLETE
+        # More tuning could only help the side that is ahead.
+        at_stake = {Verdict.FASTER: [theirs], Verdict.SLOWER: [ours]}
+        for side in at_stake.get(by_the_figures, [ours, theirs]):
+            if any(each.tuning.status == Status.UNFINISHED for each in side.values()):
+                return Verdict.UNFINISHED
+        return by_the_figures

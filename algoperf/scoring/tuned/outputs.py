@@ -1,0 +1,68 @@
+"""What a tuned comparison adds to `scores.json`, and its tables and data as files."""
+
+from pathlib import Path
+from typing import Any
+
+from algoperf.scoring import outputs
+from algoperf.scoring.tables import latex, markdown
+from algoperf.scoring.tuned import sentences, tables, tidy
+from algoperf.scoring.tuned.findings import Entry, Findings
+from algoperf.scoring.tuned.paired import Speedup
+
+
+def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, Any]:
+    entries = {each.name: each for each in findings.entries}
+    content = under_the_rules | {
+        "tuning_ruleset": findings.manifest.tuning_ruleset,
+        "margin": findings.margin,
+        "command": findings.manifest.command,
+        "notes": list(sentences.notes(findings)),
+        "submissions": [
+            _submission(findings, entries[each["name"]], each)
+            for each in under_the_rules["submissions"]
+        ],
+    }
+    return outputs.plain(content)
+
+
+def write_tables(findings: Findings, folder: Path) -> dict[str, list[tidy.Row]]:
+    """Returns the rows of each figure's file."""
+    captions = sentences.captions(findings)
+    by_name = {"leaderboard": tables.verdicts, "by_workload": tables.by_workload}
+    for name, table in by_name.items():
+        outputs.write_text(folder / f"{name}.md", markdown(table(findings), captions))
+        outputs.write_text(folder / f"{name}.tex", latex(table(findings), captions))
+    sources = tidy.speedups, tidy.tuning, tidy.curves, tidy.speedups_by_target
+    data = {source.__name__: list(source(findings)) for source in sources}
+    for name, rows in data.items():
+        outputs.write_rows(folder / f"{name}.csv", rows)
+    return data
+
+
+def _submission(findings: Findings, entry: Entry, standing: dict[str, Any]) -> dict[str, Any]:
+    workloads = dict(standing["workloads"])
+    for name, found in entry.workloads.items():
+        workloads[name] = workloads[name] | _figures(entry.speedup_on(name))
+        workloads[name] |= {
+            "hyperparameters": found.tuning.chosen,
+            "tuning": found.tuning.status,
+            "tuning_trials": len(found.tuning.trials),
+            "near_best_rates": found.tuning.near_best_rates,
+            "budgets": found.budgets,
+        }
+    return (
+        standing
+        | _figures(entry.speedups[findings.cost])
+        | {
+            "speedups": {cost: each and each.value for cost, each in entry.speedups.items()},
+            "verdict": entry.verdict,
+            "reason": sentences.reason(findings, entry),
+            "targets_reached": entry.targets_reached,
+            "workloads": workloads,
+        }
+    )
+
+
+def _figures(speedup: Speedup | None) -> dict[str, Any]:
+    names = "speedup", "speedup_interval", "speedup_bound"
+    return dict(zip(names, speedup or (None, None, None), strict=True))

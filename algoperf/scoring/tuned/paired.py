@@ -1,0 +1,138 @@
+"""Speed-ups from runs that share their seeds. docs/statistics.md has the method and error rates."""
+
+import enum
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
+
+# How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
+_TUNING_NOISE = 0.4
+_TRIMMED_SHARE = 1 / 6
+_SAME_RUNS = 1e-3
+
+
+class Bound(enum.StrEnum):
+    """How the true speed-up relates to a figure in which a miss counts as its budget."""
+
+    UPPER = "less than"
+    LOWER = "more than"
+
+
+class Runs(NamedTuple):
+    """One algorithm's confirmation runs on one workload, in the order of their seeds."""
+
+    costs: Sequence[float]
+    """Infinite for a miss."""
+    miss_cost: float
+    was_tuned: bool = False
+    resolution: float = 0.0
+
+    @property
+    def trimmed(self) -> int:
+        """How many runs at each end count only by their rank."""
+        return int(len(self.costs) * _TRIMMED_SHARE)
+
+    @property
+    def misses(self) -> bool:
+        """Whether more runs missed than are trimmed, so that the typical cost is only a bound."""
+        return sum(map(math.isinf, self.costs)) > self.trimmed
+
+    @property
+    def typical(self) -> float:
+        """The trimmed geometric mean."""
+        return math.exp(self._middle().mean())
+
+    def winsorised(self) -> np.ndarray:
+        return self._logs().clip(*self._middle()[[0, -1]])
+
+    def _middle(self) -> np.ndarray:
+        return np.sort(self._logs())[self.trimmed : len(self.costs) - self.trimmed]
+
+    def _logs(self) -> np.ndarray:
+        dearest = max([self.miss_cost, *filter(math.isfinite, self.costs)])
+        return np.log(np.minimum(self.costs, dearest))
+
+
+class Contrast(NamedTuple):
+    """Of one workload, in log cost."""
+
+    gain: float
+    bound: Bound | None
+    seeds: int
+    freedom: int
+    seed_variance: float
+    tuning_variance: float
+    resolution_variance: float
+
+    def with_seeds(self, seeds: int) -> "Contrast":
+        """What to expect of more seeds. They do nothing against the error of tuning."""
+        growth = max(1, seeds / self.seeds)
+        freedom = int((self.freedom + 1) * growth) - 1
+        return self._replace(seed_variance=self.seed_variance / growth, freedom=freedom)
+
+
+class Speedup(NamedTuple):
+    value: float
+    interval: Interval | None
+    """Open at one end, for a bound."""
+    bound: Bound | None
+
+
+def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
+    """Yuen's paired comparison of trimmed means. None if both sides miss."""
+    if not ours.costs or (ours.misses and baseline.misses):
+        return None
+    seeds, kept = len(ours.costs), len(ours.costs) - 2 * ours.trimmed
+    differences = baseline.winsorised() - ours.winsorised()
+    variance = float(differences.var()) * seeds / (kept * (kept - 1)) if kept > 1 else 0.0
+    # Twins were misled alike by the one seed that both were tuned on.
+    sides = (ours, baseline) if np.abs(differences).max() > _SAME_RUNS else ()
+    scatter = variance * seeds / 2
+    return Contrast(
+        gain=math.log(baseline.typical / ours.typical),
+        bound=Bound.UPPER if ours.misses else Bound.LOWER if baseline.misses else None,
+        seeds=seeds,
+        freedom=kept - 1,
+        seed_variance=variance,
+        tuning_variance=sum(_TUNING_NOISE**2 * scatter for each in sides if each.was_tuned),
+        resolution_variance=sum(each.resolution**2 / 12 for each in sides),
+    )
+
+
+def speedup(contrasts: Sequence[Contrast]) -> Speedup | None:
+    """The geometric mean over workloads. None if there are none, or if bounds point both ways."""
+    bounds = {each.bound for each in contrasts if each.bound}
+    if not contrasts or len(bounds) > 1:
+        return None
+    gain, bound = statistics.fmean(each.gain for each in contrasts), next(iter(bounds), None)
+    if not all(each.freedom for each in contrasts):
+        return Speedup(math.exp(gain), None, bound)
+    margin = _margin(contrasts)
+    low = 0.0 if bound == Bound.UPPER else math.exp(gain - margin)
+    high = math.inf if bound == Bound.LOWER else math.exp(min(gain + margin, 700))
+    return Speedup(math.exp(gain), (low, high), bound)
+
+
+def verdict(found: Speedup | None, margin: float) -> Verdict:
+    if found is None or found.interval is None:
+        return Verdict.UNKNOWN
+    low, high = found.interval
+    if 1 - margin <= low and high <= 1 + margin:
+        return Verdict.EQUIVALENT
+    return Verdict.FASTER if low > 1 else Verdict.SLOWER if high < 1 else Verdict.UNKNOWN
+
+
+def _margin(contrasts: Sequence[Contrast]) -> float:
+    """Student's t, with Satterthwaite's degrees of freedom for a sum of variances."""
+    measured = [(each.seed_variance + each.tuning_variance, each.freedom) for each in contrasts]
+    variance = sum(part for part, _ in measured) + sum(c.resolution_variance for c in contrasts)
+    uncertainty = sum(part**2 / freedom for part, freedom in measured)
+    freedom = min(variance**2 / uncertainty, 1e6) if uncertainty else 1e6
+    quantile = float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
+    return quantile * math.sqrt(variance) / len(contrasts)

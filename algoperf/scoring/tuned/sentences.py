@@ -1,0 +1,162 @@
+"""The verdicts in words: what was found, on what terms, and what would settle it."""
+
+import math
+from collections.abc import Iterator
+
+from algoperf.scoring.audit import count
+from algoperf.scoring.evidence import CONFIDENCE, Verdict
+from algoperf.scoring.tables import factor
+from algoperf.scoring.tuned import paired
+from algoperf.scoring.tuned.findings import Entry, Findings
+from algoperf.scoring.tuned.paired import Contrast, Speedup
+from algoperf.scoring.tuned.records import Status
+
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+_SEED_COUNTS = (8, 12, 16, 24, 32, 48, 64)
+_MOST_COPIES = 100
+_LONGER = "a longer budget (--config=step_hint=N) would settle it"
+_TERMS = {
+    Status.FIXED: "at the setting that was fixed for it",
+    Status.GIVEN_SPACE: "tuned within the space that was given for it",
+    Status.NO_RATE: "run as it is, since it has no rate to tune",
+}
+
+
+def figure(speedup: Speedup | None) -> str:
+    if speedup is None:
+        return "-"
+    return f"{speedup.bound or ''} {factor(speedup.value)}".strip()
+
+
+def interval(speedup: Speedup | None) -> str:
+    if speedup is None or speedup.interval is None:
+        return "-"
+    low, high = speedup.interval
+    if math.isinf(high):
+        return f"above {factor(low)}"
+    return f"{factor(low)} to {factor(high)}" if low else f"below {factor(high)}"
+
+
+def verdict(findings: Findings, entry: Entry) -> str:
+    name, baseline, speedup = entry.name, findings.baseline.name, entry.speedups[findings.cost]
+    claim = {
+        Verdict.FASTER: f"{name} is faster than {baseline}",
+        Verdict.SLOWER: f"{name} is slower than {baseline}",
+        Verdict.EQUIVALENT: f"{name} is equivalent to {baseline}, within ±{findings.margin:.0%}",
+    }.get(entry.verdict, f"{name} against {baseline}, {entry.verdict}")
+    parts = []
+    if speedup:
+        span = f" ({INTERVAL} {interval(speedup)})" if speedup.interval else ""
+        over = count(len(_measured(entry)), "workload")
+        parts.append(f"the speed-up in {findings.cost} is {figure(speedup)}{span} over {over}")
+    parts += [
+        f"{each.name} was {terms}"
+        for each in (entry, findings.baseline)
+        for status, terms in _TERMS.items()
+        if each.with_status(status)
+    ]
+    parts += filter(None, [reason(findings, entry)])
+    return f"{claim}: {'; '.join(parts)}."
+
+
+def reason(findings: Findings, entry: Entry) -> str:
+    """Why there is no verdict, and how to get one."""
+    sides = entry, findings.baseline
+    if entry.verdict == Verdict.INCOMPLETE:
+        gaps = (
+            f"{side.name} on {name}"
+            for side in sides
+            for name in findings.pool.workloads
+            if name not in side.workloads or side.workloads[name].is_incomplete
+        )
+        return (
+            f"trials of {', '.join(gaps)} failed or are missing, and the command tries them again"
+        )
+    if entry.verdict == Verdict.UNFINISHED:
+        names = " and ".join(side.name for side in sides if side.with_status(Status.UNFINISHED))
+        return f"a better rate for {names} may lie beyond those tried, so {_more_trials(findings)}"
+    if entry.verdict != Verdict.UNKNOWN:
+        return ""
+    speedup, contrasts = entry.speedups[findings.cost], _measured(entry)
+    if not contrasts:
+        return f"both miss every target, and {_LONGER}"
+    if speedup is None:
+        return f"each misses a target that the other reaches, and {_LONGER}"
+    if speedup.interval is None:
+        return "an interval needs two seeds, so raise --studies"
+    return _what_would_settle(contrasts, findings.margin)
+
+
+def notes(findings: Findings) -> Iterator[str]:
+    """What a reader of the tables must also know."""
+    yield from findings.manifest.calibrations.values()
+    for entry in findings.entries:
+        if names := entry.with_status(Status.UNFINISHED):
+            yield (
+                f"The tuning of {entry.name} is unfinished on {', '.join(names)}: "
+                f"{_more_trials(findings)}."
+            )
+        for name, each in entry.workloads.items():
+            if each.runs.misses:
+                yield _miss(findings, entry, name)
+            if len(each.trials) < findings.manifest.studies and not each.is_incomplete:
+                yield (
+                    f"{entry.name} ran on only {count(len(each.trials), 'seed')} of {name}, having "
+                    f"spent {each.budgets:.1f} budgets. --studies={findings.manifest.studies} runs "
+                    "the rest."
+                )
+
+
+def captions(findings: Findings) -> list[str]:
+    pool, manifest = findings.pool, findings.manifest
+    generated = {x.place.workload for x in pool.trials if x.setup.get("data") == "generated"}
+    data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
+    return [
+        f"Development result at {pool.scale} scale, not an official one.{data}",
+        f"Speed-ups are over {pool.baseline}. Tuning took up to {count(manifest.trials, 'trial')}, "
+        f"and confirming {count(manifest.studies, 'fresh seed')}.",
+    ]
+
+
+def _measured(entry: Entry) -> list[Contrast]:
+    return list(filter(None, entry.contrasts.values()))
+
+
+def _more_trials(findings: Findings) -> str:
+    return f"go on with --trials={max(10, findings.manifest.trials + 4)}"
+
+
+def _what_would_settle(contrasts: list[Contrast], margin: float) -> str:
+    """If the figure stays as it is."""
+
+    def settles(contrasts: list[Contrast]) -> bool:
+        return paired.verdict(paired.speedup(contrasts), margin) != Verdict.UNKNOWN
+
+    for seeds in _SEED_COUNTS:
+        if settles([each.with_seeds(seeds) for each in contrasts]):
+            return f"about --studies={seeds} should settle it"
+    if any(each.bound for each in contrasts):
+        return f"a miss is only a bound, and {_LONGER}"
+    for copies in range(2, _MOST_COPIES):
+        if settles(contrasts * copies):
+            workloads = copies * len(contrasts)
+            return f"more seeds would not settle it, but about {workloads} workloads should"
+    return "the runs scatter too much for more of them to settle it"
+
+
+def _miss(findings: Findings, entry: Entry, name: str) -> str:
+    found, target = entry.workloads[name], findings.pool.workloads[name].target
+    missed = [x for x in found.trials.values() if target.first_hit(x.curve.values) is None]
+    text = (
+        f"{entry.name} misses the target of {name} with {len(missed)} of {len(found.trials)} seeds"
+    )
+    if diverged := sum(each.outcome == "diverged" for each in missed):
+        text += f", of which {diverged} diverged"
+    if (best := target.best(value for each in missed for value in each.curve.values)) is not None:
+        text += f"; the closest {target.metric} is {best:.4g}, against {target.value:g}"
+    if len(rates := found.tuning.rates) > 1:
+        text += f". Rates from {min(rates):.2g} to {max(rates):.2g} were tried"
+    baseline = findings.baseline.workloads.get(name)
+    if entry is not findings.baseline and baseline and not entry.contrasts[name]:
+        text += ". The baseline misses too, so this workload gives no speed-up"
+    return f"{text}."

@@ -1,0 +1,95 @@
+"""A tuned comparison's tables, for the terminal, the report, Markdown and LaTeX."""
+
+import math
+
+from algoperf.scoring.tables import Table, amount
+from algoperf.scoring.tuned import sentences
+from algoperf.scoring.tuned.findings import Findings, OnWorkload
+from algoperf.scoring.tuned.records import TuningRecord, rate_of
+from algoperf.scoring.tuned.sentences import INTERVAL
+
+
+def verdicts(findings: Findings) -> Table:
+    cost, total = findings.cost, len(findings.pool.workloads)
+    beside = "examples" if cost == "seconds" else "seconds"
+    headings = ["Algorithm", f"Speed-up in {cost}", INTERVAL, f"In {beside}", "Targets", "Verdict"]
+    rows = [
+        [
+            each.name,
+            sentences.figure(each.speedups[cost]),
+            sentences.interval(each.speedups[cost]),
+            sentences.figure(each.speedups[beside]),
+            f"{each.targets_reached} of {total}",
+            str(each.verdict),
+        ]
+        for each in findings.entries
+    ]
+    return Table(headings, rows, left=(0, 5))
+
+
+def by_workload(findings: Findings) -> Table:
+    rows = [
+        [
+            name,
+            each.name,
+            "-" if each is findings.baseline else sentences.figure(each.speedup_on(name)),
+            sentences.interval(each.speedup_on(name)),
+            _typical(found),
+            f"{sum(map(math.isfinite, found.runs.costs))} of {len(found.runs.costs)}",
+        ]
+        for name in findings.pool.workloads
+        for each in findings.entries
+        if (found := each.workloads.get(name))
+    ]
+    headings = ["Workload", "Algorithm", "Speed-up", INTERVAL, findings.cost.title(), "Reached"]
+    return Table(headings, rows, left=(0, 1))
+
+
+def rates(findings: Findings, workload: str) -> Table:
+    rows = [
+        [
+            each.name,
+            _rates([rate_of(found.tuning.chosen)]),
+            *_ranges(found.tuning),
+            found.tuning.status,
+        ]
+        for each in findings.entries
+        if (found := each.workloads.get(workload))
+    ]
+    headings = ["Algorithm", "Chosen rate", "Near-best rates", "Width", "Rates tried", "Tuning"]
+    return Table(headings, rows, left=(0, 5))
+
+
+def settings(findings: Findings) -> Table:
+    rows = [
+        [
+            name,
+            each.name,
+            ", ".join(f"{k}={v}" for k, v in found.tuning.chosen.items() if v is not None) or "-",
+            str(len(found.tuning.trials)),
+            f"{sum(trial.budgets for trial in found.tuning.trials):.1f}",
+            f"{found.budgets:.1f}",
+        ]
+        for name in findings.pool.workloads
+        for each in findings.entries
+        if (found := each.workloads.get(name))
+    ]
+    headings = ["Workload", "Algorithm", "Hyperparameters", "Tuning trials"]
+    return Table([*headings, "Budgets for tuning", "Budgets in all"], rows, left=(0, 1, 2))
+
+
+def _typical(found: OnWorkload) -> str:
+    if not found.runs.costs:
+        return "-"
+    return "miss" if found.runs.misses else amount(found.runs.typical)
+
+
+def _ranges(tuning: TuningRecord) -> list[str]:
+    near = tuning.near_best_rates
+    width = f"{max(near) / min(near):.1f}\N{MULTIPLICATION SIGN}" if len(near) > 1 else "-"
+    return [_rates([*near]), width, _rates([*tuning.rates])]
+
+
+def _rates(rates: list[float | None]) -> str:
+    known = sorted(filter(None, rates))
+    return " to ".join(dict.fromkeys(f"{each:.3g}" for each in known[:1] + known[-1:])) or "-"

@@ -1,0 +1,94 @@
+"""What comes before a comparison's first trial: checking its algorithms, and stating the plan."""
+
+import dataclasses
+import shutil
+
+from absl import logging
+
+from algoperf.data.progress import readable_size
+from algoperf.errors import InputError
+from algoperf.scoring.audit import count
+from algoperf.studies import tasks
+from algoperf.studies.agenda import Agenda
+from algoperf.studies.execution import Executor
+from algoperf.studies.ledger import SET_ASIDE
+from algoperf.studies.plan import Algorithm
+from algoperf.tuning.space import Space
+
+# Weights, gradients and two moments, in float32. A trial keeps its last checkpoint.
+_BYTES_A_PARAMETER = 16
+_BYTES_OF_LOGS = 100_000
+
+
+def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
+    """Of the algorithms that have trials to run."""
+    plan, missing = executor.plan, {trial.run.algorithm.name for trial in executor.missing(agenda)}
+    named = [each.written for each in plan.workloads]
+    # At a small scale, the comparison itself finds a fault as soon as a longer check would.
+    trained = named if plan.settings.scale == "full" else named[:1]
+
+    def check_one(algorithm: Algorithm) -> None:
+        name, space = algorithm.name, spaces.get(algorithm.name)
+        settings = plan.settings.for_run(plan.framework, named[0], **algorithm.flags)
+        if space:
+            settings = dataclasses.replace(settings, **space.flags_of_a_first_trial())
+        arguments = settings, named, trained
+        for subject, problem in executor.ask(f"The check of {name}", tasks.check, *arguments):
+            message = f"{name}, {subject}: {problem.message} {problem.cure}".strip()
+            if problem.status == "failed":
+                raise InputError(f"{message} To start anyway, add --nocheck.\n{problem.traceback}")
+            logging.warning("%s", message)
+
+    # Behind a calibration, the others' trials are not yet on the agenda.
+    has_begun = {trial.run.algorithm.name for trial in agenda.trials}
+    due = [each for each in plan.algorithms if each.name in missing or each.name not in has_begun]
+    if missing and plan.settings.check:
+        list(executor.pool.threads.map(check_one, due))
+
+
+def announce(executor: Executor, agenda: Agenda) -> None:
+    plan, settings, ledger = executor.plan, executor.plan.settings, executor.ledger
+    names, left = [each.name for each in plan.algorithms], executor.left(agenda)
+    done = list(filter(ledger.is_done, agenda.trials))
+    logging.info(
+        "Comparing %s in %s, at %s scale, under rules %s with %s tuning, in %s.",
+        *(", ".join(names), plan.framework, settings.scale, settings.rules),
+        *(settings.ruleset, plan.root),
+    )
+    trials, at_most = count(plan.trials, "trial"), "up to " if agenda.undecided.total() else ""
+    design = f"in {count(plan.studies, 'study')} of {trials}"
+    if settings.is_adaptive:
+        design = f"each tuned in up to {trials} and confirmed on {count(plan.studies, 'seed')}"
+    logging.info(
+        "Plan: %s on %s, %s. That is %s%s, of which %d are done.",
+        *(count(len(names), "algorithm"), count(len(plan.workloads), "workload"), design),
+        *(at_most, count(len(done) + left.total(), "trial"), len(done)),
+    )
+    if changes := {name for trial in agenda.trials for name in ledger.changes(trial.run)}:
+        logging.info(
+            "Changed since the last run: %s. The results from before go to %s.",
+            *(", ".join(sorted(changes)), plan.root / SET_ASIDE),
+        )
+    for trial in done:
+        executor.forecast.learn(trial, ledger.result(trial))
+    if left:
+        logging.info(
+            "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
+            *(at_most, left.total(), executor.jobs, executor.resources),
+            *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
+        )
+
+
+def _disk_bytes(executor: Executor, left: dict[str, int]) -> int:
+    plan = executor.plan
+    used = {each.name: each.definition for each in plan.workloads if each.name in left}
+    arguments = list(used.values()), plan.framework
+    sizes = executor.ask("Building the models", tasks.count_parameters, *arguments)
+    needed = sum(
+        left[name] * (_BYTES_OF_LOGS + _BYTES_A_PARAMETER * size)
+        for name, size in zip(used, sizes, strict=True)
+    )
+    root = next(each for each in (plan.root, *plan.root.parents) if each.exists())
+    if needed > (free := shutil.disk_usage(root).free):
+        logging.warning("%s has only %s free.", root, readable_size(free))
+    return needed

@@ -1,0 +1,99 @@
+"""A search along one hyperparameter: outwards until the best is enclosed, and then inwards.
+
+A position is the distance from the starting value, in powers of ten.
+"""
+
+import math
+import statistics
+from collections.abc import Mapping
+
+from algoperf.scoring.trials import Target
+from algoperf.tuning.ranking import Observation, Ranking
+
+DOWN, UP = -1, 1
+_FIRST_STRIDE = 0.5
+# Good rates span about one power of ten, so a longer stride would be hard to recover from.
+_LONGEST_STRIDE = 2.0
+_BANDWIDTH = 0.2
+_NOISE, _FAR = 1.2, 1.6
+
+
+class Line:
+    def __init__(
+        self,
+        tried: Mapping[float, Observation],
+        target: Target,
+        limits: tuple[float, float] = (-math.inf, math.inf),
+    ) -> None:
+        self._tried, self._target = tried, target
+        self._limits = dict(zip((DOWN, UP), limits, strict=True))
+        self._ranking = Ranking(list(tried.values()), target)
+        self.best = next(at for at, trial in tried.items() if trial is self._ranking.best)
+        if self._ranking.has_hit:
+            self.best = self._best_with_neighbours()
+
+    @property
+    def chosen(self) -> Observation:
+        return self._tried[self.best]
+
+    def open_sides(self) -> list[int]:
+        """Where a better value may lie beyond all that were tried. The likelier side is first."""
+        lowest = self._tried[min(self._tried)]
+        is_too_high = not self._ranking.has_hit and self._ranking.blew_up(lowest)
+        goes_down = is_too_high or (self._beyond(UP) and not self._beyond(DOWN))
+        sides = (DOWN, UP) if goes_down else (UP, DOWN)
+        return [side for side in sides if not self._is_closed(side)]
+
+    def next_position(self, finest_gap: float) -> float | None:
+        for side in self.open_sides():
+            *inner, edge = sorted(side * at for at in self._tried)
+            stride = min(2 * (edge - inner[-1]), _LONGEST_STRIDE) if inner else _FIRST_STRIDE
+            return side * min(edge + stride, side * self._limits[side])
+        neighbours = [at for side in (UP, DOWN) for at in self._beyond(side)[:1]]
+        wide = [at for at in neighbours if abs(at - self.best) > finest_gap]
+
+        def promise(at: float) -> tuple[float, ...]:
+            return -abs(at - self.best), *self._ranking.key(self._tried[at])
+
+        return (self.best + min(wide, key=promise)) / 2 if wide else None
+
+    def resolution(self) -> float:
+        """The log cost that a value between the best and the next higher one could still save.
+
+        Cost may go on falling as the rate rises, right up to where training breaks down.
+        """
+        below, above = self._beyond(DOWN), self._beyond(UP)
+        if not (below and above and self._ranking.has_hit):
+            return 0.0
+        lower, best = (self._ranking.slowdown(self._tried[at]) for at in (below[0], self.best))
+        rise = max(0, math.log(lower / best))
+        # No faster than in proportion to the rate.
+        slope = min(rise / (self.best - below[0]), math.log(10))
+        return slope * (above[0] - self.best)
+
+    def _best_with_neighbours(self) -> float:
+        """Neighbouring rates differ by a tenth by chance, so the fastest trial is often just lucky."""
+        slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
+        # Beyond a cliff, a trial says nothing about the rates before it.
+        near = {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
+
+        def smoothed(at: float) -> float:
+            weights = [math.exp(-(((other - at) / _BANDWIDTH) ** 2) / 2) for other in near]
+            return statistics.fmean(near.values(), weights)
+
+        hits = (at for at in near if math.isfinite(self._tried[at].cost(self._target)))
+        return min((at for at in hits if slowdowns[at] <= _NOISE), key=smoothed)
+
+    def _beyond(self, side: int) -> list[float]:
+        """The positions on one side of the best, from the nearest."""
+        further = (at for at in self._tried if side * at > side * self.best)
+        return sorted(further, key=lambda at: side * at)
+
+    def _is_closed(self, side: int) -> bool:
+        ranking, trials = self._ranking, [self._tried[at] for at in self._beyond(side)]
+        if self._limits[side] in self._tried or (trials and ranking.has_hit):
+            return True
+        if side == UP:
+            return any(ranking.is_clearly_worse(each) or ranking.blew_up(each) for each in trials)
+        # Among rates that are all too high, one does best by chance.
+        return any(ranking.is_clearly_worse(each) and not ranking.blew_up(each) for each in trials)

@@ -1,0 +1,90 @@
+"""Which of several tuning trials did best, even if none of them reached the target."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from algoperf.harness.search_space import Point
+from algoperf.scoring.trials import Target
+
+# Losses that are closer than this may lie on one plateau, where their order is noise.
+_CLEARLY = 0.02
+_BLOW_UP = 0.5
+
+
+class Observation(NamedTuple):
+    """A finished trial. The sequences have an item for each eval."""
+
+    point: Point
+    steps: Sequence[int]
+    examples: Sequence[float]
+    """Those that went through the model."""
+    values: Sequence[float]
+    losses: Sequence[float]
+    diverged: bool = False
+
+    def cost(self, target: Target) -> float:
+        return target.crossing(self.examples, self.values)
+
+    def best_within(self, examples: float, target: Target) -> float | None:
+        """The best value by then, on straight lines between the evals."""
+        count = bisect.bisect_right(self.examples, examples)
+        values = list(self.values[:count])
+        if 0 < count < len(self.values):
+            values.append(float(np.interp(examples, self.examples, self.values)))
+        return target.best(values)
+
+    @property
+    def least_loss(self) -> float:
+        return min(filter(math.isfinite, self.losses), default=math.inf)
+
+
+class Ranking:
+    """Trials that reached the target go by their cost, and the others by their best metric.
+
+    Far from a good rate, a metric such as accuracy stays at chance. The loss still moves there,
+    so it ranks the trials that have learned little.
+    """
+
+    def __init__(self, observations: Sequence[Observation], target: Target) -> None:
+        self.target = target
+        first_losses = (loss for each in observations for loss in each.losses[:1])
+        self._initial_loss = min(filter(math.isfinite, first_losses), default=math.inf)
+        stable = (each.least_loss for each in observations if not each.diverged)
+        self._halfway = (self._initial_loss + min(stable, default=math.inf)) / 2
+        self.best = min(observations, key=self.key)
+
+    def key(self, trial: Observation) -> tuple[int, float, float]:
+        """The lower, the better."""
+        if math.isfinite(cost := trial.cost(self.target)):
+            return 0, cost, 0
+        if trial.diverged:
+            return 3, 0, 0
+        value = self.target.best(trial.values)
+        if value is not None and trial.least_loss <= self._halfway < self._initial_loss:
+            return 1, -self.target.sign * value, trial.least_loss
+        return 2, trial.least_loss, 0
+
+    @property
+    def has_hit(self) -> bool:
+        return math.isfinite(self.best.cost(self.target))
+
+    def slowdown(self, trial: Observation) -> float:
+        """Its cost over the best trial's. For a miss, that is judged by how far it came."""
+        least, value = self.best.cost(self.target), self.target.best(trial.values)
+        if math.isfinite(cost := trial.cost(self.target)):
+            return cost / least
+        if trial.diverged or value is None:
+            return math.inf
+        return trial.examples[-1] / self.best.cost(self.target._replace(value=value))
+
+    def blew_up(self, trial: Observation) -> bool:
+        ceiling = self._initial_loss + _BLOW_UP * abs(self._initial_loss)
+        return trial.diverged or not all(loss <= ceiling for loss in trial.losses)
+
+    def is_clearly_worse(self, trial: Observation) -> bool:
+        least = self.best.least_loss
+        return trial.diverged or trial.least_loss > least + _CLEARLY * abs(least)
