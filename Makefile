@@ -6,8 +6,7 @@ in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 
 .PHONY: demo test test-all soak lint format bench gpu-check slurm-check xla-check
 
 demo: .venv/installed
-	$(BIN)/algoperf compare nadamw adamw muon --workloads=mnist,criteo1tb,ogbg \
-		--studies=3 --trials=2 --jobs=2 --gpus_per_trial=0 --data_dir=$(DATA) --experiment_dir=experiments/demo
+	$(BIN)/algoperf compare examples/demo.yaml --data_dir=$(DATA) --experiment_dir=experiments/demo
 
 test: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)

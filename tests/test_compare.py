@@ -1,4 +1,4 @@
-"""`algoperf compare`, with real processes."""
+"""`algoperf compare` under the rules' tuning, with real processes."""
 
 import json
 import os
@@ -51,7 +51,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads each p
 @pytest.fixture
 def study(tmp_path):
     folders = {"data_dir": DATA_DIR, "experiment_dir": tmp_path / "study"}
-    return folders | {"workloads": "mnist", "studies": 1, "trials": 2, "check": False}
+    flags = {"workloads": "mnist", "studies": 1, "trials": 2, "check": False}
+    return folders | flags | {"tuning_ruleset": "external"}
 
 
 def mine(tmp_path, fault="pass", step=20):
@@ -113,6 +114,7 @@ def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
     assert len(register(tmp_path)) == 2 and len(results(study)) == 3
     (own,) = (each for each in scores["submissions"] if each["name"] == "mine")
     assert own["workloads"]["mnist"]["time"] == next(iter(first.values()))["time_to_target"]
+    assert algoperf.score(study["experiment_dir"], output_dir=tmp_path, report=False) == scores
 
     algoperf.compare(mine(tmp_path, "'edited'"), "adamw", **study | {"trials": 1})
     assert len(register(tmp_path)) == 3 and "Changed since the last run: source." in caplog.text

@@ -37,7 +37,7 @@ SUBMISSIONS = {
     "nadamw": {},
 }
 STUDY = {"workloads": "mnist", "scale": "smoke", "studies": 1, "trials": 1, "check": False}
-STUDY |= {"data_dir": "smoke", "experiment_dir": "study"}
+STUDY |= {"tuning_ruleset": "external", "data_dir": "smoke", "experiment_dir": "study"}
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def call(*command, cwd, status=0):
 
 
 def train(algoperf, home, framework):
-    flags = ["--workloads=mnist", "--studies=2", "--trials=1", f"--data_dir={DATA_DIR}"]
+    flags = ["--workloads=mnist", "--studies=2", "--trials=2", f"--data_dir={DATA_DIR}"]
     call(algoperf, "compare", "nadamw", "muon", *flags, cwd=home)
     results = [read_json(path) for path in home.glob("experiments/compare/*/*/*/*/result.json")]
     assert [each["provenance"]["framework"] for each in results] == [framework] * 4

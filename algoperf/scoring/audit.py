@@ -174,7 +174,8 @@ def _changed_facts(pool: Pool, name: str) -> Iterator[str]:
     defined = defined_facts(name, pool.scale, pool.rules) or {}
     target, budget = "workload.validation_target_value", "workload.max_allowed_runtime_sec"
     used = pool.workloads[name].target.value
-    if defined and defined[target] != used:
+    was_asked_for = pool.is_tuned and "validation_target_value" in ours[0].get("overrides", {})
+    if defined and defined[target] != used and not was_asked_for:
         yield (
             f"{name} is scored by the target in its logs, {used:g}. Its definition says "
             f"{defined[target]:g}."

@@ -49,7 +49,9 @@ class Ledger:
     def result(self, trial: Trial) -> TrialResult | None:
         if trial not in self._results:
             folder = self._survey(trial.run).valid
-            self._results[trial] = records.read_result(folder / trial.folder.name) if folder else None
+            self._results[trial] = (
+                records.read_result(folder / trial.folder.name) if folder else None
+            )
         return self._results[trial]
 
     def record(self, trial: Trial, result: TrialResult | None) -> None:

@@ -15,7 +15,8 @@ _FIRST_STRIDE = 0.5
 # Good rates span about one power of ten, so a longer stride would be hard to recover from.
 _LONGEST_STRIDE = 2.0
 _BANDWIDTH = 0.2
-_NOISE, _FAR = 1.2, 1.6
+# As factors of the fastest trial's cost: what luck can explain, and what lies beyond a cliff.
+_NOISE, _FAR = 1.2, 2.5
 
 
 class Line:
@@ -29,7 +30,8 @@ class Line:
         self._limits = dict(zip((DOWN, UP), limits, strict=True))
         self._ranking = Ranking(list(tried.values()), target)
         self.best = next(at for at, trial in tried.items() if trial is self._ranking.best)
-        if self._ranking.has_hit:
+        self.has_hit = self._ranking.has_hit
+        if self.has_hit:
             self.best = self._best_with_neighbours()
 
     @property
@@ -63,19 +65,21 @@ class Line:
         Cost may go on falling as the rate rises, right up to where training breaks down.
         """
         below, above = self._beyond(DOWN), self._beyond(UP)
-        if not (below and above and self._ranking.has_hit):
+        if not (below and above):
             return 0.0
-        lower, best = (self._ranking.slowdown(self._tried[at]) for at in (below[0], self.best))
-        rise = max(0, math.log(lower / best))
-        # No faster than in proportion to the rate.
-        slope = min(rise / (self.best - below[0]), math.log(10))
+        slope = math.log(10)  # No faster than in proportion to the rate.
+        if self._ranking.has_hit:
+            lower, best = (self._ranking.slowdown(self._tried[at]) for at in (below[0], self.best))
+            slope = min(slope, max(0, math.log(lower / best)) / (self.best - below[0]))
         return slope * (above[0] - self.best)
 
     def _best_with_neighbours(self) -> float:
-        """Neighbouring rates differ by a tenth by chance, so the fastest trial is often just lucky."""
+        """Close rates differ by a tenth by chance, so the fastest trial is often just lucky."""
         slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
-        # Beyond a cliff, a trial says nothing about the rates before it.
         near = {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
+        sides = ([near[at] for at in self._beyond(side) if at in near] for side in (DOWN, UP))
+        if all(side == sorted(side) for side in sides):
+            return self.best  # No luck shows.
 
         def smoothed(at: float) -> float:
             weights = [math.exp(-(((other - at) / _BANDWIDTH) ** 2) / 2) for other in near]

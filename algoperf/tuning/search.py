@@ -18,9 +18,9 @@ Observe: TypeAlias = Callable[[int, Point, int | None], Observation]
 TRIALS_FOR_THE_RATE = 10
 _TRIALS_FOR_A_LATER_AXIS = 4
 _FINEST_GAP, _LATER_FINEST_GAP = 1 / 8, 1 / 2
-_FINE_ENOUGH = 0.1
+_STEEP = 0.1
 # A trial that needs this much more than the best so far cannot win, and is not near the best.
-_PATIENCE = 1.15
+_PATIENCE = 1.25
 
 
 class Tuning(NamedTuple):
@@ -65,7 +65,8 @@ class _Search:
                 return Tuning(self.trials[0].point, Status.NO_RATE, self.trials)
             is_enclosed = not line.open_sides()
             most = min(self._most_trials, TRIALS_FOR_THE_RATE if is_enclosed else math.inf)
-            position = line.next_position(_FINEST_GAP * (line.resolution() < _FINE_ENOUGH))
+            is_steep = line.has_hit and line.resolution() > _STEEP
+            position = line.next_position(_FINEST_GAP / 4 if is_steep else _FINEST_GAP)
             if position is None or len(self.trials) >= most:
                 break
             tried[position] = self.observe(start | {rate.name: rate.at(position)})
@@ -81,7 +82,9 @@ class _Search:
         while True:
             line = Line(tried, self._target, axis.limits)
             position = line.next_position(_LATER_FINEST_GAP)
-            is_spent = len(tried) > _TRIALS_FOR_A_LATER_AXIS or len(self.trials) >= self._most_trials
+            is_spent = (
+                len(tried) > _TRIALS_FOR_A_LATER_AXIS or len(self.trials) >= self._most_trials
+            )
             if position is None or is_spent:
                 return line.chosen
             tried[position] = self.observe(start.point | {axis.name: axis.at(position)})

@@ -65,6 +65,7 @@ def test_a_comparison_runs_as_an_array_and_outlives_a_pre_emption(tmp_path):
     (tmp_path / "adam.py").write_text(PRE_EMPTED)
     study = {"workloads": "mnist", "studies": 1, "trials": 2, "data_dir": DATA_DIR, "check": False}
     on_slurm = {"executor": "slurm", "slurm_partition": "main", "slurm_option": "comment=test"}
+    study |= {"tuning_ruleset": "external"}
     rows = {}
     for place, flags in {"here": {}, "there": on_slurm}.items():
         algoperf.compare(
@@ -80,8 +81,19 @@ def test_a_job_that_is_killed_outright_costs_its_trial(tmp_path):
     killed = PRE_EMPTED.replace("--signal=USR2", "--signal=KILL")
     (tmp_path / "adam.py").write_text(killed)
     study = {"workloads": "mnist", "studies": 1, "trials": 1, "data_dir": DATA_DIR, "check": False}
+    study |= {"tuning_ruleset": "external"}
     algoperf.compare(
         f"a={tmp_path}/adam.py:Adam", **study, executor="slurm", experiment_dir=tmp_path
     )
     result = read_json(tmp_path / "a/study_0/mnist_pytorch/trial_1/result.json")
     assert result["outcome"] == "failed" and "did not complete" in result["error"]
+
+
+def test_adaptive_tuning_gives_the_same_verdict_as_here(tmp_path):
+    study = {"workloads": "mnist", "studies": 2, "trials": 3, "data_dir": DATA_DIR, "check": False}
+    here = algoperf.compare("nadamw", "adamw", **study, jobs=2, experiment_dir=tmp_path / "here")
+    there = algoperf.compare(
+        "nadamw", "adamw", **study, executor="slurm", experiment_dir=tmp_path / "there"
+    )
+    intervals = [[each["speedup_interval"] for each in x["submissions"]] for x in (here, there)]
+    assert intervals[0] == intervals[1] and any(intervals[0])

@@ -12,9 +12,11 @@ from scipy import special
 from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
 
 # How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
-_TUNING_NOISE = 0.4
+_TUNING_NOISE = 0.45
 _TRIMMED_SHARE = 1 / 6
 _SAME_RUNS = 1e-3
+# A resolution comes from two noisy trials. So many times a run's variance may be luck.
+_LUCK = 4
 
 
 class Bound(enum.StrEnum):
@@ -69,6 +71,8 @@ class Contrast(NamedTuple):
     seed_variance: float
     tuning_variance: float
     resolution_variance: float
+    imbalance: float
+    """How much more we are expected to lose to the gaps between rates than the baseline is."""
 
     def with_seeds(self, seeds: int) -> "Contrast":
         """What to expect of more seeds. They do nothing against the error of tuning."""
@@ -93,7 +97,8 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
     variance = float(differences.var()) * seeds / (kept * (kept - 1)) if kept > 1 else 0.0
     # Twins were misled alike by the one seed that both were tuned on.
     sides = (ours, baseline) if np.abs(differences).max() > _SAME_RUNS else ()
-    scatter = variance * seeds / 2
+    scatter = variance * seeds / 2  # The variance of one run.
+    hidden = [math.sqrt(max(0, each.resolution**2 - _LUCK * scatter)) for each in sides]
     return Contrast(
         gain=math.log(baseline.typical / ours.typical),
         bound=Bound.UPPER if ours.misses else Bound.LOWER if baseline.misses else None,
@@ -101,7 +106,8 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
         freedom=kept - 1,
         seed_variance=variance,
         tuning_variance=sum(_TUNING_NOISE**2 * scatter for each in sides if each.was_tuned),
-        resolution_variance=sum(each.resolution**2 / 12 for each in sides),
+        resolution_variance=sum(each**2 for each in hidden) / 12,
+        imbalance=(hidden[0] - hidden[1]) / 2 if hidden else 0.0,
     )
 
 
@@ -114,8 +120,9 @@ def speedup(contrasts: Sequence[Contrast]) -> Speedup | None:
     if not all(each.freedom for each in contrasts):
         return Speedup(math.exp(gain), None, bound)
     margin = _margin(contrasts)
-    low = 0.0 if bound == Bound.UPPER else math.exp(gain - margin)
-    high = math.inf if bound == Bound.LOWER else math.exp(min(gain + margin, 700))
+    ends = sorted((gain, gain + statistics.fmean(each.imbalance for each in contrasts)))
+    low = 0.0 if bound == Bound.UPPER else math.exp(ends[0] - margin)
+    high = math.inf if bound == Bound.LOWER else math.exp(min(ends[1] + margin, 700))
     return Speedup(math.exp(gain), (low, high), bound)
 
 

@@ -1,0 +1,5 @@
+# The comparison of `make demo`.
+algorithms: [nadamw, muon]
+workloads: [finewebedu_lm, imagenet_vit]
+jobs: 2
+gpus_per_trial: 0

@@ -1,0 +1,10 @@
+code: friedman.py
+framework: pytorch
+loss_type: MEAN_SQUARED_ERROR
+target_metric_name: loss
+higher_is_better: false
+batch_size: 64
+eval_batch_size: 1000
+step_hint: 500
+max_allowed_runtime_sec: 60
+generated_data: true
