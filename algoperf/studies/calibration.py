@@ -158,7 +158,7 @@ def _attempt(
         last = stable[0].steps[-1]
         shares = [target.crossing(each.steps, each.values) / last for each in stable]
         fastest = (target.crossing(each.steps, each.values) / last for each in tuning.trials)
-        earliest = min([statistics.median(shares), *fastest])
+        earliest = min(*shares, *fastest)
     return Attempt(
         step_hint=steps,
         eval_period_steps=period,

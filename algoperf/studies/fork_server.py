@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
 from algoperf import files
+from algoperf.definitions import workload_names
 from algoperf.errors import REFUSALS, InputError, StorageError, full_disk
 from algoperf.system import end_with
 
@@ -138,6 +139,7 @@ def main(cores: str, *modules: str) -> None:
         os.sched_setaffinity(0, set(map(int, cores.split(","))))
         for module in modules:
             importlib.import_module(module)
+        workload_names()  # Parses the definitions once, for all forks.
     gc.freeze()  # A collection would touch, and so copy, every page in each fork.
     _Server().serve()
 

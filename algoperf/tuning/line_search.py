@@ -12,11 +12,11 @@ from algoperf.tuning.ranking import Observation, Ranking
 
 DOWN, UP = -1, 1
 _FIRST_STRIDE = 0.5
-# Good rates span about one power of ten, so a longer stride would be hard to recover from.
+# Good rates span about one power of ten, and are near once a trial has reached the target.
 _LONGEST_STRIDE = 2.0
 _BANDWIDTH = 0.2
 # As factors of the fastest trial's cost: what luck can explain, and what lies beyond a cliff.
-_NOISE, _FAR = 1.2, 2.5
+_NOISE, _FAR = 1.3, 2.5
 
 
 class Line:
@@ -25,8 +25,10 @@ class Line:
         tried: Mapping[float, Observation],
         target: Target,
         limits: tuple[float, float] = (-math.inf, math.inf),
+        caution: float = 0.0,
     ) -> None:
-        self._tried, self._target = tried, target
+        """A value that is ten times as high must save a log cost of `caution`, to be preferred."""
+        self._tried, self._target, self._caution = tried, target, caution
         self._limits = dict(zip((DOWN, UP), limits, strict=True))
         self._ranking = Ranking(list(tried.values()), target)
         self.best = next(at for at, trial in tried.items() if trial is self._ranking.best)
@@ -49,7 +51,8 @@ class Line:
     def next_position(self, finest_gap: float) -> float | None:
         for side in self.open_sides():
             *inner, edge = sorted(side * at for at in self._tried)
-            stride = min(2 * (edge - inner[-1]), _LONGEST_STRIDE) if inner else _FIRST_STRIDE
+            longest = _LONGEST_STRIDE / 2 if self.has_hit else _LONGEST_STRIDE
+            stride = min(2 * (edge - inner[-1]), longest) if inner else _FIRST_STRIDE
             return side * min(edge + stride, side * self._limits[side])
         neighbours = [at for side in (UP, DOWN) for at in self._beyond(side)[:1]]
         wide = [at for at in neighbours if abs(at - self.best) > finest_gap]
@@ -78,15 +81,16 @@ class Line:
         slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
         near = {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
         sides = ([near[at] for at in self._beyond(side) if at in near] for side in (DOWN, UP))
-        if all(side == sorted(side) for side in sides):
-            return self.best  # No luck shows.
+        shows_luck = any(side != sorted(side) for side in sides)
 
-        def smoothed(at: float) -> float:
+        def expected(at: float) -> float:
             weights = [math.exp(-(((other - at) / _BANDWIDTH) ** 2) / 2) for other in near]
-            return statistics.fmean(near.values(), weights)
+            return (
+                statistics.fmean(near.values(), weights) if shows_luck else near[at]
+            ) + self._caution * at
 
         hits = (at for at in near if math.isfinite(self._tried[at].cost(self._target)))
-        return min((at for at in hits if slowdowns[at] <= _NOISE), key=smoothed)
+        return min((at for at in hits if slowdowns[at] <= _NOISE), key=expected)
 
     def _beyond(self, side: int) -> list[float]:
         """The positions on one side of the best, from the nearest."""

@@ -19,6 +19,8 @@ TRIALS_FOR_THE_RATE = 10
 _TRIALS_FOR_A_LATER_AXIS = 4
 _FINEST_GAP, _LATER_FINEST_GAP = 1 / 8, 1 / 2
 _STEEP = 0.1
+# The highest rates that suit one seed often fail with another.
+_CAUTION = 0.15
 # A trial that needs this much more than the best so far cannot win, and is not near the best.
 _PATIENCE = 1.25
 
@@ -60,7 +62,7 @@ class _Search:
     def adaptively(self, start: Point, rate: Axis, space: Space) -> Tuning:
         tried = {0.0: self.observe(start | {rate.name: rate.start})}
         while True:
-            line = Line(tried, self._target, rate.limits)
+            line = Line(tried, self._target, rate.limits, _CAUTION)
             if _rate_has_no_effect(self.trials):
                 return Tuning(self.trials[0].point, Status.NO_RATE, self.trials)
             is_enclosed = not line.open_sides()

@@ -14,7 +14,7 @@ from algoperf.scoring.tuned.records import Status
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 _SEED_COUNTS = (8, 12, 16, 24, 32, 48, 64)
 _MOST_COPIES = 100
-_LONGER = "a longer budget (--config=step_hint=N) would settle it"
+_LONGER = "a longer budget or an easier target, set with --config, would settle it"
 _TERMS = {
     Status.FIXED: "at the setting that was fixed for it",
     Status.GIVEN_SPACE: "tuned within the space that was given for it",
