@@ -18,14 +18,14 @@ STEPS = [1, *range(40, BUDGET + 1, 40)]
 
 @dataclasses.dataclass(frozen=True)
 class Landscape:
-    """The best rate is 1. The default noise and curvature are those of the mini workloads."""
+    """The best rate is 1. The defaults are typical of grids of rates on five mini workloads."""
 
     share: float = 0.5
     """Of the budget, that the best rate needs."""
     curvature: float = 1.5
     run_noise: float = 0.1
     seed_noise: float = 0.1
-    drift: float = 0.15
+    drift: float = 0.1
     """By how many powers of ten the best rate differs from seed to seed."""
     has_cliff: bool = False
     """The cost falls with the rate up to the best one, and higher ones diverge."""
@@ -74,6 +74,7 @@ def compare(generator, landscape, workloads=1, speedup=1.0, seeds=8):
             BUDGET,
             True,
             tuning.resolution,
+            tuning.roughness,
         )
 
     contrasts = []

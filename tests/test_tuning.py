@@ -151,6 +151,7 @@ LANDSCAPES = {
     "32 seeds": (Landscape(), {"seeds": 32}),
     "twice the noise": (Landscape(run_noise=0.2), {}),
     "hardly any noise": (Landscape(run_noise=0.01, drift=0.02), {}),
+    "a wandering best rate": (Landscape(drift=0.15), {}),
     "a narrow range": (Landscape(curvature=6), {}),
     "a cliff": (Landscape(run_noise=0.01, drift=0, has_cliff=True), {}),
     "many misses": (Landscape(share=0.85), {}),

@@ -131,4 +131,4 @@ class AdaptiveProcedure:
 
         status = Status.FAILED if replay.faults(tuned.trials, tuning) else tuning.status
         trials = list(map(describe, tuned.trials, tuning.trials))
-        return TuningRecord(status, tuning.chosen, tuning.resolution, trials)
+        return TuningRecord(status, tuning.chosen, tuning.resolution, tuning.roughness, trials)

@@ -14,7 +14,7 @@ DOWN, UP = -1, 1
 _FIRST_STRIDE = 0.5
 # Good rates span about one power of ten, and are near once a trial has reached the target.
 _LONGEST_STRIDE = 2.0
-_BANDWIDTH = 0.2
+_BANDWIDTH, _NEARBY = 0.2, 0.75
 # As factors of the fastest trial's cost: what luck can explain, and what lies beyond a cliff.
 _NOISE, _FAR = 1.3, 2.5
 
@@ -76,10 +76,28 @@ class Line:
             slope = min(slope, max(0, math.log(lower / best)) / (self.best - below[0]))
         return slope * (above[0] - self.best)
 
+    def roughness(self) -> float | None:
+        """The noise in a trial's log cost, from how far each lies off the line between its two
+        neighbours. None if too few lie near the best.
+        """
+        if not self.has_hit:
+            return None
+        near = sorted(each for each in self._near().items() if abs(each[0] - self.best) <= _NEARBY)
+        squares = []
+        for (left, low), (at, cost), (right, high) in zip(near, near[1:], near[2:], strict=False):
+            share = (at - left) / (right - left)
+            error = cost - (1 - share) * low - share * high
+            squares.append(error**2 / (1 + share**2 + (1 - share) ** 2))
+        return math.sqrt(statistics.fmean(squares)) if len(squares) > 1 else None
+
+    def _near(self) -> dict[float, float]:
+        """The log cost over the fastest trial's, at each position that is not beyond a cliff."""
+        slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
+        return {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
+
     def _best_with_neighbours(self) -> float:
         """Close rates differ by a tenth by chance, so the fastest trial is often just lucky."""
-        slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
-        near = {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
+        near = self._near()
         sides = ([near[at] for at in self._beyond(side) if at in near] for side in (DOWN, UP))
         shows_luck = any(side != sorted(side) for side in sides)
 
@@ -90,7 +108,7 @@ class Line:
             ) + self._caution * at
 
         hits = (at for at in near if math.isfinite(self._tried[at].cost(self._target)))
-        return min((at for at in hits if slowdowns[at] <= _NOISE), key=expected)
+        return min((at for at in hits if near[at] <= math.log(_NOISE)), key=expected)
 
     def _beyond(self, side: int) -> list[float]:
         """The positions on one side of the best, from the nearest."""

@@ -13,6 +13,8 @@ from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
 
 # How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
 _TUNING_NOISE = 0.45
+# What it loses even on a smooth curve, because the best rate differs from seed to seed.
+_DRIFT = 0.045
 _TRIMMED_SHARE = 1 / 6
 _SAME_RUNS = 1e-3
 # A resolution comes from two noisy trials. So many times a run's variance may be luck.
@@ -34,6 +36,7 @@ class Runs(NamedTuple):
     miss_cost: float
     was_tuned: bool = False
     resolution: float = 0.0
+    roughness: float | None = None
 
     @property
     def trimmed(self) -> int:
@@ -49,6 +52,15 @@ class Runs(NamedTuple):
     def typical(self) -> float:
         """The trimmed geometric mean."""
         return math.exp(self._middle().mean())
+
+    def tuning_variance(self, scatter: float) -> float:
+        """A seed that is slow at every rate adds to the `scatter`, but misleads no search."""
+        most = (
+            math.inf
+            if self.roughness is None
+            else _DRIFT**2 + (_TUNING_NOISE * self.roughness) ** 2
+        )
+        return min(_TUNING_NOISE**2 * scatter, most) if self.was_tuned else 0.0
 
     def winsorised(self) -> np.ndarray:
         return self._logs().clip(*self._middle()[[0, -1]])
@@ -105,7 +117,7 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
         seeds=seeds,
         freedom=kept - 1,
         seed_variance=variance,
-        tuning_variance=sum(_TUNING_NOISE**2 * scatter for each in sides if each.was_tuned),
+        tuning_variance=sum(each.tuning_variance(scatter) for each in sides),
         resolution_variance=sum(each**2 for each in hidden) / 12,
         imbalance=(hidden[0] - hidden[1]) / 2 if hidden else 0.0,
     )

@@ -40,6 +40,8 @@ class TuningRecord:
     chosen: dict[str, Any]
     resolution: float
     """The log cost that the gap to the next rate may hide."""
+    roughness: float | None
+    """The noise in log cost from one rate to the next, where the trials show it."""
     trials: list[TuningTrial]
 
     @property
