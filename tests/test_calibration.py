@@ -126,6 +126,19 @@ def test_a_task_that_is_solved_early_gets_a_shorter_budget(tmp_path):
     assert hurried["fields"] is None and "--trial_sec" in hurried["attempts"][0]["problem"]
 
 
+def test_a_default_that_overflows_passes_the_check_but_sets_no_target_untuned(line, tmp_path):
+    path = line()
+    (tmp_path / "hot.py").write_text(
+        "import torch\ndef Hot(params, lr=1e3):\n return torch.optim.SGD(params, lr)"
+    )
+    flags = {"workloads": path, "experiment_dir": tmp_path / "out", "dry_run": True}
+    algoperf.compare(f"{tmp_path}/hot.py:Hot", **flags)
+    with pytest.raises(algoperf.InputError, match="NaN or infinite"):
+        algoperf.compare(f"{tmp_path}/hot.py:Hot", **flags, hparams="lr=1e3")
+    record = algoperf.calibrate(path, trials=1, seeds=3, experiment_dir=tmp_path / "out")
+    assert record["fields"] is None and "Raise --trials" in record["attempts"][-1]["problem"]
+
+
 def test_a_model_that_learns_nothing_is_left_as_it_was(line, tmp_path, capsys):
     path = line(code=CODE.replace("outputs[:, 0] - targets", "0 * outputs[:, 0] - targets"))
     assert main(command(path, tmp_path, write=True, trials=2, seeds=3, jobs=2)) == 1

@@ -88,6 +88,18 @@ def test_a_lucky_trial_among_slow_neighbours_is_passed_over():
     assert 0.5 < tuning.chosen["lr"] < 1.5
 
 
+@pytest.mark.parametrize(
+    ("cost", "least"),
+    [
+        (lambda x: 600 * 0.87 ** (4 - abs(x - 4)), 400),  # A gentle slope.
+        (lambda x: 1 / (1 / 600 + 0.005 * 10 ** -abs(x - 2)), 200),  # Any low rate gets there.
+    ],
+)
+def test_a_small_gain_still_leads_outwards(cost, least):
+    tuning = tune(lambda point: cost(math.log10(point["lr"])), 1.0)
+    assert tuning.status == Status.TUNED and cost(math.log10(tuning.chosen["lr"])) < least
+
+
 def test_a_rate_with_no_effect_is_no_rate_to_tune():
     tuning = tune(lambda point: 300, 0.01)
     assert (tuning.status, tuning.chosen, len(tuning.trials)) == (Status.NO_RATE, {"lr": 0.01}, 2)

@@ -18,7 +18,7 @@ from algoperf.studies.execution import Executor
 from algoperf.studies.plan import Plan
 from algoperf.studies.replay import Pending
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "calibration.json"
 
 

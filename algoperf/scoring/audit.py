@@ -65,7 +65,8 @@ def unfinished(pool: Pool) -> Iterator[str]:
         ]
         if outcome == "max_time_sec":
             trials = [trial for trial in trials if not _was_outrun(pool, trial)]
-        yield from _about(trials, f"{phrase}, and count as misses")
+        effect = "are left out" if pool.is_tuned else "count as misses"
+        yield from _about(trials, f"{phrase}, and {effect}")
 
 
 def _was_outrun(pool: Pool, trial: Trial) -> bool:

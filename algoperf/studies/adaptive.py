@@ -66,7 +66,7 @@ class AdaptiveProcedure:
         if workload.definition.validation_target_value is not None:
             return workload
         attempts = calibration.calibrate(self._replay, workload, calibration.Options())
-        if attempts[-1].target is None:
+        if not (found := calibration.last_with_target(attempts)):
             raise InputError(
                 f"{workload.name} has no target, and none can be found. {attempts[-1].problem} "
                 "See that the model can learn within step_hint, and that higher_is_better is right."
@@ -75,7 +75,7 @@ class AdaptiveProcedure:
             sentence = calibration.describe(workload, self._plan.algorithms[0].name, attempts)
             self.calibrations[workload.name] = sentence
             logging.info("%s", sentence)
-        return self._plan.workload(workload.written, **attempts[-1].fields)
+        return self._plan.workload(workload.written, **found.fields)
 
     def _tune(self, algorithm: Algorithm, workload: Workload) -> bool:
         """Whether the search has ended."""

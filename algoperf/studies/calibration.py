@@ -9,6 +9,7 @@ from typing import NamedTuple
 from algoperf.errors import TrialFailedError
 from algoperf.harness.search_space import Point
 from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned.records import Status
 from algoperf.studies.plan import Trial, Workload
 from algoperf.studies.replay import Replay, target_of
 from algoperf.tuning import search
@@ -34,6 +35,7 @@ class Attempt(NamedTuple):
     step_hint: int
     eval_period_steps: int
     hyperparameters: Point
+    tuning: Status
     seconds: float
     """Of the longest whole trial, with its evals."""
     budgets: float
@@ -67,6 +69,8 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
         elif earliest < _EARLIEST and steps > evals:
             factor = earliest / _AIM
             problem = f"The baseline reaches the target within {earliest:.0%} of the budget."
+        elif attempt.tuning == Status.UNFINISHED:
+            problem = problem or "A better rate may lie beyond those tried. Raise --trials."
         attempts.append(attempt._replace(problem=problem))
         shorter = evals * max(1, round(factor * steps / evals))
         if factor == 1 or shorter >= steps or len(attempts) == options.attempts:
@@ -74,16 +78,22 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
         steps = shorter
 
 
+def last_with_target(attempts: list[Attempt]) -> Attempt | None:
+    return next((each for each in reversed(attempts) if each.target is not None), None)
+
+
 def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
-    *earlier, last = attempts
-    whole = attempts[0].step_hint
+    last, whole = last_with_target(attempts), attempts[0].step_hint
+    assert last
     budget = f"a budget of {last.step_hint:,} steps"
-    if earlier:
+    if last.step_hint < whole:
         budget += f", cut from {whole:,} because the task is solved early"
+    if last.tuning == Status.UNFINISHED:
+        baseline += ", whose tuning is unfinished,"
     spent = sum(each.budgets * each.step_hint / whole for each in attempts)
     return (
         f"{workload.name} has no target, so it gets {workload.definition.target_metric_name} "
-        f"{last.target:g} and {budget}. Tuned {baseline} reaches that at "
+        f"{last.target:g} and {budget}. At its best rate, {baseline} reaches that at "
         f"{statistics.median(last.shares):.0%} of the budget, on {len(last.shares)} seeds that the "
         f"verdict does not use. Finding it took {spent:.1f} whole budgets."
     )
@@ -163,6 +173,7 @@ def _attempt(
         step_hint=steps,
         eval_period_steps=period,
         hyperparameters=tuning.chosen,
+        tuning=tuning.status,
         seconds=max(map(replay.duration, whole)),
         budgets=sum(map(replay.budgets, [*asked, *whole])),
         target=target and target.value,

@@ -50,7 +50,9 @@ class Forecast:
         rate = "".join(f", rate {point[name]:.3g}" for name in RATE_NAMES if name in point)
         rest = f" About {self.time_for(left)} left." if left.total() else ""
         total = self._ended + left.total()
-        logging.info("[%d/%d] %s%s: %s.%s", self._ended, total, trial, rate, _outcome(result), rest)
+        logging.info(
+            "[%d/%d] %s%s: %s.%s", self._ended, total, trial, rate, _outcome(trial, result), rest
+        )
 
     def time_for(self, trials: collections.Counter[str]) -> str:
         def typical(name: str) -> float:
@@ -65,7 +67,10 @@ class Forecast:
         return f"{max(seconds, 1):.0f} s"
 
 
-def _outcome(result: TrialResult | None) -> str:
+def _outcome(trial: Trial, result: TrialResult | None) -> str:
+    has_no_target = trial.run.stage.startswith("calibration")
+    if has_no_target and result and result.outcome in (Outcome.BUDGET, Outcome.MAX_STEPS):
+        return f"{trial.run.workload.definition.target_metric_name} {result.best_value or 0:.4g}"
     if result and result.steps_to_target:
         return f"target in {result.time_to_target:.3g} s, at step {result.steps_to_target:,}"
     return _OUTCOMES.get(Outcome(result.outcome), "missed") if result else "failed"

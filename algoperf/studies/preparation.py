@@ -1,12 +1,13 @@
 """What comes before a comparison's first trial: checking its algorithms, and stating the plan."""
 
-import dataclasses
+import itertools
 import shutil
 
 from absl import logging
 
 from algoperf.data.progress import readable_size
 from algoperf.errors import InputError
+from algoperf.preflight.findings import Problem
 from algoperf.scoring.audit import count
 from algoperf.studies import tasks
 from algoperf.studies.agenda import Agenda
@@ -18,6 +19,7 @@ from algoperf.tuning.space import Space
 # Weights, gradients and two moments, in float32. A trial keeps its last checkpoint.
 _BYTES_A_PARAMETER = 16
 _BYTES_OF_LOGS = 100_000
+_FAR_RATES = (-4, 4)
 
 
 def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
@@ -27,13 +29,19 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     # At a small scale, the comparison itself finds a fault as soon as a longer check would.
     trained = named if plan.settings.scale == "full" else named[:1]
 
+    def problems_at(algorithm: Algorithm, position: float) -> list[tuple[str, Problem]]:
+        space = spaces.get(algorithm.name)
+        flags = algorithm.flags | (space.flags_to_check(position) if space else {})
+        arguments = plan.settings.for_run(plan.framework, named[0], **flags), named, trained
+        return executor.ask(f"The check of {algorithm.name}", tasks.check, *arguments)
+
     def check_one(algorithm: Algorithm) -> None:
-        name, space = algorithm.name, spaces.get(algorithm.name)
-        settings = plan.settings.for_run(plan.framework, named[0], **algorithm.flags)
-        if space:
-            settings = dataclasses.replace(settings, **space.flags_of_a_first_trial())
-        arguments = settings, named, trained
-        for subject, problem in executor.ask(f"The check of {name}", tasks.check, *arguments):
+        name, problems = algorithm.name, problems_at(algorithm, 0)
+        if _has_failed(problems) and name in spaces and spaces[name].rate:
+            # A default that overflows, or moves nothing, is for the search to mend.
+            others = (problems_at(algorithm, position) for position in _FAR_RATES)
+            problems = next(itertools.filterfalse(_has_failed, others), problems)
+        for subject, problem in problems:
             message = f"{name}, {subject}: {problem.message} {problem.cure}".strip()
             if problem.status == "failed":
                 raise InputError(f"{message} To start anyway, add --nocheck.\n{problem.traceback}")
@@ -44,6 +52,10 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     due = [each for each in plan.algorithms if each.name in missing or each.name not in has_begun]
     if missing and plan.settings.check:
         list(executor.pool.threads.map(check_one, due))
+
+
+def _has_failed(problems: list[tuple[str, Problem]]) -> bool:
+    return any(problem.status == "failed" for _, problem in problems)
 
 
 def announce(executor: Executor, agenda: Agenda) -> None:

@@ -122,6 +122,8 @@ class CompareSettings:
         require_choice("--cost", self.verdict_cost, COSTS)
         require_margin(self.margin)
         self.for_run(FRAMEWORKS[0], "any")
+        if not self.is_adaptive and self.margin != DEFAULT_MARGIN:
+            raise InputError("--margin is for adaptive tuning. Drop it.")
         if self.is_adaptive and self.scale == "full":
             raise InputError("Adaptive tuning needs a budget in examples. Use --scale=mini.")
         for name in ("search_spaces", "config", "slurm_option"):

@@ -33,7 +33,7 @@ class Line:
         self._ranking = Ranking(list(tried.values()), target)
         self.best = next(at for at, trial in tried.items() if trial is self._ranking.best)
         self.has_hit = self._ranking.has_hit
-        if self.has_hit:
+        if self.has_hit and not self.open_sides():
             self.best = self._best_with_neighbours()
 
     @property
@@ -107,8 +107,12 @@ class Line:
                 statistics.fmean(near.values(), weights) if shows_luck else near[at]
             ) + self._caution * at
 
-        hits = (at for at in near if math.isfinite(self._tried[at].cost(self._target)))
-        return min((at for at in hits if near[at] <= math.log(_NOISE)), key=expected)
+        def is_rival(at: float) -> bool:
+            is_inside = min(self._tried) < at < max(self._tried)
+            is_close = abs(at - self.best) <= _FIRST_STRIDE and near[at] <= math.log(_NOISE)
+            return is_inside and is_close and math.isfinite(self._tried[at].cost(self._target))
+
+        return min([self.best, *filter(is_rival, near)], key=expected)
 
     def _beyond(self, side: int) -> list[float]:
         """The positions on one side of the best, from the nearest."""

@@ -63,11 +63,13 @@ class Space(NamedTuple):
         unset = {name: value for name, value in off.items() if name not in stated}
         return self._replace(points=spaces.with_fixed(self.points, unset))
 
-    def flags_of_a_first_trial(self) -> dict[str, Any]:
-        """Those of `algoperf run`, for a check."""
+    def flags_to_check(self, position: float) -> dict[str, Any]:
+        """Those of `algoperf run`, with any rate that is searched at this position."""
         if not self.regularisers and self.points == [{}]:
             return {"tuning_ruleset": "self", "tuning_search_space": None, "hparams": None}
         point = spaces.middle_point(self.points)
+        if self.rate:
+            point = point | {self.rate.name: self.rate.at(position)}
         return {"tuning_search_space": tuning.NO_SEARCH_SPACE, "hparams": point}
 
 

@@ -79,9 +79,9 @@ def reason(findings: Findings, entry: Entry) -> str:
         return ""
     speedup, contrasts = entry.speedups[findings.cost], _measured(entry)
     if not contrasts:
-        return f"both miss every target, and {_LONGER}"
+        return f"both miss each target with too many seeds, and {_LONGER}"
     if speedup is None:
-        return f"each misses a target that the other reaches, and {_LONGER}"
+        return f"each misses another target with too many seeds, and {_LONGER}"
     if speedup.interval is None:
         return "an interval needs two seeds, so raise --studies"
     return _what_would_settle(contrasts, findings.margin)
@@ -158,5 +158,5 @@ def _miss(findings: Findings, entry: Entry, name: str) -> str:
         text += f". Rates from {min(rates):.2g} to {max(rates):.2g} were tried"
     baseline = findings.baseline.workloads.get(name)
     if entry is not findings.baseline and baseline and not entry.contrasts[name]:
-        text += ". The baseline misses too, so this workload gives no speed-up"
+        text += ". The baseline also misses with too many seeds, so this workload gives no speed-up"
     return f"{text}."
