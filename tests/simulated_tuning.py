@@ -60,7 +60,7 @@ def tune(cost_at, default, trials=10, **space):
     return search.tune(Space([{}], Axis("lr", default), **space), TARGET, trials, 0, observe)
 
 
-def compare(generator, landscape, workloads=1, speedup=1.0, seeds=8):
+def compare(generator, landscape, workloads=1, speedup=1.0, seeds=None):
     """The rival is a copy whose rate is in other units, and which is so much faster."""
 
     def runs(gain, default, tuning_seed, fresh_seeds):
@@ -69,20 +69,19 @@ def compare(generator, landscape, workloads=1, speedup=1.0, seeds=8):
 
         tuning = tune(cost, default)
         costs = [cost(tuning.chosen, seed) for seed in fresh_seeds]
-        return paired.Runs(
-            [each if each <= BUDGET else math.inf for each in costs],
-            BUDGET,
-            True,
-            tuning.resolution,
-            tuning.roughness,
-        )
+        costs = [each if each <= BUDGET else math.inf for each in costs]
+        return paired.Runs(costs, BUDGET, True, tuning.resolution, tuning.error)
 
-    contrasts = []
+    contrasts, most = [], seeds or paired.MOST_SEEDS
     for _ in range(workloads):
-        shared = landscape.seed(generator), [landscape.seed(generator) for _ in range(seeds)]
-        defaults = 10 ** generator.uniform(-1, 0.5), 10 ** generator.uniform(-3, 3)
-        baseline, rival = runs(1, defaults[0], *shared), runs(speedup, defaults[1], *shared)
-        contrasts.append(paired.contrast(rival, baseline))
+        shared = landscape.seed(generator), [landscape.seed(generator) for _ in range(most)]
+        defaults = 10 ** generator.uniform(-3, 3), 10 ** generator.uniform(-1, 0.5)
+        sides = runs(speedup, defaults[0], *shared), runs(1, defaults[1], *shared)
+        for count in range(seeds or 8, most + 1, paired.SEEDS_A_ROUND):
+            so_far = [side._replace(costs=side.costs[:count]) for side in sides]
+            if not paired.is_noisy(*so_far):
+                break
+        contrasts.append(paired.contrast(*so_far))
     return paired.speedup(list(filter(None, contrasts)))
 
 

@@ -190,6 +190,28 @@ def test_a_crash_gives_no_verdict_but_a_refused_rate_is_only_too_high(study, tmp
     assert outcomes.count("failed") == 1
 
 
+@pytest.mark.slow
+def test_a_noisy_pair_gets_more_shared_seeds_unless_studies_is_given(study, tmp_path):
+    # A random delay before it starts to learn makes this one's runs scatter.
+    (tmp_path / "late.py").write_text(
+        "import random, torch\n"
+        "class Late(torch.optim.Adam):\n"
+        "    wait = None\n"
+        "    def step(self):\n"
+        "        self.wait = (random.randrange(50) if self.wait is None else self.wait) - 1\n"
+        "        return self.wait < 0 and super().step()\n"
+    )
+    names = "adam=torch.optim.Adam", "twin=torch.optim.Adam", f"late={tmp_path}/late.py:Late"
+
+    def seeds(**flags):
+        scores = by_name(algoperf.compare(*names, **study, **flags, hparams="lr=0.007"))
+        return {name: len(each["workloads"]["mnist"]["studies"]) for name, each in scores.items()}
+
+    found = seeds()
+    assert found["twin"] == 8 < found["late"] == found["adam"] <= 24
+    assert set(seeds(studies=8).values()) == {8}
+
+
 def test_by_default_no_algorithm_spends_over_14_budgets(study):
     study["config"] = [*QUICK, "validation_target_value=0.999", "step_hint=20"]
     scores = algoperf.compare("adamw", "lion", **study)

@@ -129,7 +129,7 @@ def test_a_task_that_is_solved_early_gets_a_shorter_budget(tmp_path):
 def test_a_default_that_overflows_passes_the_check_but_sets_no_target_untuned(line, tmp_path):
     path = line()
     (tmp_path / "hot.py").write_text(
-        "import torch\ndef Hot(params, lr=1e3):\n return torch.optim.SGD(params, lr)"
+        "import torch\ndef Hot(params, lr=1e3):\n return torch.optim.SGD(params, lr**4)"
     )
     flags = {"workloads": path, "experiment_dir": tmp_path / "out", "dry_run": True}
     algoperf.compare(f"{tmp_path}/hot.py:Hot", **flags)

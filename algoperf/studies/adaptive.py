@@ -1,7 +1,6 @@
 """The default procedure below full scale: find a target if need be, tune, and confirm."""
 
 import contextlib
-import dataclasses
 import math
 
 from absl import logging
@@ -9,28 +8,19 @@ from absl import logging
 from algoperf.errors import InputError
 from algoperf.harness.search_space import Point
 from algoperf.scoring.tuned.records import Status, TuningRecord, TuningTrial
-from algoperf.studies import calibration
+from algoperf.studies import calibration, confirmation
 from algoperf.studies.agenda import Agenda
+from algoperf.studies.confirmation import Tuned
 from algoperf.studies.plan import Algorithm, Trial, Workload
 from algoperf.studies.replay import Pending, Replay, target_of
 from algoperf.tuning import search
 from algoperf.tuning.ranking import Observation
-from algoperf.tuning.search import Tuning
-
-MOST_BUDGETS = 14
-
-
-@dataclasses.dataclass
-class _Tuned:
-    workload: Workload
-    tuning: Tuning
-    trials: list[Trial]
 
 
 class AdaptiveProcedure:
     def __init__(self, replay: Replay) -> None:
         self._replay, self._plan = replay, replay.plan
-        self._tuned: dict[tuple[str, str], _Tuned] = {}
+        self._tuned: dict[tuple[str, str], Tuned] = {}
         self._confirming: list[Trial] = []
         self.calibrations: dict[str, str] = {}
 
@@ -48,7 +38,9 @@ class AdaptiveProcedure:
                     ready.append(workload)
         # The searches advance together, so that none is left to run alone at the end.
         replay.agenda.trials.sort(key=lambda trial: (len(trial.run.stage), trial.run.stage))
-        self._confirm(ready)
+        self._confirming = confirmation.ask_for_runs(replay, ready, self._tuned)
+        if all(map(replay.ledger.is_done, replay.agenda.trials)):
+            replay.agenda.undecided.clear()
         return replay.agenda
 
     def faults(self) -> list[Trial]:
@@ -92,29 +84,10 @@ class AdaptiveProcedure:
         except Pending:
             return False
         replay.agenda.undecided[workload.name] -= algorithm.trials - len(asked)
-        self._tuned[algorithm.name, workload.name] = _Tuned(workload, tuning, asked)
+        self._tuned[algorithm.name, workload.name] = Tuned(workload, tuning, asked)
         return True
 
-    def _confirm(self, workloads: list[Workload]) -> None:
-        plan, replay = self._plan, self._replay
-        is_default = plan.settings.studies is None and plan.settings.trials is None
-        limit = MOST_BUDGETS if is_default else math.inf
-        spent = {key: sum(map(replay.budgets, each.trials)) for key, each in self._tuned.items()}
-        self._confirming = []
-        for study in range(plan.studies):
-            stage, seed = f"study_{study}", replay.seed(f"study {study}")
-            for index, workload in enumerate(workloads):
-                for algorithm in plan.in_turn(study + index):
-                    key = algorithm.name, workload.name
-                    if spent[key] + 1 <= limit:
-                        chosen = self._tuned[key].tuning.chosen
-                        trial = replay.ask_for(algorithm, workload, stage, seed, chosen)
-                        self._confirming.append(trial)
-                        spent[key] += replay.budgets(trial)
-        if all(map(replay.ledger.is_done, replay.agenda.trials)):
-            replay.agenda.undecided.clear()
-
-    def _record(self, tuned: _Tuned) -> TuningRecord:
+    def _record(self, tuned: Tuned) -> TuningRecord:
         replay, tuning, target = self._replay, tuned.tuning, target_of(tuned.workload)
         chosen = next((each for each in tuning.trials if each.point == tuning.chosen), None)
         horizon = chosen.cost(target) if chosen else math.inf
@@ -131,4 +104,4 @@ class AdaptiveProcedure:
 
         status = Status.FAILED if replay.faults(tuned.trials, tuning) else tuning.status
         trials = list(map(describe, tuned.trials, tuning.trials))
-        return TuningRecord(status, tuning.chosen, tuning.resolution, tuning.roughness, trials)
+        return TuningRecord(status, tuning.chosen, tuning.resolution, tuning.error, trials)

@@ -11,7 +11,7 @@ class Agenda:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     """Finished or not, in the order in which they run."""
     undecided: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    """By workload, the most trials that may follow them."""
+    """By workload, how many trials are expected to follow them."""
 
 
 def under_the_rules(plan: Plan) -> Agenda:

@@ -85,9 +85,9 @@ class Executor(contextlib.ExitStack):
         return [trial for trial in agenda.trials if not self.ledger.is_done(trial)]
 
     def left(self, agenda: Agenda) -> collections.Counter[str]:
-        """By workload, the most trials that have yet to end."""
+        """By workload, how many trials have yet to end."""
         known = collections.Counter(trial.run.workload.name for trial in self.missing(agenda))
-        return known + agenda.undecided
+        return known + (+agenda.undecided)
 
     def complete(self, agenda_now: Callable[[], Agenda]) -> Agenda:
         """`agenda_now` is asked again after each trial."""

@@ -67,14 +67,17 @@ def announce(executor: Executor, agenda: Agenda) -> None:
         *(", ".join(names), plan.framework, settings.scale, settings.rules),
         *(settings.ruleset, plan.root),
     )
-    trials, at_most = count(plan.trials, "trial"), "up to " if agenda.undecided.total() else ""
+    trials, roughly = count(plan.trials, "trial"), "about " if +agenda.undecided else ""
     design = f"in {count(plan.studies, 'study')} of {trials}"
     if settings.is_adaptive:
-        design = f"each tuned in up to {trials} and confirmed on {count(plan.studies, 'seed')}"
+        more = "" if settings.studies else ", or more where they are noisy"
+        design = (
+            f"each tuned in up to {trials} and confirmed on {count(plan.studies, 'seed')}{more}"
+        )
     logging.info(
         "Plan: %s on %s, %s. That is %s%s, of which %d are done.",
         *(count(len(names), "algorithm"), count(len(plan.workloads), "workload"), design),
-        *(at_most, count(len(done) + left.total(), "trial"), len(done)),
+        *(roughly, count(len(done) + left.total(), "trial"), len(done)),
     )
     if changes := {name for trial in agenda.trials for name in ledger.changes(trial.run)}:
         logging.info(
@@ -86,7 +89,7 @@ def announce(executor: Executor, agenda: Agenda) -> None:
     if left:
         logging.info(
             "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
-            *(at_most, left.total(), executor.jobs, executor.resources),
+            *(roughly, left.total(), executor.jobs, executor.resources),
             *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
         )
 

@@ -50,8 +50,8 @@ class CompareSettings:
         _WHAT,
         int,
         None,
-        "Seeds on which each tuned algorithm is confirmed. If not given: 8. Under the rules: "
-        "repeats of the whole tuning, 3.",
+        "Seeds on which each tuned algorithm is confirmed. If not given: 8, and more where they "
+        "are noisy. Under the rules: repeats of the whole tuning, 3.",
     )
     trials: int | None = setting(
         _WHAT, int, None, "The most tuning trials. If not given: 10. Under the rules: 5 a study."

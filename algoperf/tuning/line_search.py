@@ -7,7 +7,10 @@ import math
 import statistics
 from collections.abc import Mapping
 
+import numpy as np
+
 from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned.paired import TUNING_NOISE
 from algoperf.tuning.ranking import Observation, Ranking
 
 DOWN, UP = -1, 1
@@ -17,6 +20,8 @@ _LONGEST_STRIDE = 2.0
 _BANDWIDTH, _NEARBY = 0.2, 0.75
 # As factors of the fastest trial's cost: what luck can explain, and what lies beyond a cliff.
 _NOISE, _FAR = 1.3, 2.5
+# What tuning loses even without noise, because the best rate differs from seed to seed.
+_DRIFT, _USUAL_CURVATURE = 0.045, 1.5
 
 
 class Line:
@@ -76,19 +81,25 @@ class Line:
             slope = min(slope, max(0, math.log(lower / best)) / (self.best - below[0]))
         return slope * (above[0] - self.best)
 
-    def roughness(self) -> float | None:
-        """The noise in a trial's log cost, from how far each lies off the line between its two
-        neighbours. None if too few lie near the best.
+    def error(self) -> float | None:
+        """By how much, in log cost, one seed may have misled the choice. None if too few trials
+        lie near the best to tell.
         """
-        if not self.has_hit:
+        near = self._near() if self.has_hit else {}
+        points = sorted(each for each in near.items() if abs(each[0] - self.best) <= _NEARBY)
+        if len(points) < 4:
             return None
-        near = sorted(each for each in self._near().items() if abs(each[0] - self.best) <= _NEARBY)
+        # The noise shows in how far each trial lies off the line between its two neighbours.
         squares = []
-        for (left, low), (at, cost), (right, high) in zip(near, near[1:], near[2:], strict=False):
+        for (left, low), (at, cost), (right, high) in zip(
+            points, points[1:], points[2:], strict=False
+        ):
             share = (at - left) / (right - left)
-            error = cost - (1 - share) * low - share * high
-            squares.append(error**2 / (1 + share**2 + (1 - share) ** 2))
-        return math.sqrt(statistics.fmean(squares)) if len(squares) > 1 else None
+            miss = cost - (1 - share) * low - share * high
+            squares.append(miss**2 / (1 + share**2 + (1 - share) ** 2))
+        curvature = np.polyfit(*np.transpose(points), deg=2)[0]
+        drift = _DRIFT**2 * max(1, curvature / _USUAL_CURVATURE)
+        return math.sqrt(drift + TUNING_NOISE**2 * statistics.fmean(squares))
 
     def _near(self) -> dict[float, float]:
         """The log cost over the fastest trial's, at each position that is not beyond a cliff."""

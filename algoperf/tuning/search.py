@@ -30,7 +30,7 @@ class Tuning(NamedTuple):
     status: Status
     trials: list[Observation]
     resolution: float = 0.0
-    roughness: float | None = None
+    error: float | None = None
 
 
 def tune(space: Space, target: Target, most_trials: int, seed: int, observe: Observe) -> Tuning:
@@ -78,7 +78,7 @@ class _Search:
             best = self._along(axis, best)
         status = Status.TUNED if is_enclosed else Status.UNFINISHED
         status = Status.GIVEN_SPACE if space.is_given else status
-        return Tuning(best.point, status, self.trials, line.resolution(), line.roughness())
+        return Tuning(best.point, status, self.trials, line.resolution(), line.error())
 
     def _along(self, axis: Axis, start: Observation) -> Observation:
         tried = {0.0: start}

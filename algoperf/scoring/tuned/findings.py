@@ -121,7 +121,7 @@ class Findings:
             miss_cost=max(next(miss_costs, 0), LEAST_COST),
             was_tuned=len(tuning.trials) > 1 and tuning.status != Status.NO_RATE,
             resolution=tuning.resolution,
-            roughness=tuning.roughness,
+            tuning_error=tuning.error,
         )
 
     def _contrast(self, name: str, workload: str, cost: str, target: Target) -> Contrast | None:

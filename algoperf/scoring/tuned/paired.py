@@ -11,10 +11,11 @@ from scipy import special
 
 from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
 
+SEEDS_A_ROUND, MOST_SEEDS = 4, 24
+# About that of tuning, beside which a smaller one would gain little.
+_STANDARD_ERROR = 0.07
 # How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
-_TUNING_NOISE = 0.45
-# What it loses even on a smooth curve, because the best rate differs from seed to seed.
-_DRIFT = 0.045
+TUNING_NOISE = 0.45
 _TRIMMED_SHARE = 1 / 6
 _SAME_RUNS = 1e-3
 # A resolution comes from two noisy trials. So many times a run's variance may be luck.
@@ -36,7 +37,7 @@ class Runs(NamedTuple):
     miss_cost: float
     was_tuned: bool = False
     resolution: float = 0.0
-    roughness: float | None = None
+    tuning_error: float | None = None
 
     @property
     def trimmed(self) -> int:
@@ -54,13 +55,10 @@ class Runs(NamedTuple):
         return math.exp(self._middle().mean())
 
     def tuning_variance(self, scatter: float) -> float:
-        """A seed that is slow at every rate adds to the `scatter`, but misleads no search."""
-        most = (
-            math.inf
-            if self.roughness is None
-            else _DRIFT**2 + (_TUNING_NOISE * self.roughness) ** 2
-        )
-        return min(_TUNING_NOISE**2 * scatter, most) if self.was_tuned else 0.0
+        """`scatter` is the variance of one run. Where runs hardly scatter, a seed misleads little."""
+        if self.tuning_error is None:
+            return TUNING_NOISE**2 * scatter * self.was_tuned
+        return min(self.tuning_error**2, 0.6 * scatter)
 
     def winsorised(self) -> np.ndarray:
         return self._logs().clip(*self._middle()[[0, -1]])
@@ -121,6 +119,13 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
         resolution_variance=sum(each**2 for each in hidden) / 12,
         imbalance=(hidden[0] - hidden[1]) / 2 if hidden else 0.0,
     )
+
+
+def is_noisy(ours: Runs, baseline: Runs) -> bool:
+    """Whether a further round of seeds is due. The size and sign of the gain play no part."""
+    mostly_hit = all(math.isfinite(statistics.median(each.costs)) for each in (ours, baseline))
+    found = contrast(ours, baseline)
+    return mostly_hit and (found is None or found.seed_variance > _STANDARD_ERROR**2)
 
 
 def speedup(contrasts: Sequence[Contrast]) -> Speedup | None:

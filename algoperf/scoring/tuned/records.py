@@ -40,8 +40,8 @@ class TuningRecord:
     chosen: dict[str, Any]
     resolution: float
     """The log cost that the gap to the next rate may hide."""
-    roughness: float | None
-    """The noise in log cost from one rate to the next, where the trials show it."""
+    error: float | None
+    """By how much, in log cost, its one seed may have misled the search."""
     trials: list[TuningTrial]
 
     @property

@@ -111,10 +111,12 @@ def captions(findings: Findings) -> list[str]:
     pool, manifest = findings.pool, findings.manifest
     generated = {x.place.workload for x in pool.trials if x.setup.get("data") == "generated"}
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
+    seeds = [len(x.trials) for entry in findings.entries for x in entry.workloads.values()] or [0]
+    fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
     return [
         f"Development result at {pool.scale} scale, not an official one.{data}",
         f"Speed-ups are over {pool.baseline}. Tuning took up to {count(manifest.trials, 'trial')}, "
-        f"and confirming {count(manifest.studies, 'fresh seed')}.",
+        f"and confirming {fewest}{count(max(seeds), 'fresh seed')}.",
     ]
 
 
