@@ -97,7 +97,8 @@ class Line:
             share = (at - left) / (right - left)
             miss = cost - (1 - share) * low - share * high
             squares.append(miss**2 / (1 + share**2 + (1 - share) ** 2))
-        curvature = np.polyfit(*np.transpose(points), deg=2)[0]
+        positions, costs = np.transpose(points)
+        curvature = np.polyfit(positions, costs, deg=2)[0]
         drift = _DRIFT**2 * max(1, curvature / _USUAL_CURVATURE)
         return math.sqrt(drift + TUNING_NOISE**2 * statistics.fmean(squares))
 

@@ -122,7 +122,7 @@ class Drawer:
                     [[row[end] for row in points] for end in ("low", "high")], bottom, top
                 )
                 axes.fill_between(targets, *ends, color=look["color"], alpha=0.15, linewidth=0)
-            axes.plot(targets, speedups, **dict(look, marker=""))
+            axes.plot(targets, speedups, color=look["color"], linestyle=look["linestyle"])
             for row in points:
                 hollow: dict[str, Any] = {"markerfacecolor": "white"} if row["bound"] else {}
                 axes.plot(row["target"], row["speedup"], markersize=4, **look | hollow)

@@ -55,7 +55,7 @@ class Runs(NamedTuple):
         return math.exp(self._middle().mean())
 
     def tuning_variance(self, scatter: float) -> float:
-        """`scatter` is the variance of one run. Where runs hardly scatter, a seed misleads little."""
+        """`scatter` is the variance of one run. Where it is small, one seed misleads little."""
         if self.tuning_error is None:
             return TUNING_NOISE**2 * scatter * self.was_tuned
         return min(self.tuning_error**2, 0.6 * scatter)
