@@ -41,8 +41,8 @@ def Touchy(params, lr=1e-3):
         os._exit(3)
     return torch.optim.Adam(params, lr)
 """
-# Mini MNIST, with a smaller model and fewer evals.
-QUICK = ["model.width=32", "num_validation_examples=300", "validation_target_value=0.8"]
+# Mini MNIST, with a smaller model and fewer evals. No accuracy equals the target.
+QUICK = ["model.width=32", "num_validation_examples=300", "validation_target_value=0.801"]
 QUICK += ["eval_period_steps=10", "eval_batch_size=300"]
 
 
