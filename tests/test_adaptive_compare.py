@@ -198,9 +198,10 @@ def test_a_noisy_pair_gets_more_shared_seeds_unless_studies_is_given(study, tmp_
         "class Late(torch.optim.Adam):\n"
         "    wait = None\n"
         "    def step(self):\n"
-        "        self.wait = (random.randrange(50) if self.wait is None else self.wait) - 1\n"
+        "        self.wait = (random.randrange(100) if self.wait is None else self.wait) - 1\n"
         "        return self.wait < 0 and super().step()\n"
     )
+    study["config"] = [*QUICK, "step_hint=300"]
     names = "adam=torch.optim.Adam", "twin=torch.optim.Adam", f"late={tmp_path}/late.py:Late"
 
     def seeds(**flags):

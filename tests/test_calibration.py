@@ -120,7 +120,7 @@ def test_a_task_that_is_solved_early_gets_a_shorter_budget(tmp_path):
     path = ROOT / "examples/spirals/definition.yaml"
     record = algoperf.calibrate(path, jobs=2, experiment_dir=tmp_path)
     first, *_, last = record["attempts"]
-    assert "within" in first["problem"] and last["step_hint"] < first["step_hint"] == 1000
+    assert "solved early" in first["problem"] and last["step_hint"] < first["step_hint"] == 1000
     assert 0.8 < record["fields"]["validation_target_value"] < 1
     hurried = algoperf.calibrate(path, jobs=2, experiment_dir=tmp_path, trial_sec=0.001, attempts=1)
     assert hurried["fields"] is None and "--trial_sec" in hurried["attempts"][0]["problem"]

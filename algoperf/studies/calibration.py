@@ -20,6 +20,8 @@ _EVALS = 25
 _AIM, _EARLIEST, _LATEST = 0.5, 0.25, 0.9
 # At the end of the way a curve is flat, and noise decides when it crosses.
 _MOST_OF_THE_WAY = 0.97
+# One run may be this much faster than is typical, by chance.
+_LUCK = 2
 _OUT_OF_REACH = 1e300
 
 
@@ -68,7 +70,7 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
             )
         elif earliest < _EARLIEST and steps > evals:
             factor = earliest / _AIM
-            problem = f"The baseline reaches the target within {earliest:.0%} of the budget."
+            problem = f"The task is solved early, in about {earliest:.0%} of the budget."
         elif attempt.tuning == Status.UNFINISHED:
             problem = problem or "A better rate may lie beyond those tried. Raise --trials."
         attempts.append(attempt._replace(problem=problem))
@@ -124,7 +126,7 @@ def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
 def _attempt(
     replay: Replay, workload: Workload, steps: int, period: int, seeds: int
 ) -> tuple[Attempt, float]:
-    """Also returns the earliest share of the budget at which the target is reached."""
+    """Also returns the share of the budget that a good rate needs for the target."""
     plan, baseline, kind = replay.plan, replay.plan.algorithms[0], target_of(workload)
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
     endless = plan.workload(
@@ -168,7 +170,7 @@ def _attempt(
         last = stable[0].steps[-1]
         shares = [target.crossing(each.steps, each.values) / last for each in stable]
         fastest = (target.crossing(each.steps, each.values) / last for each in tuning.trials)
-        earliest = min(*shares, *fastest)
+        earliest = min(statistics.median(shares), _LUCK * min(*shares, *fastest))
     return Attempt(
         step_hint=steps,
         eval_period_steps=period,
