@@ -1,5 +1,5 @@
 # The comparison of `make demo`.
-algorithms: [nadamw, muon]
+algorithms: [adamw, muon]
 workloads: [finewebedu_lm, imagenet_vit]
 jobs: 2
 gpus_per_trial: 0
