@@ -10,7 +10,7 @@ from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.pool import Pool
 
 _MOST_STEP_RATIO = 10
-_ENDED_EARLY = {
+ENDED_EARLY = {
     None: "have not finished",
     "failed": "ended in an error",
     "max_global_steps": "were stopped by --max_global_steps",
@@ -57,7 +57,7 @@ def shortfalls(pool: Pool) -> list[str]:
 
 def unfinished(pool: Pool) -> Iterator[str]:
     """Misses that more training might have turned into hits."""
-    for outcome, phrase in _ENDED_EARLY.items():
+    for outcome, phrase in ENDED_EARLY.items():
         trials = [
             trial
             for trial in pool.trials

@@ -23,7 +23,7 @@ _LATEX = {
     "\N{MULTIPLICATION SIGN}": r"$\times$",
 }
 _TIMES = "\N{MULTIPLICATION SIGN}"
-_INTERVAL = f"{CONFIDENCE:.0%} interval"
+INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
 class Table(NamedTuple):
@@ -64,15 +64,15 @@ def sentence(results: Results, standing: Standing) -> str:
 def grounds(results: Results, standing: Standing) -> str:
     figures = f"speed-up {factor(standing.speedup)} in {results.cost}"
     if standing.speedup_interval:
-        figures += f" ({_INTERVAL} {span(standing.speedup_interval, factor)})"
+        figures += f" ({INTERVAL} {span(standing.speedup_interval, factor)})"
     return f"{figures}; {standing.reason}." if standing.reason else f"{figures}."
 
 
 def leaderboard(results: Results) -> Table:
     known = {cost for each in results.submissions for cost in each.speedups}
     others = [cost for cost in COSTS if cost in known and cost != results.cost]
-    headings = ["Rank", "Submission", "Score", _INTERVAL, "Targets", f"Speed-up in {results.cost}"]
-    headings += [_INTERVAL, *(f"In {cost}" for cost in others), "Verdict"]
+    headings = ["Rank", "Submission", "Score", INTERVAL, "Targets", f"Speed-up in {results.cost}"]
+    headings += [INTERVAL, *(f"In {cost}" for cost in others), "Verdict"]
     rows = [
         [
             str(each.rank),
@@ -142,7 +142,7 @@ def _workload_row(results: Results, result: WorkloadResult) -> dict[str, str]:
     others = (cost for cost in COSTS if cost != results.cost)
     return {
         results.cost.title(): _marked_time(result),
-        _INTERVAL: span(result.interval, amount),
+        INTERVAL: span(result.interval, amount),
         **{cost.title(): amount(costs.get(cost)) for cost in others},
         "Studies at target": f"{reached} of {len(result.studies)}" if result.studies else "-",
         "Ties baseline": "yes" if result.ties_baseline else "-",

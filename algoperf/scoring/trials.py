@@ -50,15 +50,15 @@ def validation_value(row: Row, definition: Definition) -> float:
 
 def first_row_at_target(rows: Sequence[Row], definition: Definition) -> Row | None:
     """Its `score` is the time to target."""
-    index = _target(definition).first_hit(validation_value(row, definition) for row in rows)
+    index = target_of(definition).first_hit(validation_value(row, definition) for row in rows)
     return None if index is None else rows[index]
 
 
 def best_value(rows: Sequence[Row], definition: Definition) -> float | None:
-    return _target(definition).best(validation_value(row, definition) for row in rows)
+    return target_of(definition).best(validation_value(row, definition) for row in rows)
 
 
-def _target(definition: Definition) -> Target:
+def target_of(definition: Definition) -> Target:
     return Target(
         definition.target_metric_name,
         definition.validation_target_value,

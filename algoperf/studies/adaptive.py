@@ -12,7 +12,7 @@ from algoperf.studies import calibration, confirmation
 from algoperf.studies.agenda import Agenda
 from algoperf.studies.confirmation import Tuned
 from algoperf.studies.plan import Algorithm, Trial, Workload
-from algoperf.studies.replay import Pending, Replay, target_of
+from algoperf.studies.replay import Pending, Replay
 from algoperf.tuning import search
 from algoperf.tuning.ranking import Observation
 
@@ -80,7 +80,7 @@ class AdaptiveProcedure:
 
         space, seed = replay.space(algorithm, workload), replay.seed("points")
         try:
-            tuning = search.tune(space, target_of(workload), algorithm.trials, seed, observe)
+            tuning = search.tune(space, workload.target, algorithm.trials, seed, observe)
         except Pending:
             return False
         replay.agenda.undecided[workload.name] -= algorithm.trials - len(asked)
@@ -88,7 +88,7 @@ class AdaptiveProcedure:
         return True
 
     def _record(self, tuned: Tuned) -> TuningRecord:
-        replay, tuning, target = self._replay, tuned.tuning, target_of(tuned.workload)
+        replay, tuning, target = self._replay, tuned.tuning, tuned.workload.target
         chosen = next((each for each in tuning.trials if each.point == tuning.chosen), None)
         horizon = chosen.cost(target) if chosen else math.inf
 

@@ -11,7 +11,7 @@ from algoperf.harness.search_space import Point
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned.records import Status
 from algoperf.studies.plan import Trial, Workload
-from algoperf.studies.replay import Replay, target_of
+from algoperf.studies.replay import Replay
 from algoperf.tuning import search
 from algoperf.tuning.ranking import Observation
 
@@ -127,7 +127,7 @@ def _attempt(
     replay: Replay, workload: Workload, steps: int, period: int, seeds: int
 ) -> tuple[Attempt, float]:
     """Also returns the share of the budget that a good rate needs for the target."""
-    plan, baseline, kind = replay.plan, replay.plan.algorithms[0], target_of(workload)
+    plan, baseline, kind = replay.plan, replay.plan.algorithms[0], workload.target
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
     endless = plan.workload(
         workload.written,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from algoperf.scoring.tuned import paired
 from algoperf.studies.plan import Trial, Workload
-from algoperf.studies.replay import Replay, target_of
+from algoperf.studies.replay import Replay
 from algoperf.tuning.search import Tuning
 
 MOST_BUDGETS = 14
@@ -76,7 +76,7 @@ class _Confirmation:
         trials = [trial for side in sides for trial in side]
         if not all(replay.ledger.is_done(x) and not replay.ledger.has_failed(x) for x in trials):
             return False
-        target = target_of(self._tuned[name].workload)
+        target = self._tuned[name].workload.target
 
         def runs(side: list[Trial]) -> paired.Runs:
             seen = list(map(replay.observe, side))

@@ -17,6 +17,7 @@ from algoperf.harness import folders, provenance, runner, search_space, sources,
 from algoperf.harness.search_space import Point
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import FRAMEWORKS, RULES
+from algoperf.scoring.trials import Target, target_of
 from algoperf.studies.settings import CompareSettings, pairs
 
 REPORT = "report"
@@ -44,6 +45,10 @@ class Workload(NamedTuple):
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @property
+    def target(self) -> Target:
+        return target_of(self.definition)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ from algoperf.harness import seeds
 from algoperf.harness.logs import Table
 from algoperf.harness.records import Outcome
 from algoperf.harness.search_space import Point
-from algoperf.scoring.trials import Target
 from algoperf.studies.agenda import Agenda
 from algoperf.studies.ledger import Ledger
 from algoperf.studies.plan import Algorithm, Plan, Trial, Workload
@@ -89,15 +88,6 @@ class Replay:
             return bool(raised and rate and point and point[rate.name] > tuning.chosen[rate.name])
 
         return [each for each in trials if self.ledger.has_failed(each) and not is_divergence(each)]
-
-
-def target_of(workload: Workload) -> Target:
-    definition = workload.definition
-    return Target(
-        definition.target_metric_name,
-        definition.validation_target_value,
-        definition.higher_is_better,
-    )
 
 
 def _evals(folder: Path, metric: str) -> tuple[list[int], list[float], list[float], list[float]]:

@@ -1,7 +1,6 @@
 """What the confirmation runs show: each algorithm against the baseline."""
 
 import dataclasses
-import math
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algoperf.scoring.audit import ENDED_EARLY
 from algoperf.scoring.evidence import Verdict
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.manifest import Manifest
@@ -20,7 +20,6 @@ from algoperf.scoring.tuned import paired, records
 from algoperf.scoring.tuned.paired import Contrast, Runs, Speedup
 from algoperf.scoring.tuned.records import Status, TuningRecord
 
-_CUT_SHORT = (None, "failed", "max_global_steps", "max_time_sec")
 _EASIER_TARGETS = np.linspace(0.2, 0.9, 8)
 
 
@@ -47,14 +46,13 @@ class Entry:
 
     @property
     def targets_reached(self) -> int:
-        costs = (each.runs.costs for each in self.workloads.values())
-        return sum(math.isfinite(statistics.median(each or [math.inf])) for each in costs)
+        return sum(each.runs.median_hits for each in self.workloads.values())
 
     def with_status(self, status: Status) -> list[str]:
         return [name for name, each in self.workloads.items() if each.tuning.status == status]
 
     def speedup_on(self, workload: str) -> Speedup | None:
-        return paired.speedup([found] if (found := self.contrasts.get(workload)) else [])
+        return paired.speedup([self.contrasts.get(workload)])
 
 
 class AtTarget(NamedTuple):
@@ -87,7 +85,7 @@ class Findings:
         targets = [target._replace(value=each) for each in (*easier, target.value)]
         contrasts = [self._contrast(name, workload, self.cost, each) for each in targets]
         return [
-            AtTarget(each.value, paired.speedup([found] if found else []))
+            AtTarget(each.value, paired.speedup([found]))
             for each, found in zip(targets, contrasts, strict=True)
         ]
 
@@ -98,7 +96,7 @@ class Findings:
             if workload not in tunings or not (trials := self.pool.trials_of(name, workload)):
                 continue
             tuning = tunings[workload]
-            sound = {each.place.study: each for each in trials if each.outcome not in _CUT_SHORT}
+            sound = {each.place.study: each for each in trials if each.outcome not in ENDED_EARLY}
             examples = sum(max(each.curve.examples, default=0) for each in trials)
             yield (
                 workload,
@@ -146,7 +144,7 @@ class Findings:
             }
             for cost in COSTS
         }
-        speedups = {c: paired.speedup([*filter(None, contrasts[c].values())]) for c in COSTS}
+        speedups = {c: paired.speedup(contrasts[c].values()) for c in COSTS}
         verdict = self._verdict(name, paired.verdict(speedups[self.cost], self.margin))
         return Entry(name, verdict, speedups, contrasts[self.cost], self._on[name])
 

@@ -3,7 +3,7 @@
 import enum
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,10 @@ class Runs(NamedTuple):
     def misses(self) -> bool:
         """Whether more runs missed than are trimmed, so that the typical cost is only a bound."""
         return sum(map(math.isinf, self.costs)) > self.trimmed
+
+    @property
+    def median_hits(self) -> bool:
+        return math.isfinite(statistics.median(self.costs or [math.inf]))
 
     @property
     def typical(self) -> float:
@@ -123,13 +127,14 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
 
 def is_noisy(ours: Runs, baseline: Runs) -> bool:
     """Whether a further round of seeds is due. The size and sign of the gain play no part."""
-    mostly_hit = all(math.isfinite(statistics.median(each.costs)) for each in (ours, baseline))
+    mostly_hit = ours.median_hits and baseline.median_hits
     found = contrast(ours, baseline)
     return mostly_hit and (found is None or found.seed_variance > _STANDARD_ERROR**2)
 
 
-def speedup(contrasts: Sequence[Contrast]) -> Speedup | None:
+def speedup(by_workload: Iterable[Contrast | None]) -> Speedup | None:
     """The geometric mean over workloads. None if there are none, or if bounds point both ways."""
+    contrasts = list(filter(None, by_workload))
     bounds = {each.bound for each in contrasts if each.bound}
     if not contrasts or len(bounds) > 1:
         return None

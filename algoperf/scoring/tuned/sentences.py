@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 
 from algoperf.scoring.audit import count
-from algoperf.scoring.evidence import CONFIDENCE, Verdict
-from algoperf.scoring.tables import factor
+from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.tables import INTERVAL, factor
 from algoperf.scoring.tuned import paired
 from algoperf.scoring.tuned.findings import Entry, Findings
 from algoperf.scoring.tuned.paired import Contrast, Speedup
 from algoperf.scoring.tuned.records import Status
 
-INTERVAL = f"{CONFIDENCE:.0%} interval"
 _SEED_COUNTS = (8, 12, 16, 24, 32, 48, 64)
 _MOST_COPIES = 100
 _LONGER = "a longer budget or an easier target, set with --config, would settle it"

@@ -2,11 +2,10 @@
 
 import math
 
-from algoperf.scoring.tables import Table, amount
+from algoperf.scoring.tables import INTERVAL, Table, amount
 from algoperf.scoring.tuned import sentences
 from algoperf.scoring.tuned.findings import Findings, OnWorkload
 from algoperf.scoring.tuned.records import TuningRecord, rate_of
-from algoperf.scoring.tuned.sentences import INTERVAL
 
 
 def verdicts(findings: Findings) -> Table:
