@@ -43,6 +43,8 @@ class TrialResult:
     error: str | None
     provenance: dict[str, Any]
     folder: Path
+    started_at: float | None = None
+    ended_at: float | None = None
 
 
 def write_result(result: TrialResult) -> None:

@@ -231,7 +231,7 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
     engine.on_main(
         lambda: records.write_start(plan.folder, plan.start, flags, meta_data, plan.hyperparameters)
     )
-    trial = Trial(setup, plan)
+    trial, started_at = Trial(setup, plan), time.time()
     error, all_go_on = None, True
     with rank_log.kept_in(plan.folder, engine.rank) as own_log, engine.fair_conditions():
         own_log.info("Rank %d of %d, on %s", engine.rank, engine.world_size, platform.node())
@@ -251,6 +251,7 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
         progress = trial.progress
         own_log.info("Ended at step %d, after %r s", progress.global_step, progress.submission_time)
     result = _result(trial.progress, setup.definition, plan, about, error)
+    result = dataclasses.replace(result, started_at=started_at, ended_at=time.time())
     if all_go_on:
         engine.on_main(lambda: records.write_result(result))
         return result

@@ -1,0 +1,1 @@
+"""What a run records about itself, as its writers and all its readers understand it."""

@@ -1,0 +1,112 @@
+"""What makes two trials the same experiment. Resuming, comparing and scoring all ask here.
+
+An identity is a part of a trial's meta data. What one of two records does not state is not
+compared, so those of earlier releases need no rewriting. Limits on a run's length are no part.
+"""
+
+import enum
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+Record: TypeAlias = Mapping[str, Any]
+
+
+class Kind(enum.Enum):
+    TASK = enum.auto()
+    """What is learnt, from which data, and under which rules."""
+    SETTING = enum.auto()
+    CODE = enum.auto()
+    """The user's, and the installed packages."""
+    RELEASE = enum.auto()
+    """The harness and the bundled algorithms."""
+
+
+_FIELDS = {
+    Kind.TASK: ("workload", "scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint"),
+    Kind.SETTING: (
+        *("framework", "run_seed", "fixed_hyperparameters", "batch_size", "precision"),
+        *("micro_batches", "torch_compile", "submission_aids", "count_passes", "skip_evals"),
+    ),
+    Kind.CODE: ("submission", "submission_sha256", "code", "workload_code", "packages"),
+    Kind.RELEASE: ("algoperf_version", "algoperf_sha256"),
+}
+_KINDS = {name: kind for kind, names in _FIELDS.items() for name in names}
+# A trial may not have come to the line that imports one of these.
+_GROWING = ("code", "workload_code", "packages")
+# They say where the code lies, and nothing about the workload.
+_LOCATIONS = ("workload.code", "workload.source")
+# Earlier digests of bundled algorithms whose files have changed, but not their updates.
+_RENEWED_DIGESTS: dict[str, str] = {}
+
+
+class Difference(NamedTuple):
+    kind: Kind
+    field: str
+    before: Any
+    after: Any
+    item: str = ""
+    """A file or package, for the fields that list them."""
+
+    @property
+    def subject(self) -> str:
+        return self.item or self.field
+
+    def __str__(self) -> str:
+        return f"{self.subject} was {_shown(self.before)}, and is now {_shown(self.after)}"
+
+
+def identity_of(record: Record) -> dict[str, Any]:
+    """As it would be read from a file."""
+    identity = {name: record[name] for name in record if _kind(name) or name == "bundled"}
+    if digest := identity.get("submission_sha256"):
+        identity["submission_sha256"] = _RENEWED_DIGESTS.get(str(digest), digest)
+    return json.loads(json.dumps(identity, default=repr))
+
+
+def differences(before: Record, after: Record) -> list[Difference]:
+    before, after = identity_of(before), identity_of(after)
+    # A record from before this was stated is taken to be of the same sort as the other.
+    is_bundled = all(each.get("bundled", True) for each in (before, after))
+    is_bundled &= before.get("submission") == after.get("submission")
+    found = []
+    for field in (name for name in after if name in before and before[name] != after[name]):
+        kind = Kind.RELEASE if is_bundled and field == "submission_sha256" else _kind(field)
+        if kind and field in _GROWING:
+            found += _by_item(kind, field, before[field], after[field])
+        elif kind:
+            found.append(Difference(kind, field, before[field], after[field]))
+    if before.get("submission_sha256") == after.get("submission_sha256"):
+        found = [each for each in found if each.field != "submission"]  # It was only renamed.
+    return found
+
+
+def listed(found: Iterable[Difference], most: int = 8) -> str:
+    """One a line. The digest of a submission's files says nothing where the files are named."""
+    found = list(dict.fromkeys(map(str, _telling(list(found)))))
+    rest = [f"... and {len(found) - most} more"] if len(found) > most else []
+    return "".join(f"\n  {line}" for line in (*found[:most], *rest))
+
+
+def _telling(found: list[Difference]) -> list[Difference]:
+    names_files = any(each.field == "code" for each in found)
+    return [each for each in found if not (names_files and each.field == "submission_sha256")]
+
+
+def _kind(field: str) -> Kind | None:
+    if field.startswith("workload."):
+        return None if field in _LOCATIONS else Kind.TASK
+    return _KINDS.get(field)
+
+
+def _by_item(kind: Kind, field: str, before: Any, after: Any) -> Iterator[Difference]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for item in (name for name in after if before.get(name, after[name]) != after[name]):
+            yield Difference(kind, field, before[item], after[item], item)
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "none"
+    is_digest = isinstance(value, str) and len(value) == 64 and value.isalnum()
+    return value[:12] if is_digest else str(value)
