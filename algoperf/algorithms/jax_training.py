@@ -39,7 +39,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> "Trainer":
         params, model_state = weights
-        supplies = {"workload": workload, "param_info": _describe(workload)}
+        supplies = {"workload": workload, "param_info": parameters.of_jax(workload)}
         make = functools.partial(self.factory, supplies=supplies, **arguments)
         if not _is_transform(transform := make()):
             raise InputError(
@@ -235,13 +235,3 @@ def _strongly_typed(tree: Any) -> Any:
 
 def _fresh_copy(tree: Any) -> Any:
     return jax.tree.map(jnp.copy, _strongly_typed(tree))
-
-
-def _describe(workload: spec.Workload) -> Any:
-    def describe(path: Any, shape: spec.ShapeTuple, kind: spec.ParameterType) -> Any:
-        keys = [entry.key for entry in path]
-        is_output = workload.is_output_params(keys[0])
-        name = "/".join(keys)
-        return parameters.describe(name, kind, shape.shape_tuple, is_output, outputs_first=False)
-
-    return jax.tree.map_with_path(describe, workload.param_shapes, workload.model_params_types)

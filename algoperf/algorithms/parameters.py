@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+from typing import Any
 
-from algoperf.spec import ParameterType, Shape
+from algoperf.spec import ParameterType, Shape, ShapeTuple, Workload
 
 _ELEMENTWISE = ("BIAS", "SCALE")
 
@@ -26,6 +27,31 @@ class ParameterInfo:
     def is_embedding(self) -> bool:
         # The benchmark types Criteo's tables as WEIGHT in PyTorch.
         return self.type is ParameterType.EMBEDDING or "embedding" in self.name.lower()
+
+
+def of_pytorch(workload: Workload, model: Any) -> dict[Any, ParameterInfo]:
+    return {
+        param: describe(
+            name,
+            workload.model_params_types[name],
+            tuple(param.shape),
+            workload.is_output_params(name),
+            outputs_first=True,
+        )
+        for name, param in model.named_parameters()
+    }
+
+
+def of_jax(workload: Workload) -> Any:
+    """A tree of the parameters' form."""
+    import jax
+
+    def of_leaf(path: Any, shape: ShapeTuple, kind: ParameterType) -> ParameterInfo:
+        keys = [entry.key for entry in path]
+        is_output = workload.is_output_params(keys[0])
+        return describe("/".join(keys), kind, shape.shape_tuple, is_output, outputs_first=False)
+
+    return jax.tree.map_with_path(of_leaf, workload.param_shapes, workload.model_params_types)
 
 
 def describe(

@@ -30,16 +30,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> "Trainer":
         model = distributed.unwrap(weights[0])
-        info = {
-            param: parameters.describe(
-                name,
-                workload.model_params_types[name],
-                tuple(param.shape),
-                workload.is_output_params(name),
-                outputs_first=True,
-            )
-            for name, param in model.named_parameters()
-        }
+        info = parameters.of_pytorch(workload, model)
         supplies = {"workload": workload, "param_info": info}
         made = self.factory(list(info), supplies=supplies, **arguments)
         optimizers = list(made) if isinstance(made, list | tuple) else [made]
