@@ -281,3 +281,15 @@ def test_mini_molecules_have_their_hydrogens_and_rings():
     toluene = [[5, 0, 1, 1]] + [[5, 1, 1, 1]] * 5 + [[5, 3, 2, 0]]
     assert found.count(pentane) == found.count(toluene) == 1
     assert 0.2 < (molecules.labels == tables.UNKNOWN).mean() < 0.3
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_mini_features_are_standardised_by_the_training_split_alone(split):
+    definition = load_definition("ogbg", "mini")
+    prepared = workloads.find_data(definition, store.Locations(DATA_DIR))
+    raw, splits = tables.read(prepared.folder)
+    owner = np.repeat(np.arange(len(raw.atom_counts)), raw.atom_counts)
+    train, chosen = (np.isin(owner, splits[name]) for name in ("train", split))
+    mean, deviation = raw.atoms[train].mean(axis=0), np.maximum(raw.atoms[train].std(axis=0), 0.5)
+    atoms = workloads.open_data(definition, prepared)._molecules.atoms
+    np.testing.assert_allclose(atoms[chosen], (raw.atoms[chosen] - mean) / deviation, atol=1e-5)

@@ -59,7 +59,7 @@ variants:
 
 scales:
   mini:
-    calibration: "8bd8705c9962"  # docs/mini.md
+    calibration: "b7baf5ca9321"  # docs/mini.md
     validation_target_value: 0.8843
     test_target_value: null
     batch_size: 64
@@ -79,6 +79,7 @@ scales:
       nodes_per_graph: 15
       edges_per_graph: 32
       standardise_atoms: true  # on the raw integers, some seeds never get far
+      standardise_on: [train]
       shuffle_buffer: 0  # a complete shuffle
       workers: 0
     model:

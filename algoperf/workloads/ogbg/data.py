@@ -27,9 +27,10 @@ class Data(WorkloadData):
         super().__init__(definition, prepared)
         self._molecules, splits = _read(prepared)
         if definition.data.get("standardise_atoms"):
-            atoms = self._molecules.atoms
-            deviations = np.maximum(atoms.std(axis=0), _LEAST_DEVIATION)
-            self._molecules.atoms = ((atoms - atoms.mean(axis=0)) / deviations).astype(np.float32)
+            # A stored run's definition may name no splits. It goes on as it began, with all.
+            names = definition.data.get("standardise_on", splits)
+            graphs = np.concatenate([splits[name] for name in names])
+            _standardise(self._molecules, graphs)
         self._splits = {split: splits[split][:count] for split, count in self.examples.items()}
         if (tasks := self._molecules.labels.shape[1]) > definition.model.num_outputs:
             raise InputError(
@@ -121,6 +122,14 @@ class Data(WorkloadData):
     def _collate(self, shards: Sequence[np.ndarray], size: int) -> stream.Batch:
         tasks = self.definition.model.num_outputs
         return batching.collate(self._molecules, shards, self._room(size), tasks)
+
+
+def _standardise(molecules: tables.Molecules, graphs: np.ndarray) -> None:
+    """By the statistics of these molecules' atoms."""
+    is_counted = np.isin(np.arange(len(molecules.atom_counts)), graphs)
+    counted = molecules.atoms[np.repeat(is_counted, molecules.atom_counts)]
+    deviations = np.maximum(counted.std(axis=0), _LEAST_DEVIATION)
+    molecules.atoms = ((molecules.atoms - counted.mean(axis=0)) / deviations).astype(np.float32)
 
 
 def _read(prepared: Prepared) -> tuple[tables.Molecules, dict[str, np.ndarray]]:
