@@ -2,9 +2,25 @@
 
 import itertools
 import json
+import subprocess
+import sys
 
 import pytest
-from support import both_frameworks, eval_rows, python, read_json, runner, without_times
+from support import (
+    ROOT,
+    as_flags,
+    both_frameworks,
+    environment,
+    eval_rows,
+    is_running,
+    python,
+    read_json,
+    runner,
+    wait_until,
+    without_times,
+)
+
+from algoperf.engines.placement import free_port
 
 
 def folder(flags, trial=1):
@@ -102,3 +118,16 @@ def test_a_failure_on_one_rank_ends_the_job_with_its_error(own):
 def test_bad_input_is_reported_once(flags):
     refused = runner(flags | {"config": "batch_size=7"}, ranks=2)
     assert refused.stderr.count("does not divide among 2 devices") == 1
+
+
+def test_the_ranks_end_with_a_killed_torchrun(own, tmp_path):
+    note = f"pathlib.Path({str(tmp_path)!r}, f'{{os.getpid()}}.pid').touch(); time.sleep(100)"
+    flags = own(top="import os, pathlib, time", update=note)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    command += ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
+    command += [ROOT / "submission_runner.py", *as_flags(flags)]
+    with subprocess.Popen(command, env=environment()) as torchrun:
+        wait_until(lambda: len(list(tmp_path.glob("*.pid"))) == 2, 120)
+        torchrun.kill()
+    ranks = [int(path.stem) for path in tmp_path.glob("*.pid")]
+    wait_until(lambda: not any(map(is_running, ranks)), 20)

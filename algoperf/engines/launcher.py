@@ -35,6 +35,8 @@ class Job:
 def end_with_launcher() -> None:
     if launcher := os.environ.pop(_LAUNCHER, None):
         end_with(int(launcher))
+    elif "TORCHELASTIC_RUN_ID" in os.environ:
+        end_with(os.getppid())
 
 
 def launch(job: Job, arguments: Sequence[str]) -> int:
