@@ -13,6 +13,10 @@ class DamagedFileError(InputError):
     """Something that we stored is no longer as we wrote it."""
 
 
+class InexactResumeError(InputError):
+    """A trial's checkpoint lacks some of its state."""
+
+
 class StorageError(Exception):
     """The disk refused a write. Whatever was stored before is intact."""
 

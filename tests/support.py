@@ -25,6 +25,7 @@ TIME_COLUMNS = {
     "accumulated_data_selection_time",
     "accumulated_eval_time",
     "accumulated_logging_time",
+    "accumulated_resume_time",
     "total_duration",
     "preemption_count",
 }

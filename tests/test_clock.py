@@ -8,7 +8,7 @@ import pytest
 from support import checkpoint_steps, eval_rows, read_rows
 
 from algoperf.engines.pytorch_engine import PytorchEngine
-from algoperf.harness import checkpoints, logs
+from algoperf.harness import checkpoints, exactness, logs
 from algoperf.harness.clock import Clock
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.interrupts import Interrupts
@@ -160,6 +160,19 @@ slow = jax.jit(lambda x: jax.lax.fori_loop(0, 300, lambda _, x: jnp.tanh(x @ x),
     )
     (row,) = eval_rows(result.folder)
     assert (row["score"], row["accumulated_eval_time"]) == (5, 0)
+
+
+def test_what_a_resume_compiles_again_is_logged_apart(timed, monkeypatch):
+    monkeypatch.setattr(exactness, "rehearse", lambda *_: exactness.Rehearsal())
+    statements = {
+        "top": "import functools\ncompile_once = functools.cache(lambda what: spend(3))",
+        "update": "compile_once('step'); spend(2)",
+        "prepare": "compile_once('eval')",
+    }
+    timed({"max_global_steps": 11}, **statements)
+    last = eval_rows(timed({"resume_last_run": True}, **statements).folder)[-1]
+    assert last["score"] == 2 * last["global_step"] + 12
+    assert last["accumulated_resume_time"] == 6
 
 
 def test_an_ordinary_step_does_not_wait_for_the_device(timed, monkeypatch):

@@ -66,7 +66,7 @@ def test_a_stored_comparison_is_scored_and_known(unpacked, caplog):
     assert algoperf.score("study", report=False)["baseline"] == "nadamw"
     caplog.set_level("INFO", "absl")
     algoperf.compare("nadamw", **STUDY, rng_seed=1, dry_run=True)
-    assert re.search("Changed since the last run: .*seed", caplog.text)
+    assert re.search("Changed since the last run of nadamw.*run_seed was 0", caplog.text, re.DOTALL)
 
 
 @pytest.mark.parametrize("sample", [FORMATS / "mini/uncalibrated.zip"], ids=["uncalibrated"])
@@ -81,7 +81,7 @@ def test_a_mini_run_keeps_the_definition_and_the_points_that_it_began_with(unpac
     assert len(starts) == 6 and targets == {(0.875, 600)}
     assert len({str(result.hyperparameters) for result in results}) == 5
     assert algoperf.score("experiments", report=False)["scale"] == "mini"
-    with pytest.raises(algoperf.InputError, match="was started with overrides"):
+    with pytest.raises(algoperf.InputError, match="overrides was"):
         algoperf.run(**flags, config="model.width=2")
 
 

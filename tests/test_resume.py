@@ -76,7 +76,7 @@ def test_finished_trials_are_skipped_and_failed_ones_go_on(own, space, seen):
     before = algoperf.run(**flags)
     flags["submission_path"].write_text(flags["submission_path"].read_text() + "\nFIXED = True")
     seen.clear()
-    after = algoperf.run(**flags, resume_last_run=True)
+    after = algoperf.run(**flags, resume_last_run=True, allow_code_change=True)
     assert (before[1].outcome, after[1].outcome) == ("failed", "budget_spent")
     assert after[0] == before[0]
     assert seen == list(range(4, 12))
@@ -85,7 +85,10 @@ def test_finished_trials_are_skipped_and_failed_ones_go_on(own, space, seen):
 def test_a_higher_step_limit_goes_on_with_the_stored_point(flags, space):
     whole = algoperf.run(**flags | space([{"learning_rate": 0.01}]) | {"experiment_name": "whole"})
     algoperf.run(**flags | space([{"learning_rate": 0.01}]), max_global_steps=8)
-    resumed = algoperf.run(**flags | space([{"learning_rate": 0.5}]), resume_last_run=True)
+    with pytest.raises(InputError, match=r"hyperparameters was .*0\.01.*, and is now .*0\.5"):
+        algoperf.run(**flags | space([{"learning_rate": 0.5}]), resume_last_run=True)
+    longer = space([{"learning_rate": 0.5}, {"learning_rate": 0.01}], trials=1)
+    resumed = algoperf.run(**flags | longer, resume_last_run=True)
     assert resumed[0].hyperparameters == {"learning_rate": 0.01}
     assert everything(resumed[0].folder) == everything(whole[0].folder)
 
@@ -149,20 +152,25 @@ def test_no_checkpoints_means_starting_the_trial_again(flags):
         ({"rules": "v0.5"}, "rules"),
         ({"config": "model.width=4"}, "overrides"),
         ({"tuning_ruleset": "self"}, "tuning_ruleset"),
+        ({"optimizer": "adamw"}, "submission"),
+        ({"hparams": "lr=0.5"}, "hyperparameters"),
+        ({"micro_batches": 2}, "micro_batches"),
+        ({"count_passes": True}, "count_passes"),
+        ({"skip_evals": True}, "skip_evals"),
     ],
 )
 def test_resuming_another_experiment_is_refused(flags, change, field):
     (part,) = algoperf.run(**flags, max_global_steps=2)
-    with pytest.raises(InputError, match=f"was started with {field} "):
+    with pytest.raises(InputError, match=f"\n  {field} was "):
         algoperf.run(**flags | change, resume_last_run=True)
     assert not (part.folder / "flags_1.json").exists()
 
 
 def test_a_later_releases_checkpoint_is_refused_and_left_alone(flags, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        patch.setattr(checkpoints, "FORMAT_VERSION", 3)
         (part,) = algoperf.run(**flags, max_global_steps=2)
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         algoperf.run(**flags, resume_last_run=True)
     assert checkpoint_steps(part.folder) == [1, 2]
 
@@ -171,5 +179,5 @@ def test_a_trial_of_another_definition_does_not_resume(flags):
     (part,) = algoperf.run(**flags, max_global_steps=2)
     path = part.folder / "meta_data_0.json"
     path.write_text(path.read_text().replace('"workload.step_hint": 12', '"workload.step_hint": 9'))
-    with pytest.raises(InputError, match=r"started with workload\.step_hint 9"):
+    with pytest.raises(InputError, match=r"workload\.step_hint was 9, and is now 12"):
         algoperf.run(**flags, resume_last_run=True)

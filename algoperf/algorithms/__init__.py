@@ -16,18 +16,20 @@ def pytorch_submission(
     /,
     *,
     batch_sizes: Mapping[str, int] | None = None,
+    rate_reaches_zero: bool = False,
     **defaults: Any,
 ) -> object:
     """A submission, to be assigned to the name `submission` in a submission's file.
 
     `factory(params, **hyperparameters)` returns a `torch.optim.Optimizer`, or a list of them over
     different parameters. If it names `workload` or `param_info`, it is given those too.
-    `batch_sizes` replaces the official baseline's, by workload name. `defaults` are the
-    hyperparameters that hold unless a trial gives others.
+    `batch_sizes` replaces the official baseline's, by workload name. `rate_reaches_zero` makes
+    the first rate exactly 0, as the official baseline's is. `defaults` are the hyperparameters that
+    hold unless a trial gives others.
     """
     from algoperf.algorithms.pytorch_training import PytorchSubmission
 
-    return PytorchSubmission(factory, batch_sizes or {}, defaults)
+    return PytorchSubmission(factory, batch_sizes or {}, defaults, rate_reaches_zero)
 
 
 def jax_submission(
@@ -36,6 +38,7 @@ def jax_submission(
     *,
     batch_sizes: Mapping[str, int] | None = None,
     eval_params: Callable[[Any, Any], Any] | None = None,
+    rate_reaches_zero: bool = False,
     **defaults: Any,
 ) -> object:
     """As `pytorch_submission`, for `factory(**hyperparameters)` that returns an optax transform.
@@ -45,4 +48,4 @@ def jax_submission(
     """
     from algoperf.algorithms.jax_training import JaxSubmission
 
-    return JaxSubmission(factory, batch_sizes or {}, defaults, eval_params)
+    return JaxSubmission(factory, batch_sizes or {}, defaults, rate_reaches_zero, eval_params)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from algoperf.algorithms import values
 from algoperf.algorithms.recipe import Recipe
 from algoperf.errors import InputError
 from algoperf.rules import RATE_NAMES
@@ -39,12 +40,18 @@ class Factory:
             raise InputError(f"Expected a class or function that makes an optimizer, not {make!r}.")
         self.name = getattr(make, "__name__", "the optimizer")
         self._make = make
-        self._defaults = _arguments(make, positional)
+        self._arguments = _arguments(make, positional)
+        self._defaults = {name: each.default for name, each in self._arguments.items()}
         self._supplied = [name for name in _SUPPLIED if name in self._defaults]
         for name in self._supplied:
             del self._defaults[name]
         self.rate_argument = self._first_of(RATE_NAMES)
         self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
+
+    @property
+    def default_rate(self) -> Any:
+        default = self._defaults[self.rate_argument] if self.rate_argument else None
+        return FALLBACK_RATE if default is _REQUIRED else default
 
     def __call__(self, *positional: Any, supplies: Mapping[str, Any], **arguments: Any) -> Any:
         return self._make(*positional, **{n: supplies[n] for n in self._supplied}, **arguments)
@@ -64,8 +71,7 @@ class Factory:
                 else:
                     raise self._unknown(name)
         if rate := self.rate_argument:
-            default = self._defaults[rate]
-            arguments.setdefault(rate, FALLBACK_RATE if default is _REQUIRED else default)
+            arguments.setdefault(rate, self.default_rate)
         for name, default in self._defaults.items():
             if default is _REQUIRED and name not in arguments:
                 raise InputError(
@@ -113,16 +119,20 @@ class Factory:
 
     def _assign(self, arguments: dict[str, Any], name: str, value: Any) -> None:
         argument, index, complement = self._targets[name]
-        is_text_rate = argument == self.rate_argument and isinstance(value, str)
-        if is_text_rate or (complement and not isinstance(value, int | float)):
-            raise InputError(f"{name} must be a number, not {value!r}.")
+        default, annotation = self._defaults[argument], self._arguments[argument].annotation
+        if complement and value is None:
+            raise InputError(f"{name} must be a number, not none.")
         if complement:
-            value = 1 - value
+            value = 1 - values.read(name, value, 0.0)
+        elif index is None:
+            value = values.read(name, value, default, annotation)
+        else:
+            value = values.read(name, value, default[index])
         if index is not None:
-            items = list(arguments.get(argument, self._defaults[argument]))
+            items = list(arguments.get(argument, default))
             items[index] = value
-            value = items
-        arguments[argument] = tuple(value) if isinstance(value, list) else value
+            value = tuple(items)
+        arguments[argument] = value
 
     def _refuse_repeats(self, layer: Mapping[str, Any]) -> None:
         for earlier, name in itertools.combinations(layer, 2):
@@ -142,19 +152,19 @@ class Factory:
         )
 
 
-def _arguments(make: Callable[..., Any], positional: int) -> dict[str, Any]:
-    """Each named argument's default. `**kwargs` admits only what a base class names.
+def _arguments(make: Callable[..., Any], positional: int) -> dict[str, inspect.Parameter]:
+    """Each named argument. `**kwargs` admits only what a base class names.
 
     Many optimizers swallow any keyword, and a misspelt one would silently do nothing.
     """
-    found: dict[str, Any] = {}
+    found: dict[str, inspect.Parameter] = {}
     classes = [cls for cls in getattr(make, "__mro__", ())[1:-1] if "__init__" in vars(cls)]
     for each in (make, *classes):
         parameters = list(inspect.signature(each).parameters.values())
         for parameter in parameters[positional:]:
             inherited_without_default = each is not make and parameter.default is _REQUIRED
             if parameter.kind in _NAMED and not inherited_without_default:
-                found.setdefault(parameter.name, parameter.default)
+                found.setdefault(parameter.name, parameter)
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import optax
 
 from algoperf import jax_sharding_utils, spec
-from algoperf.algorithms import jax_evaluation, parameters, wrapped
+from algoperf.algorithms import jax_evaluation, jax_probe, parameters, wrapped
+from algoperf.algorithms.delivery import Delivery
 from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.loss_scale import LossScale, loss_scale_for
 from algoperf.algorithms.recipe import Recipe
@@ -26,32 +27,54 @@ class JaxSubmission(wrapped.WrappedSubmission):
         make: Any,
         batch_sizes: Mapping[str, int],
         defaults: Mapping[str, Any],
+        rate_reaches_zero: bool,
         eval_params: Callable[[Any, Any], Any] | None,
     ) -> None:
         def transform() -> Any:
             return make
 
         factory = Factory(transform if _is_transform(make) else make, positional=0)
-        super().__init__(factory, batch_sizes, defaults)
+        super().__init__(factory, batch_sizes, defaults, rate_reaches_zero)
         self._eval_params = eval_params
+
+    def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
+        make, rate = self._maker(workload, self.configure(point)[1])
+        return jax_probe.Probe(workload.param_shapes, make, _update, rate).delivery()
+
+    def _maker(
+        self, workload: spec.Workload, arguments: dict[str, Any]
+    ) -> tuple[Callable[[Any], Any], Any]:
+        """What makes the transform from a rate, and the peak rate."""
+        supplies = {"workload": workload, "param_info": parameters.of_jax(workload)}
+        name = self.factory.rate_argument
+
+        def make(rate: Any) -> Any:
+            made = self.factory(supplies=supplies, **arguments | ({name: rate} if name else {}))
+            if not _is_transform(made):
+                raise InputError(
+                    f"{self.factory.name} must return an optax transform, not this "
+                    f"{type(made).__name__}."
+                )
+            return made
+
+        return make, arguments[name] if name else None
 
     def _trainer(
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> "Trainer":
         params, model_state = weights
-        supplies = {"workload": workload, "param_info": parameters.of_jax(workload)}
-        make = functools.partial(self.factory, supplies=supplies, **arguments)
-        if not _is_transform(transform := make()):
-            raise InputError(
-                f"{self.factory.name} must return an optax transform, not this "
-                f"{type(transform).__name__}."
-            )
-        optimizer_state = transform.init(params)
+        make, rate = self._maker(workload, arguments)
+        optimizer_state = make(rate).init(params)
         eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
-        recipe = recipe.settled(has_own_eval_weights=eval_params is not None)
-        rate = self.factory.rate_argument
-        peak = {rate: arguments[rate]} if rate and arguments[rate] is not None else {}
-        step = _Step(workload, recipe, make, peak, self.micro_batches)
+        recipe = self._settled(recipe, has_own_eval_weights=eval_params is not None)
+        share = functools.partial(
+            recipe.rate_share,
+            step_hint=self._schedule_steps(workload),
+            xp=jnp,
+            reaches_zero=self._rate_reaches_zero,
+        )
+        in_state = jax_probe.rates_in_state(make, rate, params) if self.delivery.places else {}
+        step = _Step(workload, recipe, make, rate, in_state, share, self.micro_batches)
         average = None if recipe.average_decay is None else params
         state = State(0, optimizer_state, average, loss_scale_for(workload))
         if jax.tree.leaves(model_state):
@@ -100,9 +123,11 @@ class Trainer:
 class _Step:
     workload: spec.Workload
     recipe: Recipe
-    make: Callable[..., Any]
-    peak_rate: dict[str, Any]
-    """As a keyword of `make`. Without one, the schedule scales the updates."""
+    make: Callable[[Any], Any]
+    peak_rate: Any
+    """Without one, the schedule scales the updates."""
+    rates_in_state: dict[int, float]
+    rate_share: Callable[[Any], Any]
     micro_batches: int
 
     def train_step(
@@ -112,19 +137,14 @@ class _Step:
         at = functools.partial(self._evaluate, model_state=model_state, batch=batch, rng=rng)
         (loss, gradients, model_state), loss_scale = _without_overflow(at, params, state.loss_scale)
         at = functools.partial(at, loss_scale=loss_scale)
-        # What optax's line searches and SAM ask for. Whatever goes unused is compiled away.
-        extras = {
-            "value": loss,
-            "grad": gradients,
-            "value_fn": lambda params: at(params)[0],
-            "grad_fn": lambda params, *_: at(params)[1],
-        }
-        share = recipe.rate_share(state.step, self.workload.step_hint, jnp)
-        rate = {name: peak * share for name, peak in self.peak_rate.items() if recipe.changes_rate}
+        share, rate, optimizer_state = self.rate_share(state.step), self.peak_rate, state.optimizer
+        if recipe.changes_rate and rate is not None:
+            rate = rate * share
+            optimizer_state = jax_probe.with_rates(optimizer_state, self.rates_in_state, share)
         updates, optimizer_state = _update(
-            self.make(**rate), (gradients, state.optimizer, params), extras
+            self.make(rate), at, (loss, gradients), optimizer_state, params
         )
-        if not self.peak_rate:
+        if rate is None:
             updates = optax.tree.scale(share, updates)
         params = optax.apply_updates(params, updates)
         average = state.average
@@ -208,7 +228,26 @@ def _without_overflow(
     return jax.lax.while_loop(overflowed, again, (evaluate(params, loss_scale), loss_scale))
 
 
-def _update(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) -> tuple[Any, Any]:
+def _update(
+    transform: Any,
+    at: Callable[[Any], Any],
+    here: tuple[Any, Any],
+    state: Any,
+    params: Any,
+    **others: Any,
+) -> tuple[Any, Any]:
+    """`at(params)` starts with a loss and its gradient, and `here` has those of these params."""
+    # What optax's line searches and SAM ask for. Whatever goes unused is compiled away.
+    extras = {
+        "value": here[0],
+        "grad": here[1],
+        "value_fn": lambda params: at(params)[0],
+        "grad_fn": lambda params, *_: at(params)[1],
+    } | others
+    return _offering(transform, (here[1], state, params), extras)
+
+
+def _offering(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) -> Any:
     """Passes those extras that the transform takes. A chain's signature does not tell which."""
     if not isinstance(transform, optax.GradientTransformationExtraArgs):
         return transform.update(*arguments)
@@ -218,7 +257,7 @@ def _update(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]) 
         taken = {name: value for name, value in extras.items() if repr(name) not in str(error)}
         if len(taken) == len(extras) or "keyword argument" not in str(error):
             raise
-    return _update(transform, arguments, taken)
+    return _offering(transform, arguments, taken)
 
 
 def _eval_params(own: Callable[[Any, Any], Any] | None, state: State, params: Any) -> Any:

@@ -1,18 +1,29 @@
 """The training step around any `torch.optim.Optimizer`."""
 
 import contextlib
+import functools
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from algoperf import distributed, spec
-from algoperf.algorithms import parameters, pytorch_evaluation, wrapped
+from algoperf.algorithms import (
+    parameters,
+    pytorch_evaluation,
+    pytorch_probe,
+    pytorch_rates,
+    wrapped,
+)
+from algoperf.algorithms.delivery import Delivery
 from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.loss_scale import loss_scale_for
+from algoperf.algorithms.pytorch_rates import groups_of
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
 from algoperf.errors import InputError
@@ -21,28 +32,54 @@ from algoperf.errors import InputError
 class PytorchSubmission(wrapped.WrappedSubmission):
     framework = "pytorch"
 
-    def __init__(
-        self, make: Callable[..., Any], batch_sizes: Mapping[str, int], defaults: Mapping[str, Any]
-    ) -> None:
-        super().__init__(Factory(make, positional=1), batch_sizes, defaults)
+    def __init__(self, make: Callable[..., Any], *others: Any) -> None:
+        super().__init__(Factory(make, positional=1), *others)
+
+    def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
+        (recipe, arguments), name = self.configure(point), self.factory.rate_argument
+        rate = float(arguments[name]) if name and arguments[name] is not None else None
+        model, _ = workload.init_model_fn(np.zeros(2, np.uint32))
+        info = parameters.of_pytorch(workload, distributed.unwrap(model))
+
+        def make(stand_ins: list[nn.Parameter], factor: float) -> list[Any]:
+            changed = {name: arguments[name] * factor} if name and factor != 1 else {}
+            their_info = dict(zip(stand_ins, info.values(), strict=True))
+            return self._optimizers(workload, their_info, arguments | changed)
+
+        closure = functools.partial(_closure_use, asked=recipe.closure)
+        with torch.compiler.set_stance("force_eager"):  # Compiling is the trial's own cost.
+            return pytorch_probe.Probe(list(info), make, closure).delivery(rate)
 
     def _trainer(
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> "Trainer":
         model = distributed.unwrap(weights[0])
-        info = parameters.of_pytorch(workload, model)
+        optimizers = self._optimizers(workload, parameters.of_pytorch(workload, model), arguments)
+        recipe = self._settled(recipe, any(map(pytorch_evaluation.has_modes, optimizers)))
+        trainer = Trainer(workload, model, optimizers, recipe, self.micro_batches)
+        trainer.schedule(self._schedule_steps(workload), self._rate_reaches_zero, self.delivery)
+        return trainer
+
+    def _optimizers(
+        self, workload: spec.Workload, info: dict[Any, Any], arguments: dict[str, Any]
+    ) -> list[Any]:
         supplies = {"workload": workload, "param_info": info}
         made = self.factory(list(info), supplies=supplies, **arguments)
         optimizers = list(made) if isinstance(made, list | tuple) else [made]
-        if not optimizers or not all(hasattr(each, "param_groups") for each in optimizers):
+        if not optimizers or not all(hasattr(each, "step") for each in optimizers):
             raise InputError(
                 f"{self.factory.name} must return a torch.optim.Optimizer or a list of them, not "
                 f"this {type(made).__name__}."
             )
-        return Trainer(workload, model, optimizers, recipe, self.micro_batches)
+        return optimizers
 
 
 class Trainer:
+    # These are what a checkpoint that lacks them was trained with.
+    reaches_zero = True
+    other_rates: pytorch_rates.OtherRates | None = None
+    share: float | None = None
+
     def __init__(
         self,
         workload: spec.Workload,
@@ -55,11 +92,9 @@ class Trainer:
         self.workload = workload
         self.params = list(model.parameters())
         self.optimizers = optimizers
-        self.recipe = recipe = recipe.settled(has_own_eval_weights=bool(switching))
+        self.recipe = recipe
         self.micro_batches = micro_batches
         self.closure = _closure_use(optimizers, recipe.closure)
-        self.step_hint = workload.step_hint
-        self.peak_rates = [[group.get("lr") for group in each.param_groups] for each in optimizers]
         self.loss_scale = loss_scale_for(workload)
         self.eval_weights = None
         if switching or recipe.average_decay is not None:
@@ -67,11 +102,20 @@ class Trainer:
         if pytorch_evaluation.batch_norm_layers(model):
             wrapped.warn_of_split_batch_norm(micro_batches)
 
+    def schedule(self, steps: int, reaches_zero: bool, delivery: Delivery) -> None:
+        self.step_hint, self.reaches_zero = steps, reaches_zero
+        self.peak_rates = [
+            [None if index in delivery.left_alone else _rate_of(x) for x in groups_of(optimizer)]
+            for index, optimizer in enumerate(self.optimizers)
+        ]
+        if delivery.places:
+            self.other_rates = pytorch_rates.OtherRates(self.optimizers, delivery.places)
+
     def step(self, weights: Weights, batch: Any, step: int, rng: spec.RandomState) -> Weights:
         if self.eval_weights:
             self.eval_weights.leave()
         if self.recipe.changes_rate:
-            self._set_rates(self.recipe.rate_share(step, self.step_hint))
+            self._set_rates(step)
         if self.closure == "none":
             self._backward(weights, batch, rng, update_batch_norm=True)
             for optimizer in self.optimizers:
@@ -88,11 +132,21 @@ class Trainer:
             self.eval_weights.enter(weights, rng, self.micro_batches)
         return weights
 
-    def _set_rates(self, share: float) -> None:
+    def _set_rates(self, step: int) -> None:
+        share = self.recipe.rate_share(step, self.step_hint, reaches_zero=self.reaches_zero)
         for optimizer, peaks in zip(self.optimizers, self.peak_rates, strict=True):
-            for group, peak in zip(optimizer.param_groups, peaks, strict=True):
-                if peak is not None:
-                    group["lr"] = peak * share
+            for group, peak in zip(groups_of(optimizer), peaks, strict=True):
+                if peak is None:
+                    continue
+                if self.share is not None and _has_changed(group["lr"], peak * self.share):
+                    raise InputError(
+                        f"{type(optimizer).__name__} changed its own rate in step {step}, which "
+                        "the schedule would undo. Give it schedule=constant,warmup_factor=0."
+                    )
+                pytorch_rates.write(group, "lr", float(peak) * share)
+        if self.other_rates:
+            self.other_rates.scale(share)
+        self.share = share
 
     def _drop_gradients(self) -> None:
         for param in self.params:
@@ -179,6 +233,15 @@ class Trainer:
             batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
         )
         return loss["summed"], loss["n_valid_examples"]
+
+
+def _rate_of(group: Mapping[str, Any]) -> float | None:
+    return None if group.get("lr") is None else float(group["lr"])
+
+
+def _has_changed(rate: Any, written: float) -> bool:
+    """Reading a tensor would make the host wait for the device."""
+    return type(rate) is float and not math.isclose(rate, written, rel_tol=1e-6)
 
 
 def _mean_over_ranks(value: torch.Tensor) -> torch.Tensor:

@@ -7,8 +7,15 @@ from typing import Any, NamedTuple
 from algoperf.errors import InputError, require_choice
 
 _FLOATS = types.SimpleNamespace(
-    cos=math.cos, minimum=min, where=lambda condition, yes, no: yes if condition else no
+    cos=math.cos,
+    minimum=min,
+    maximum=max,
+    where=lambda condition, yes, no: yes if condition else no,
 )
+DECAY_FIELDS = ("decay_steps_factor", "end_factor")
+SCHEDULE_FIELDS = ("schedule", "warmup_factor", *DECAY_FIELDS)
+# Some optimizers divide by their rate.
+_LEAST_SHARE = 1e-6
 _CHOICES = {
     "schedule": ("auto", "cosine", "linear", "constant"),
     "closure": ("auto", "none", "only", "extra"),
@@ -43,6 +50,8 @@ class Recipe(NamedTuple):
     closure: str = "auto"
 
     def checked(self) -> "Recipe":
+        if self.closure is None:  # That is how the word is read, before its type is known.
+            return self._replace(closure="none").checked()
         for name, choices in _CHOICES.items():
             require_choice(name, getattr(self, name), choices)
         for name, (expected, holds) in _RANGES.items():
@@ -61,6 +70,9 @@ class Recipe(NamedTuple):
             return self
         return self._replace(schedule="constant" if has_own_eval_weights else "cosine")
 
+    def unscheduled(self) -> "Recipe":
+        return self._replace(schedule="constant", warmup_factor=0.0)
+
     @property
     def changes_rate(self) -> bool:
         return self.schedule != "constant" or self.warmup_factor > 0
@@ -70,7 +82,9 @@ class Recipe(NamedTuple):
         """For `model_fn`, whose default is the workload's own."""
         return {} if self.dropout_rate is None else {"dropout_rate": self.dropout_rate}
 
-    def rate_share(self, step: Any, step_hint: int, xp: Any = _FLOATS) -> Any:
+    def rate_share(
+        self, step: Any, step_hint: int, xp: Any = _FLOATS, reaches_zero: bool = False
+    ) -> Any:
         """The share of the peak rate at a step, counted from 0. `xp` may be `jax.numpy`."""
         warmup_steps = int(self.warmup_factor * step_hint)
         share = 1.0
@@ -80,7 +94,11 @@ class Recipe(NamedTuple):
             is_cosine = self.schedule == "cosine"
             left = (1 + xp.cos(math.pi * progress)) / 2 if is_cosine else 1 - progress
             share = self.end_factor + (1 - self.end_factor) * left
-        return xp.where(step < warmup_steps, step / max(1, warmup_steps), share)
+        if reaches_zero:
+            return xp.where(step < warmup_steps, step / max(1, warmup_steps), share)
+        # Only the first step differs from the baseline's, or the others would be a step ahead.
+        rising = xp.maximum(step, 0.5) / max(1, warmup_steps)
+        return xp.where(step < warmup_steps, rising, xp.maximum(share, _LEAST_SHARE))
 
     def average_weight(self, step: Any) -> Any:
         """The share of a step's new weights in the moving average, corrected for its start."""

@@ -3,14 +3,17 @@
 import abc
 import difflib
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any, Protocol
 
 from absl import logging
 
 from algoperf import spec
+from algoperf.algorithms.delivery import Delivery
 from algoperf.algorithms.factories import Factory
-from algoperf.algorithms.recipe import Recipe
+from algoperf.algorithms.recipe import DECAY_FIELDS, SCHEDULE_FIELDS, Recipe
 from algoperf.definitions import workload_names
+from algoperf.errors import InputError
 
 Weights = tuple[spec.ParameterContainer, spec.ModelAuxiliaryState]
 
@@ -27,9 +30,16 @@ class Trainer(Protocol):
 class WrappedSubmission(abc.ABC):
     framework: str
     micro_batches = 1
+    delivery = Delivery()
+    batch_ratio = Fraction(1)
+    """The batch size, over the one that `step_hint` counts steps of."""
 
     def __init__(
-        self, factory: Factory, batch_sizes: Mapping[str, int], defaults: Mapping[str, Any]
+        self,
+        factory: Factory,
+        batch_sizes: Mapping[str, int],
+        defaults: Mapping[str, Any],
+        rate_reaches_zero: bool,
     ) -> None:
         # No error, since a user's own workload may have any name.
         for name in batch_sizes.keys() - workload_names():
@@ -39,6 +49,11 @@ class WrappedSubmission(abc.ABC):
         self.factory = factory
         self._batch_sizes = batch_sizes
         self._defaults = defaults
+        self._rate_reaches_zero = rate_reaches_zero
+
+    @abc.abstractmethod
+    def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
+        """Trains stand-ins for the parameters for a few steps, to see where the rate is kept."""
 
     @abc.abstractmethod
     def _trainer(
@@ -48,6 +63,43 @@ class WrappedSubmission(abc.ABC):
     def configure(self, point: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments, or else an `InputError`."""
         return self.factory.match(self._defaults, point)
+
+    def require_effect(self, point: Mapping[str, Any], delivery: Delivery) -> None:
+        """Refuses a rate or a schedule that was asked for, and would change nothing."""
+        (recipe, arguments), factory = self.configure(point), self.factory
+        rate = factory.rate_argument
+        if delivery.ignores_rate and rate and arguments[rate] != factory.default_rate:
+            raise InputError(
+                f"{rate}={arguments[rate]:g} would have no effect: {factory.name} makes the same "
+                f"steps at any {rate}. Drop it, or see that the optimizer uses it."
+            )
+        idle = Recipe().unscheduled()._asdict()
+        asked = self._asked(point, SCHEDULE_FIELDS)
+        asked = [name for name in asked if getattr(recipe, name) not in ("auto", idle[name])]
+        if delivery.unscheduled and asked:
+            raise InputError(
+                f"{asked[0]} would have no effect on {factory.name}: {delivery.unscheduled}. Drop "
+                "it from the hyperparameters."
+            )
+
+    def _asked(self, point: Mapping[str, Any], fields: tuple[str, ...]) -> list[str]:
+        given = {**self._defaults, **point}
+        return [name for name in fields if name in given and not self.factory.takes(name)]
+
+    def _settled(self, recipe: Recipe, has_own_eval_weights: bool) -> Recipe:
+        recipe = recipe.settled(has_own_eval_weights)
+        # A default that goes with another schedule may stay, when a trial chooses the constant one.
+        usual = Recipe(**{x: self._defaults[x] for x in self._asked({}, DECAY_FIELDS)})
+        for name in DECAY_FIELDS if recipe.schedule == "constant" else ():
+            if getattr(recipe, name) != getattr(usual, name):
+                raise InputError(
+                    f"{name} would have no effect, since the schedule is constant. Drop it, or "
+                    "give schedule=cosine."
+                )
+        return recipe.unscheduled() if self.delivery.unscheduled else recipe
+
+    def _schedule_steps(self, workload: spec.Workload) -> int:
+        return max(1, workload.step_hint // self.batch_ratio)
 
     def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
         """What a hyperparameter comes to at a point; None if there is none of that name."""

@@ -4,6 +4,7 @@ A codec's name and the labels of its parts are the checkpoint format: never chan
 """
 
 import collections
+import contextlib
 import enum
 import pathlib
 import random
@@ -15,6 +16,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 Parts: TypeAlias = dict[str, Any]
+
+_STATE_DICT = "(state_dict)"
 
 
 class Codec(NamedTuple):
@@ -36,6 +39,8 @@ class Codec(NamedTuple):
     bulk: bool = False
     """Holds only array data, which is costly to split."""
     mutable: bool = True
+    address: Callable[[Any], int] | None = None
+    """Besides `id`, a number that stands for the object in this process only."""
 
 
 def instance_of(*classes: type) -> Callable[[Any], bool]:
@@ -113,7 +118,7 @@ def _slots(cls: type) -> dict[str, Any]:
     }
 
 
-def _is_plain_object(value: Any) -> bool:
+def is_plain_object(value: Any) -> bool:
     """Whether its attributes are all there is to it."""
     cls = type(value)
     if cls is types.SimpleNamespace:
@@ -124,12 +129,17 @@ def _is_plain_object(value: Any) -> bool:
 
 def _split_object(value: Any) -> Parts:
     slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
-    return {**getattr(value, "__dict__", {}), **slots}
+    parts = {**getattr(value, "__dict__", {}), **slots}
+    # PyTorch's own hold nothing but attributes.
+    if _has_state_dict(value) and not type(value).state_dict.__module__.startswith("torch.optim."):
+        with contextlib.suppress(Exception):  # Some refuse, as a sharded optimizer's does.
+            parts[_STATE_DICT] = value.state_dict()
+    return parts
 
 
 def _join_object(parts: Parts, target: Any, cls: type) -> Any:
     # Not setattr: frozen dataclasses refuse it, and properties would run.
-    slots = _slots(cls)
+    slots, state_dict = _slots(cls), parts.pop(_STATE_DICT, None)
     attributes = getattr(target, "__dict__", {})
     attributes.clear()
     for name, value in parts.items():
@@ -137,7 +147,33 @@ def _join_object(parts: Parts, target: Any, cls: type) -> Any:
             slots[name].__set__(target, value)
         else:
             attributes[name] = value
+    # Only if it holds more than the attributes did, since loading one copies and casts.
+    if state_dict is not None and not _are_equal(state_dict, target.state_dict()):
+        _load_state_dict(target, state_dict)
     return target
+
+
+def _are_equal(saved: Any, present: Any) -> bool:
+    if saved is present or type(saved) is not type(present):
+        return saved is present
+    if isinstance(saved, dict):
+        return all(key in present and _are_equal(saved[key], present[key]) for key in saved)
+    if isinstance(saved, list | tuple):
+        return len(saved) == len(present) and all(map(_are_equal, saved, present))
+    if hasattr(saved, "shape"):
+        return saved.shape == present.shape and bool((saved == present).all())
+    return bool(saved == present)
+
+
+def _load_state_dict(target: Any, state_dict: Any) -> None:
+    """PyTorch gives an optimizer new groups, and a wrapper would go on scheduling the old ones."""
+    owners = (target, *getattr(target, "__dict__", {}).values())
+    groups = [(x, x.param_groups) for x in owners if "param_groups" in getattr(x, "__dict__", ())]
+    target.load_state_dict(state_dict)
+    for owner, shared in groups:
+        for group, loaded in zip(shared, owner.param_groups, strict=False):
+            group.update(loaded)
+        owner.param_groups = shared
 
 
 def object_codec(name: str, matches: Callable[[Any], bool]) -> Codec:
@@ -149,7 +185,7 @@ def _has_state_dict(value: Any) -> bool:
 
 
 def _join_state_dict(parts: Parts, target: Any, _: type) -> Any:
-    target.load_state_dict(parts["state_dict"])
+    _load_state_dict(target, parts["state_dict"])
     return target
 
 
@@ -233,6 +269,7 @@ CODECS = (
         lambda generator: {"state": generator.bit_generator.state},
         _join_generator,
     ),
+    object_codec("object", is_plain_object),
     Codec(
         "state dict",
         _has_state_dict,
@@ -240,5 +277,4 @@ CODECS = (
         _join_state_dict,
         "never",
     ),
-    object_codec("object", _is_plain_object),
 )

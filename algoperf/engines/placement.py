@@ -90,6 +90,17 @@ def unlaunched_environment() -> dict[str, str]:
     return variables | search_path
 
 
+def environment_for_checks(cache: str) -> dict[str, str]:
+    """For short trials whose seconds do not count."""
+    return unlaunched_environment() | {
+        **ON_THE_CPU,
+        "OMP_NUM_THREADS": "1",
+        # Compiling takes far longer than a few steps do, and a resumed trial need not repeat it.
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+        UNTIMED_CACHE: cache,
+    }
+
+
 def is_launched() -> bool:
     return "LOCAL_RANK" in os.environ
 

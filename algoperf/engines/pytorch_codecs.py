@@ -112,10 +112,12 @@ CODECS = (
     Codec(
         "torch storage", instance_of(torch.UntypedStorage), _split_storage, _join_storage, bulk=True
     ),
-    Codec("torch tensor", _is_dense_tensor, _split_tensor, _join_tensor),
+    Codec(
+        "torch tensor", _is_dense_tensor, _split_tensor, _join_tensor, address=torch.Tensor.data_ptr
+    ),
     Codec("torch module", instance_of(nn.Module), _split_module, _join_module, "never", keyed=True),
-    # Not through state_dict: it leaves out an optimizer's own attributes, and loading it casts
-    # the state to the parameters' dtype.
+    # Not through state_dict alone: it leaves out an optimizer's own attributes, and loading it
+    # casts the state to the parameters' dtype.
     object_codec(
         "torch optimizer", instance_of(torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)
     ),

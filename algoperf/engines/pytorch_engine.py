@@ -30,7 +30,7 @@ _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 class PytorchEngine(Engine):
     version = str(torch.__version__)
     codecs: tuple[Codec, ...] = pytorch_codecs.CODECS
-    stateless_types = (dist.ProcessGroup,)
+    stateless_types = (dist.ProcessGroup, torch.Stream, torch.Event)
     can_compile = True
 
     def __init__(self, request: Request) -> None:

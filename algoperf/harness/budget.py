@@ -57,6 +57,12 @@ class ExampleBudget:
 Budget = TimeBudget | ExampleBudget
 
 
+def usual_batch_size(definition: Definition) -> int:
+    """The one that `step_hint` counts steps of."""
+    is_official = definition.scale == "full" and "source" not in definition
+    return definition.baseline_batch_size if is_official else definition.batch_size
+
+
 def budget_for(definition: Definition, tuning_ruleset: str, batch_size: int) -> Budget:
     multiplier = RULES[definition.rules].budget_multiplier(tuning_ruleset)
     if definition.scale == "full":

@@ -1,5 +1,6 @@
 """Checkpoint files: one zip archive a step, written by the main rank for all ranks."""
 
+import contextlib
 import json
 import re
 import zipfile
@@ -14,7 +15,7 @@ from algoperf.engines.base import Engine
 from algoperf.errors import InputError, require_format
 from algoperf.harness.snapshot import MismatchError, Snapshotter
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "checkpoint.json"
 
 
@@ -33,11 +34,13 @@ class Checkpoints:
         # What the ranks have in common has one name, and is neither sent nor stored twice.
         for own in self._engine.gather({name: arrays[name] for name in arrays.keys() - names[0]}):
             arrays |= own
+        unheld = self._engine.gather(self._snapshotter.unheld)
         header = {
             "format_version": FORMAT_VERSION,
             "progress": progress,
             "ranks": skeletons,
             "arrays": list(arrays),
+            "unheld": {name: path for each in unheld for name, path in each.items()},
         }
 
         def store() -> None:
@@ -103,6 +106,24 @@ class Checkpoints:
                 aside = path.rename(path.with_name(f"damaged_{path.name}"))
                 logging.warning("%s is damaged (%s); it is now %s.", path, error, aside.name)
         return None
+
+
+def exist(folder: Path) -> bool:
+    return folder.is_dir() and bool(_newest_first(folder))
+
+
+def remove(folder: Path) -> None:
+    for path in _newest_first(folder):
+        path.unlink()
+
+
+def unheld(folder: Path) -> dict[str, str]:
+    """By class, a place in the state of what the newest checkpoint could not hold."""
+    for path in _newest_first(folder):
+        # Damage is for `restore` to deal with.
+        with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
+            return json.loads(archive.read(_HEADER)).get("unheld", {})
+    return {}
 
 
 def _newest_first(folder: Path) -> list[Path]:

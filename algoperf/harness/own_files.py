@@ -90,7 +90,7 @@ class OwnFiles:
             self.trees[file] = ast.parse(self.sources[file], file)
         except (SyntaxError, ValueError):
             return  # Running it will show the error as Python does.
-        for statement in _imports_in(self.trees[file]):
+        for statement in imports_in(self.trees[file]):
             if found := self._locate(statement, file):
                 children = (_module_at(found, [item]) for item in statement.items)
                 for each in (found, *filter(None, children)):
@@ -218,7 +218,7 @@ class OwnFiles:
             raise
 
 
-def _imports_in(tree: ast.Module) -> Iterator[Import]:
+def imports_in(tree: ast.Module) -> Iterator[Import]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (Import(alias.name, (), 0) for alias in node.names)

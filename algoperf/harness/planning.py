@@ -1,8 +1,8 @@
 """Which trials a run consists of: their points, their seeds, and what is already done."""
 
 import dataclasses
-import json
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,16 @@ from absl import logging
 from algoperf.definitions import Definition, calibration
 from algoperf.definitions.fields import Fields, put
 from algoperf.errors import InputError
-from algoperf.harness import folders, records, seeds
-from algoperf.harness.provenance import MAY_MOVE
+from algoperf.harness import checkpoints, folders, provenance, records, seeds
+from algoperf.harness import search_space as spaces
 from algoperf.harness.records import Outcome, TrialResult
 from algoperf.harness.search_space import Point, SearchSpace, draw_points
 from algoperf.harness.settings import RunSettings
+from algoperf.runlog import identity
+from algoperf.runlog.identity import Difference, Kind, Record
 
-# Results that differ in one of these do not belong in one folder.
-_SAME_EXPERIMENT = ("scale", "rules", "overrides", "tuning_ruleset", "data_fingerprint")
-# A checkpoint continues exactly only if these are the same too.
-_SAME_TRAINING = ("batch_size", "precision", "micro_batches", "submission_aids")
 _LAYOUT = ("world_size", "device_count")
+_WAY_OUT = "Go back to that, or choose another --experiment_name."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,8 +33,13 @@ class TrialPlan:
     """How often the trial has been started before."""
     result: TrialResult | None
     """If it is finished."""
+    keeps_all_checkpoints: bool | None
     has_moved: bool = False
     """Whether an earlier start had another number of processes or devices."""
+    continues: Record | None = None
+    """The meta data of the start whose checkpoint it goes on from."""
+    earlier_versions: tuple[dict[str, Any], ...] = ()
+    """How the code and the release differed, in the starts behind that checkpoint."""
 
     @property
     def seed(self) -> int:
@@ -43,18 +47,23 @@ class TrialPlan:
 
 
 def as_started(definition: Definition, run_folder: Path) -> Definition:
-    """A mini run goes on as it began, though a later release has calibrated its workload anew."""
-    if definition.scale != "mini" or "source" in definition:
+    """A run goes on as it began, though a later release has defined its workload anew."""
+    if "source" in definition:
         return definition
     trials = sorted(run_folder.glob("trial_*/"))
     starts = (records.last_start(each, strict=False) for each in trials)
     start = next(filter(None, starts), None)
-    same = {"scale": "mini", "rules": definition.rules, "overrides": dict(definition.overrides)}
-    if not start or {name: start.get(name) for name in same} != json.loads(json.dumps(same)):
+    asked = {"scale": definition.scale, "rules": definition.rules}
+    if not start or identity.differences(start, asked | {"overrides": dict(definition.overrides)}):
         return definition
-    if start.get(f"workload.{calibration.FIELD}") == definition.get(calibration.FIELD):
+    changes = identity.differences(start, provenance.workload_facts(definition))
+    is_recalibrated = any(each.field == f"workload.{calibration.FIELD}" for each in changes)
+    is_a_release = "own" not in definition and identity.differences(
+        start, provenance.describe_release()
+    )
+    if not (is_recalibrated or (changes and is_a_release)):
         return definition
-    logging.warning("%s goes on with the earlier mini definition that it began with.", run_folder)
+    logging.warning("%s goes on with the earlier definition that it began with.", run_folder)
     fields: Fields = {}
     for name, value in start.items():
         if name.startswith("workload."):
@@ -84,9 +93,10 @@ def plan_trials(
     space: SearchSpace | None,
     numbers: range,
     run_folder: Path,
-    provenance: dict[str, Any],
+    now: Callable[[Record], Record],
+    is_own_space: bool,
 ) -> list[TrialPlan]:
-    """What a trial's folder already holds wins over what would be drawn now."""
+    """`now(start)` describes this run, as far as it can be set beside an earlier start."""
     starts = {n: records.last_start(folders.trial_folder(run_folder, n)) for n in numbers}
     run_seed = settings.rng_seed
     if run_seed is None:
@@ -95,25 +105,72 @@ def plan_trials(
     points = _points(settings, space, settings.num_tuning_trials, run_seed)
     if isinstance(space, list):
         _follow_stored_order(points, run_folder)
-    plans = []
+    plans, keeps_all = [], settings.save_intermediate_checkpoints
+    own_space = space if is_own_space else None  # One that comes with a release may have changed.
     for number, start in starts.items():
         folder = folders.trial_folder(run_folder, number)
-        result = _finished(folder, settings)
-        if start:
-            _check_resumable(folder, start, provenance, settings, finished=result is not None)
-        stored_point = records.read_hyperparameters(folder)
-        plans.append(
-            TrialPlan(
-                number,
-                folder,
-                start["run_seed"] if start else run_seed,
-                points[number - 1] if stored_point is None else stored_point,
-                records.count_starts(folder),
-                result,
-                any(_layout_differs(each, provenance) for each in records.starts(folder)),
-            )
-        )
+        plan = TrialPlan(number, folder, run_seed, points[number - 1], 0, None, keeps_all)
+        plans.append(_resumed(plan, start, now(start), settings, own_space) if start else plan)
     return plans
+
+
+def _resumed(
+    plan: TrialPlan, start: Record, now: Record, settings: RunSettings, space: SearchSpace | None
+) -> TrialPlan:
+    """The seed and the point that a trial began with win over those that would be drawn now."""
+    folder, stored_point = plan.folder, records.read_hyperparameters(plan.folder)
+    result = _finished(folder, settings)
+    goes_on = not result and checkpoints.exist(folder)
+    seed = {} if settings.rng_seed is None else {"run_seed": settings.rng_seed}
+    changes = identity.differences(start, {**now, **seed})
+    _refuse(folder, [each for each in changes if each.kind is Kind.TASK], _WAY_OUT)
+    if stored_point is not None and not _is_asked_for(stored_point, space, now):
+        point = Difference(Kind.SETTING, "hyperparameters", stored_point, plan.hyperparameters)
+        changes = [point, *(each for each in changes if each.field != "fixed_hyperparameters")]
+    if result or goes_on:
+        _refuse_other_training(folder, changes, settings)
+    elif any(each.kind is Kind.SETTING for each in changes):
+        stored_point = None  # Nothing is left of what it trained, so it starts as asked.
+    if goes_on and "pmap" in now["submission_aids"]:  # The weights have an axis for the devices.
+        moves = [Difference(Kind.SETTING, name, start.get(name), now[name]) for name in _LAYOUT]
+        _refuse(folder, [each for each in moves if each.before != each.after], _WAY_OUT)
+    count = records.count_starts(folder)
+    versions = [{"start": count - 1} | each.as_json() for each in changes]
+    keeps_all = plan.keeps_all_checkpoints
+    if keeps_all is None:  # What a trial has been keeping is not deleted unasked.
+        keeps_all = records.read_flags(folder).get("save_intermediate_checkpoints") or None
+    return dataclasses.replace(
+        plan,
+        run_seed=plan.run_seed if seed else start["run_seed"],
+        hyperparameters=plan.hyperparameters if stored_point is None else stored_point,
+        start=count,
+        result=result,
+        has_moved=any(_layout_differs(each, now) for each in records.starts(folder)),
+        continues=start if goes_on else None,
+        earlier_versions=(*start.get("earlier_versions", ()), *versions) if goes_on else (),
+        keeps_all_checkpoints=keeps_all,
+    )
+
+
+def _refuse_other_training(folder: Path, changes: list[Difference], settings: RunSettings) -> None:
+    _refuse(folder, [each for each in changes if each.kind is Kind.SETTING], _WAY_OUT)
+    if not settings.allow_code_change:
+        way_out = f"{_WAY_OUT} If you have only mended a crash, add --allow_code_change."
+        _refuse(folder, [each for each in changes if each.kind is Kind.CODE], way_out)
+    if changes:
+        logging.info("%s began with other code:%s", folder, identity.listed(changes))
+
+
+def _refuse(folder: Path, changes: list[Difference], way_out: str) -> None:
+    if changes:
+        raise InputError(
+            f"{folder} cannot resume after these changes:{identity.listed(changes)}\n{way_out}"
+        )
+
+
+def _is_asked_for(point: Point, space: SearchSpace | None, now: Record) -> bool:
+    fixed = identity.identity_of(now)["fixed_hyperparameters"] or {}
+    return point | fixed == point and (space is None or spaces.holds(space, point))
 
 
 def _follow_stored_order(points: list[Any], run_folder: Path) -> None:
@@ -125,8 +182,8 @@ def _follow_stored_order(points: list[Any], run_folder: Path) -> None:
             points[index], points[other] = points[other], points[index]
 
 
-def _layout_differs(start: dict[str, Any], provenance: dict[str, Any]) -> bool:
-    return any(start.get(name, provenance[name]) != provenance[name] for name in _LAYOUT)
+def _layout_differs(start: Record, now: Record) -> bool:
+    return any(start.get(name, now[name]) != now[name] for name in _LAYOUT)
 
 
 def _points(
@@ -152,28 +209,3 @@ def _finished(folder: Path, settings: RunSettings) -> TrialResult | None:
     if result.outcome == Outcome.MAX_TIME:
         return result if result.submission_time >= (settings.max_time_sec or math.inf) else None
     return result
-
-
-def _check_resumable(
-    folder: Path,
-    start: dict[str, Any],
-    provenance: dict[str, Any],
-    settings: RunSettings,
-    finished: bool,
-) -> None:
-    fields = _SAME_EXPERIMENT if finished else _SAME_EXPERIMENT + _SAME_TRAINING
-    # Under pmap, the weights have an axis for the devices.
-    layout = _LAYOUT if "pmap" in provenance["submission_aids"] and not finished else ()
-    facts = [name for name in provenance if name.startswith("workload.") and name not in MAY_MOVE]
-    # Through JSON, as the stored values went.
-    wanted = json.loads(json.dumps({name: provenance[name] for name in (*fields, *layout, *facts)}))
-    if settings.rng_seed is not None:
-        wanted["run_seed"] = settings.rng_seed
-    for field, value in wanted.items():
-        if start.get(field, value) != value:
-            raise InputError(
-                f"{folder} was started with {field} {start[field]}, and cannot resume with "
-                f"{value}. Go back to that, or choose another --experiment_name."
-            )
-    if start["submission_sha256"] != provenance["submission_sha256"]:
-        logging.warning("The submission has changed since %s was started.", folder)

@@ -26,6 +26,10 @@ class Progress:
     eval_rows: list[dict[str, float]] = dataclasses.field(default_factory=list)
     measurement_rows: int = 0
     model_examples: int = 0
+    resume_time: float = 0.0
+    """The part of `submission_time` that went into compiling again."""
+    prepare_time: float = 0.0
+    """Of the last `prepare_for_eval` that had nothing to compile."""
 
 
 class Status(NamedTuple):

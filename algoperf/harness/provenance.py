@@ -11,11 +11,12 @@ from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.definitions.fields import leaves
 from algoperf.engines.base import Engine
+from algoperf.harness import loaded_code
+from algoperf.harness.loaded_code import LoadedCode
 from algoperf.harness.sources import SubmissionSource
+from algoperf.runlog.identity import Record
 from algoperf.system import usable_cores
-
-# Facts that say where the code lies, and nothing about the workload.
-MAY_MOVE = ("workload.code", "workload.source")
+from algoperf.workloads.own.source import source_of
 
 
 def describe_workload(definition: Definition, prepared: Prepared) -> dict[str, Any]:
@@ -68,17 +69,59 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
         "cpu_count": usable_cores(),
         "os_platform": platform.platform(),
         "python_version": platform.python_version(),
-        "algoperf_version": algoperf.__version__,
+        **describe_release(),
     }
 
 
 def describe_submission(source: SubmissionSource) -> dict[str, Any]:
     own = source.own_files
+    commit = own and _output_of("git", "-C", str(own.folder), "rev-parse", "HEAD")
+    return describe_source(source) | {"git_commit_hash": commit}
+
+
+def describe_source(source: SubmissionSource) -> dict[str, Any]:
     return {
         "submission": source.name,
         "submission_sha256": source.sha256,
+        "bundled": source.is_bundled,
         "submission_aids": source.aids,
-        "git_commit_hash": own and _output_of("git", "-C", str(own.folder), "rev-parse", "HEAD"),
+    }
+
+
+def describe_release() -> dict[str, Any]:
+    digest = loaded_code.release_digest()
+    return {"algoperf_version": algoperf.__version__, "algoperf_sha256": digest}
+
+
+def code_of_workload(definition: Definition) -> LoadedCode | None:
+    if "source" not in definition:
+        return None
+    code = LoadedCode(Path(definition.source).resolve().parent)
+    code.follow(source_of(definition).module)
+    return code
+
+
+def describe_code(framework: str, code: LoadedCode, workload: LoadedCode | None) -> dict[str, Any]:
+    """As far as it has been loaded."""
+    if workload:
+        workload.follow_again()
+    packages = loaded_code.framework_versions(framework) | code.packages
+    return {
+        "code": dict(code.files),
+        "workload_code": dict(workload.files) if workload else {},
+        "packages": packages | (workload.packages if workload else {}),
+        "code_paths": dict(code.paths),
+        "workload_code_paths": dict(workload.paths) if workload else {},
+    }
+
+
+def code_on_disk(start: Record, folder: Path, definition: Definition) -> dict[str, Any]:
+    """What a new run would load in place of the code that an earlier start records."""
+    folders = {"code": folder, "workload_code": Path(definition.get("source", "")).resolve().parent}
+    packages = {name: loaded_code.version_on_disk(name) for name in start.get("packages", ())}
+    return {"packages": packages} | {
+        field: loaded_code.files_on_disk(its_folder, start.get(f"{field}_paths", {}))
+        for field, its_folder in folders.items()
     }
 
 

@@ -96,6 +96,17 @@ def read_hyperparameters(folder: Path) -> dict[str, Any] | None:
     return files.read_json(path) if path.exists() else None
 
 
+def read_flags(folder: Path) -> dict[str, Any]:
+    """Of the newest start."""
+    path = folder / f"flags_{count_starts(folder) - 1}.json"
+    return files.read_json(path) if path.exists() else {}
+
+
+def write_meta_data(folder: Path, start: int, meta_data: dict[str, Any]) -> None:
+    content = {"format_version": FORMAT_VERSION, **meta_data}
+    files.write_json(folder / f"meta_data_{start}.json", content)
+
+
 def write_start(
     folder: Path,
     start: int,
@@ -108,10 +119,9 @@ def write_start(
         for stale in (folder / _RESULT, *folder.glob(f".*{files.PARTIAL_SUFFIX}")):
             stale.unlink(missing_ok=True)
     # The seed goes first: whatever else a crash leaves behind must have come from it.
-    meta_data = {"format_version": FORMAT_VERSION, **meta_data}
-    files.write_json(folder / f"meta_data_{start}.json", meta_data)
+    write_meta_data(folder, start, meta_data)
     files.write_json(folder / f"flags_{start}.json", flags)
-    if hyperparameters is not None and not (folder / _HYPERPARAMETERS).exists():
+    if hyperparameters is not None:
         files.write_json(folder / _HYPERPARAMETERS, hyperparameters)
 
 

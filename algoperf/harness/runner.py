@@ -14,13 +14,26 @@ from typing import Any
 from absl import logging
 
 from algoperf import engines, files, workloads
+from algoperf.algorithms.delivery import Delivery
 from algoperf.data import store
-from algoperf.definitions import Definition, calibration, load_definition
+from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
 from algoperf.errors import REFUSALS, InputError, RankFailedError, full_disk
-from algoperf.harness import aids, folders, mirrors, planning, provenance, rank_log, records, tuning
+from algoperf.harness import (
+    checkpoints,
+    exactness,
+    folders,
+    mirrors,
+    planning,
+    probing,
+    rank_log,
+    records,
+    tuning,
+)
 from algoperf.harness.budget import budget_for
+from algoperf.harness.description import Description
+from algoperf.harness.exactness import Rehearsal
 from algoperf.harness.interrupts import Interrupts
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Watcher
@@ -30,6 +43,7 @@ from algoperf.harness.settings import RunSettings
 from algoperf.harness.sources import SubmissionSource, resolve
 from algoperf.harness.trial import Setup, Trial
 from algoperf.rules import RULES
+from algoperf.runlog import identity
 from algoperf.scoring import trials as scoring
 
 # Ranks that differ in one of these would wait for each other for ever, or mix their results.
@@ -46,6 +60,7 @@ def run_trials(
     watcher: Watcher | None = None,
     now: Callable[[], float] = time.perf_counter,
     source: SubmissionSource | None = None,
+    is_rehearsal: bool = False,
 ) -> list[TrialResult]:
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # First whatever can be refused without waiting for a framework to load.
@@ -67,25 +82,35 @@ def run_trials(
         setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
         settings = setup.settings
         numbers = planning.trial_numbers(settings, space)
-        about, facts = _describe(setup, prepared), provenance.workload_facts(definition)
-        _require_agreement(engine, vars(settings) | about)
+        # A user's own definition is read again, since finding its data has filled in the counts.
+        stated = definition_of(settings) if "source" in definition else definition
+        description = Description(setup, prepared, stated, tuning.as_read(given, space))
+        _require_agreement(engine, vars(settings) | description.about)
+        prober = probing.Prober(source, settings.workload, definition, engine)
+        if not settings.resume_last_run:
+            prober.require_effect(space)
+        is_own_space = bool(given.space and (settings.tuning_search_space or not source.is_bundled))
 
-        def claim_and_plan() -> list[TrialPlan]:
+        def claim_and_plan() -> list[tuple[TrialPlan, Rehearsal | None]]:
             # Last, so that --overwrite deletes nothing for a run that cannot start.
             folders.claim(folder, numbers, settings, until=run_scope)
-            return planning.plan_trials(settings, space, numbers, folder, about | facts)
+            asked = settings, space, numbers, folder, description.beside, is_own_space
+            plans = planning.plan_trials(*asked)
+            return [(plan, None if is_rehearsal else _rehearsed(setup, plan)) for plan in plans]
 
         plans = engine.on_main(claim_and_plan)
         run_scope.enter_context(setup.interrupts.installed())
         results = []
-        for plan in plans:
+        for plan, rehearsal in plans:
             if plan.result:
                 logging.info("Trial %d is already finished.", plan.number)
-            results.append(plan.result or _run_trial(setup, plan, about))
-            if not plan.result:
-                source.unload()
-                engine.release()
-                gc.collect()
+                results.append(plan.result)
+                continue
+            delivery = prober.delivery_for(plan)
+            results.append(_run_trial(setup, plan, description, delivery, rehearsal))
+            source.unload()
+            engine.release()
+            gc.collect()
         return results
 
 
@@ -196,42 +221,44 @@ def _compiles(settings: RunSettings, definition: Definition, engine: Engine) -> 
     return wanted and definition.torch_compile and engine.can_compile
 
 
-def _describe(setup: Setup, prepared: store.Prepared) -> dict[str, Any]:
-    about = {
-        **provenance.describe_workload(setup.definition, prepared),
-        **provenance.describe_submission(setup.submission_file),
-        "tuning_ruleset": setup.settings.tuning_ruleset,
-        "batch_size": setup.batch_size,
-        "micro_batches": setup.settings.micro_batches,
-        "framework": setup.settings.framework,
-        "torch_compile": setup.compiles,
-        **provenance.describe_machine(setup.engine),
-    }
-    # A user's own definition is read again, since finding its data has filled in the counts.
-    stated = definition_of(setup.settings) if "source" in setup.definition else setup.definition
-    if stated.scale == "mini" and not calibration.is_calibrated(stated):
-        about = provenance.unofficial(about, f"uncalibrated target on {stated.name}")
-    precision = setup.engine.precision
-    if precision != "fp32" and not (precision == "tf32" and RULES[about["rules"]].allows_tf32):
-        about = provenance.unofficial(about, f"{precision} precision")
-    for aid in setup.submission_file.aids:
-        logging.info("For this older submission, %s.", aids.DESCRIPTIONS[aid])
-    if not about["official"]:
-        logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
-    return about
+def _rehearsed(setup: Setup, plan: TrialPlan) -> Rehearsal | None:
+    """Refuses a trial that cannot go on exactly. The tests show that ours can."""
+    start = plan.continues
+    if not start or (setup.submission_file.is_bundled and "source" not in setup.definition):
+        return None
+    has_changed = len(plan.earlier_versions) > len(start.get("earlier_versions", ()))
+    rehearsal = Rehearsal(**start["rehearsal"]) if start.get("rehearsal") else None
+    if not rehearsal or rehearsal.unchecked or has_changed:
+        rehearsal = exactness.rehearse(setup.settings, plan.hyperparameters)
+    exactness.require(plan.folder, rehearsal, checkpoints.unheld(plan.folder))
+    return rehearsal
 
 
-def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialResult:
-    engine = setup.engine
-    if plan.has_moved:
-        about = provenance.unofficial(about, "resumed on another number of devices")
-    meta_data = {"rng_seed": plan.seed, "run_seed": plan.run_seed, **about}
-    meta_data |= provenance.workload_facts(setup.definition)
+def _run_trial(
+    setup: Setup,
+    plan: TrialPlan,
+    description: Description,
+    delivery: Delivery | None,
+    rehearsal: Rehearsal | None,
+) -> TrialResult:
+    engine, about = setup.engine, description.of_trial(plan, delivery)
+    meta_data = {"rng_seed": plan.seed, "run_seed": plan.run_seed} | description.meta_data() | about
+    if plan.continues:
+        meta_data |= description.code_beside(plan.continues)
+    meta_data["rate_delivery"] = delivery and delivery._asdict()
+    meta_data["rehearsal"] = rehearsal and rehearsal._asdict()
     flags = dataclasses.asdict(setup.settings)
+    flags["save_intermediate_checkpoints"] = plan.keeps_all_checkpoints
     engine.on_main(
         lambda: records.write_start(plan.folder, plan.start, flags, meta_data, plan.hyperparameters)
     )
-    trial, started_at = Trial(setup, plan), time.time()
+
+    def note_code() -> None:
+        if engine.is_main and (known := description.with_code(meta_data)) != meta_data:
+            meta_data.update(known)
+            records.write_meta_data(plan.folder, plan.start, meta_data)
+
+    trial, started_at = Trial(setup, plan, delivery or Delivery(), note_code), time.time()
     error, all_go_on = None, True
     with rank_log.kept_in(plan.folder, engine.rank) as own_log, engine.fair_conditions():
         own_log.info("Rank %d of %d, on %s", engine.rank, engine.world_size, platform.node())
@@ -250,6 +277,7 @@ def _run_trial(setup: Setup, plan: TrialPlan, about: dict[str, Any]) -> TrialRes
             all_go_on = engine.all_ranks_failed()
         progress = trial.progress
         own_log.info("Ended at step %d, after %r s", progress.global_step, progress.submission_time)
+    about |= {field: meta_data[field] for field in identity.LOADED}
     result = _result(trial.progress, setup.definition, plan, about, error)
     result = dataclasses.replace(result, started_at=started_at, ended_at=time.time())
     if all_go_on:

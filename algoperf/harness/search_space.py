@@ -6,11 +6,9 @@ import keyword
 import math
 import os
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
-
-from absl import logging
 
 from algoperf import files
 from algoperf.errors import InputError, suggest
@@ -75,7 +73,7 @@ def middle_point(space: SearchSpace) -> Point:
 
 
 def extreme_points(space: SearchSpace) -> list[Point]:
-    """Between them, they have every listed value and both ends of every range."""
+    """Between them, they have every listed value, and both ends and the inside of every range."""
     if isinstance(space, list):
         return space
     middle = middle_point(space)
@@ -83,7 +81,31 @@ def extreme_points(space: SearchSpace) -> list[Point]:
         middle | {name: value}
         for name, each in space.items()
         for value in (each.values if isinstance(each, Choice) else (each.low, each.high))
-    ]
+    ] + draw_points(space, 1, seed=0)
+
+
+def holds(space: SearchSpace, point: Point) -> bool:
+    """Whether the point could have been drawn."""
+    if isinstance(space, list):
+        return point in space
+    return point.keys() == space.keys() and all(
+        point[name] in each.values
+        if isinstance(each, Choice)
+        else isinstance(point[name], int | float) and each.low <= point[name] <= each.high
+        for name, each in space.items()
+    )
+
+
+def mapped(space: SearchSpace, change: Callable[[str, Any], Any]) -> SearchSpace:
+    """With `change(name, value)` for each listed value, and each end of a range."""
+    if isinstance(space, list):
+        return [{name: change(name, value) for name, value in point.items()} for point in space]
+    return {
+        name: Choice([change(name, value) for value in each.values])
+        if isinstance(each, Choice)
+        else Range(change(name, each.low), change(name, each.high), each.log)
+        for name, each in space.items()
+    }
 
 
 def with_fixed(space: SearchSpace, fixed: Point) -> SearchSpace:
@@ -210,8 +232,6 @@ def _value(where: str, value: Any) -> Any:
             value = int(text) if text.lstrip("+-").isdigit() else float(text)
         elif _DECIMAL_COMMA.fullmatch(text):
             raise _Invalid(f"{where} is {value!r}; write a decimal point, not a comma")
-        elif text.lower() == "false":
-            logging.warning("%s is text, which Python counts as true. Write false, bare.", where)
     if isinstance(value, float) and not math.isfinite(value):
         raise _Invalid(f"{where} must be finite")
     return value

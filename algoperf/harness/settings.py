@@ -114,12 +114,22 @@ class RunSettings(DeviceSettings):
     resume_last_run: bool = setting(
         _SAVE, bool, False, "Skips finished trials, and continues the others where they stopped."
     )
+    allow_code_change: bool = setting(
+        _SAVE,
+        bool,
+        False,
+        "Goes on although your code or a package has changed, as when you have only mended a "
+        "crash. The results record both versions.",
+    )
     save_checkpoints: bool = setting(_SAVE, bool, True, "Saves after each eval, and at the end.")
     checkpoint_period_sec: float = setting(
         _SAVE, float, 0.0, "Saves no more often than this, even on a signal, except at the end."
     )
-    save_intermediate_checkpoints: bool = setting(
-        _SAVE, bool, True, "Keeps them all. Otherwise two while training, and then the last."
+    save_intermediate_checkpoints: bool | None = setting(
+        _SAVE,
+        bool,
+        None,
+        "Keeps them all; if false, only the last of a finished trial. If not given: the last two.",
     )
 
     micro_batches: int = setting(

@@ -3,15 +3,18 @@
 Functions, models and the like cannot be stored as data, but a resumed trial makes them again when
 it initialises. So each object that was already in the initial state is saved with its place there,
 its *origin*, and is restored into the object at that place in the new process. All else is made
-anew. Objects that were shared stay shared.
+anew. Objects that were shared stay shared, and an object's address becomes its new one.
 """
 
 import collections
+import contextlib
+import dataclasses
 import hashlib
 import logging as python_logging
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from absl import logging
 
 from algoperf.engines import codecs
 from algoperf.engines.codecs import Codec, Parts
+from algoperf.harness.variables import Variables
 
 _PRIMITIVES = (type(None), bool, int, float, str)
 _STANDARD_CLASSES = (
@@ -26,7 +30,9 @@ _STANDARD_CLASSES = (
     *(collections.OrderedDict, collections.defaultdict, collections.Counter, collections.deque),
     types.SimpleNamespace,
 )
+_STATELESS = (types.ModuleType, type, python_logging.Logger, type(threading.Lock()))
 _LOST = object()
+_VARIABLE = "variable "
 
 
 class MismatchError(Exception):
@@ -58,31 +64,68 @@ class _Blob:
 _ARRAY = Codec("array", _is_array, lambda array: {"data": _Blob(array)}, _join_array, bulk=True)
 
 
+@dataclasses.dataclass
+class _Encoding:
+    seen: dict[int, tuple[int, Any]] = dataclasses.field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    unheld: dict[str, str] = dataclasses.field(default_factory=dict)
+    loses_an_object: bool = False
+    is_of_variable: bool = False
+    """It stops at the objects of the state."""
+
+
 class Snapshotter:
     """Made from the initial state. Objects of the `stateless` types are kept, not saved."""
 
     def __init__(
-        self, initial: Any, framework_codecs: Iterable[Codec], stateless: Iterable[type] = ()
+        self,
+        initial: Any,
+        framework_codecs: Iterable[Codec],
+        stateless: Iterable[type] = (),
+        namespaces: Mapping[str, dict[str, Any]] | None = None,
     ) -> None:
+        """The variables of the `namespaces` are saved too, once they have changed."""
+        self.unheld: dict[str, str] = {}
+        """By class, a place in the state of what the last `save` could not hold."""
         self._codecs = {codec.name: codec for codec in (*framework_codecs, _ARRAY, *codecs.CODECS)}
-        self._stateless = (types.ModuleType, type, python_logging.Logger, *stateless)
+        self._stateless = (*_STATELESS, *stateless)
         self._definitions: dict[str, Any] = {_name(cls): cls for cls in _STANDARD_CLASSES}
         self._origins: dict[int, tuple[str, Any]] = {}
-        self._warned: set[str] = set()
+        self._addresses: dict[int, tuple[str, str]] = {}
         self._survey(initial, "")
+        self._variables = Variables(namespaces or {})
+        for path, value in self._origins.values():
+            self._variables.include(value, path)
+        for label, value in self._variables.read().items():
+            with contextlib.suppress(Exception):
+                self._survey(value, _VARIABLE + label)
+        self._find_addresses()
+        self._first_variables = {label: node for label, _, node, _ in self._encoded_variables()}
 
     def save(self, state: Any) -> tuple[Any, dict[str, np.ndarray]]:
         """The skeleton, and the arrays that it names by their content's hash."""
-        arrays: dict[str, np.ndarray] = {}
-        seen: dict[int, tuple[int, Any]] = {}
-        skeleton = self._encode(state, "", seen, arrays)
-        self._forget_all_but(seen)
-        return skeleton, arrays
+        self._find_addresses()
+        skeleton = self._encode(state, "", encoding := _Encoding())
+        for name in encoding.unheld.keys() - self.unheld.keys():
+            logging.warning(
+                "A checkpoint cannot hold the %s at state%s. If that changes, the trial will not "
+                "be able to resume.",
+                *(name, encoding.unheld[name]),
+            )
+        self.unheld = dict(encoding.unheld)
+        if changed := self._changed_variables():
+            skeleton["variables"] = self._encode(changed, "", encoding)
+        self._forget_all_but(encoding.seen)
+        return skeleton, encoding.arrays
 
     def restore(self, skeleton: Any, read_array: Callable[[str], np.ndarray]) -> Any:
         """Fills the initial state's objects in place, and returns the saved state."""
         restored: dict[int, Any] = {}
-        state = self._decode(skeleton, "", dict(self._origins.values()), restored, read_array)
+        context = dict(self._origins.values()), restored, read_array
+        state = self._decode(skeleton, "", *context)
+        if isinstance(skeleton, dict) and "variables" in skeleton:
+            for label, value in self._decode(skeleton["variables"], "", *context).items():
+                self._variables.write(label, value)
         self._forget_all_but({id(value) for value in restored.values()})
         return state
 
@@ -90,9 +133,40 @@ class Snapshotter:
         """Whether it is part of the initial state."""
         return id(value) in self._origins
 
-    def _forget_all_but(self, identities: Iterable[int]) -> None:
+    def _forget_all_but(self, identities: Container[int]) -> None:
         # Or we would keep alive whatever the submission has replaced.
-        self._origins = {key: self._origins[key] for key in identities if key in self._origins}
+        self._origins = {
+            key: origin
+            for key, origin in self._origins.items()
+            if key in identities or origin[0].startswith(_VARIABLE)
+        }
+
+    def _find_addresses(self) -> None:
+        self._addresses = {key: (path, "id") for key, (path, _) in self._origins.items()}
+        for codec in (each for each in self._codecs.values() if each.address):
+            for path, value in self._origins.values():
+                if codec.address and codec.matches(value) and (address := codec.address(value)):
+                    self._addresses.setdefault(address, (path, codec.name))
+
+    def _encoded_variables(self) -> Iterator[tuple[str, Any, Any, bool]]:
+        """Each label and value, with its skeleton, and whether that is all of it."""
+        for label, value in self._variables.read().items():
+            encoding = _Encoding(is_of_variable=True)
+            try:
+                node = self._encode(value, "", encoding)
+            except Exception:  # Such as an array that JAX has traced, or was donated.
+                continue
+            yield label, value, node, not encoding.loses_an_object
+
+    def _changed_variables(self) -> dict[str, Any]:
+        """All or none: a flag must not come back without the cache that it speaks of."""
+        changed = [
+            (label, value, is_whole)
+            for label, value, node, is_whole in self._encoded_variables()
+            if repr(node) != repr(self._first_variables.get(label, _LOST))
+        ]
+        is_held = all(is_whole for _, _, is_whole in changed)
+        return {label: value for label, value, _ in changed if is_held}
 
     def _codec(self, value: Any, has_origin: bool) -> Codec | None:
         if isinstance(value, self._stateless):
@@ -124,18 +198,21 @@ class Snapshotter:
         # A finaliser would run, on attributes that the file chose.
         return found if callable(found) and not hasattr(found, "__del__") else None
 
-    def _encode(
-        self, value: Any, path: str, seen: dict[int, tuple[int, Any]], arrays: dict[str, np.ndarray]
-    ) -> Any:
+    def _encode(self, value: Any, path: str, encoding: _Encoding) -> Any:
+        if type(value) is int and value in self._addresses:
+            origin, how = self._addresses[value]
+            return {"kind": "address", "origin": origin, "by": how}
         if type(value) in _PRIMITIVES:
             return value
         if isinstance(value, _Blob):
-            return _store(value.array, arrays)
-        if id(value) in seen:
+            return _store(value.array, encoding.arrays)
+        if id(value) in (seen := encoding.seen):
             return {"kind": "reference", "id": seen[id(value)][0]}
         node: dict[str, Any] = {"class": _name(type(value))}
         if has_origin := id(value) in self._origins:
             node["origin"] = self._origins[id(value)][0]
+            if encoding.is_of_variable and not node["origin"].startswith(_VARIABLE):
+                return node
         codec = self._codec(value, has_origin)
         if codec is None or codec.mutable:
             node["id"] = len(seen)
@@ -145,21 +222,14 @@ class Snapshotter:
             parts = codec.split(value).items()
             return node | {
                 "kind": codec.name,
-                "parts": {k: self._encode(v, f"{path}[{k!r}]", seen, arrays) for k, v in parts},
+                "parts": {k: self._encode(v, f"{path}[{k!r}]", encoding) for k, v in parts},
             }
-        return node | self._encode_opaque(value, path, has_origin)
-
-    def _encode_opaque(self, value: Any, path: str, has_origin: bool) -> dict[str, Any]:
         if not has_origin and self._find(_name(value)) is value:
-            return {"kind": "named", "name": _name(value)}
+            return node | {"kind": "named", "name": _name(value)}
+        encoding.loses_an_object |= not has_origin
         if not (has_origin and (callable(value) or isinstance(value, self._stateless))):
-            self._warn_once(
-                type(value).__name__,
-                f"A checkpoint cannot hold the {type(value).__name__} at state{path}, so a resumed "
-                "trial may differ. Keep such state in arrays and plain values, and make functions "
-                "in init_optimizer_state.",
-            )
-        return {"kind": "opaque"}
+            encoding.unheld.setdefault(type(value).__name__, path)
+        return node | {"kind": "opaque"}
 
     def _class(self, codec: Codec, name: str, fields: Iterable[str]) -> Any:
         if not codec.needs_class:
@@ -187,12 +257,14 @@ class Snapshotter:
         if node["kind"] == "reference":
             return restored[node["id"]]
         target = initial.get(node.get("origin", "none"))
+        if node["kind"] == "address":
+            if target is None:
+                raise MismatchError(f"state{path} names an object that is no longer there")
+            return getattr(self._codecs.get(node["by"]), "address", id)(target)
         if _name(type(target)) != node["class"]:
             target = None
         if node["kind"] in ("opaque", "named"):
             value = self._find(node["name"]) if node["kind"] == "named" else target
-            if value is None:
-                self._warn_once(path, f"The checkpoint does not hold state{path}.")
             restored[node["id"]] = _LOST if value is None else value
             return restored[node["id"]]
 
@@ -215,11 +287,6 @@ class Snapshotter:
         if codec.mutable:
             restored[node["id"]] = value
         return value
-
-    def _warn_once(self, subject: str, message: str) -> None:
-        if subject not in self._warned:
-            self._warned.add(subject)
-            logging.warning("%s", message)
 
 
 def _without_lost(parts: Parts, codec: Codec, initial: Any) -> Parts:

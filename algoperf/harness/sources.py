@@ -20,11 +20,18 @@ from algoperf import algorithms, files
 from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.errors import InputError, suggest
 from algoperf.harness import aids
+from algoperf.harness.loaded_code import LoadedCode
 from algoperf.harness.own_files import OwnFiles
 from algoperf.harness.settings import FRAMEWORK_OF_PACKAGE
 from algoperf.harness.submission import Submission
+from algoperf.harness.variables import Variables
 from algoperf.rules import FRAMEWORKS
 
+# A folder that a user adds beside these is known by its name too, but is the user's code.
+SHIPPED = (
+    *("adafactor", "adamw", "heavy_ball", "lamb", "lion", "muon", "nadamw", "nesterov", "sam"),
+    *("schedule_free_adamw", "shampoo", "template"),
+)
 _SEARCH_SPACE = "tuning_search_space.json"
 _GENERIC_STEMS = ("submission", *(f"submission_{framework}" for framework in FRAMEWORKS))
 _IMPORT_NAME = re.compile(r"[^\W\d]\w*([.:][^\W\d]\w*)+")
@@ -138,6 +145,10 @@ class SubmissionSource(abc.ABC):
     """Fit for a folder."""
     sha256: str
     """Changes with the code, helper files included."""
+    code: LoadedCode
+    is_bundled = False
+    wrapped: WrappedSubmission | None = None
+    """That of the last load."""
     own_files: OwnFiles | None = None
     search_space: Path | None = None
     """The one that comes with it."""
@@ -159,8 +170,13 @@ class SubmissionSource(abc.ABC):
         """Runs the files anew, so that no trial inherits another's module-level state."""
         self.unload()
         self._loaded.enter_context(aids.while_loaded(self.aids))
+        self.code.begin()
         namespace = self._namespace()
-        submission = Submission(namespace, self._wrapped_in(namespace), self._label)
+        self.code.follow(vars(namespace))
+        # A package that it imports does not run anew.
+        self._loaded.callback(Variables(self.code.namespaces).reset)
+        self.wrapped = self._wrapped_in(namespace)
+        submission = Submission(namespace, self.wrapped, self._label)
         aids.adapt(submission, self.aids)
         for adapter in self.adapters:
             adapter(submission)
@@ -209,6 +225,10 @@ class _File(SubmissionSource):
         sources = list(self.own_files.sources.values())
         self.sha256 = _digest([*sources, attribute] if attribute else sources)
         folder = self.own_files.folder
+        self.is_bundled = folder.name in SHIPPED and folder.parent.samefile(
+            files.bundled("submissions")
+        )
+        self.code = LoadedCode(folder, self.own_files.sources, self.is_bundled)
         self.name = (path.stem in _GENERIC_STEMS and folder.name) or path.stem
         if attribute:
             self.name += f".{attribute}"
@@ -220,6 +240,7 @@ class _File(SubmissionSource):
         module = self._loaded.enter_context(self.own_files.running())
         if self._attribute is None:
             return module
+        self.code.follow(module)
         if not hasattr(module, self._attribute):
             raise _lacks(self._label, module, self._attribute)
         return self._around(getattr(module, self._attribute))
@@ -230,6 +251,7 @@ class _Imported(SubmissionSource):
         super().__init__(name, framework, micro_batches)
         self.name = name.replace(":", ".")
         self.sha256 = _digest([self.name, *_installed_sources(name)])
+        self.code = LoadedCode(Path.cwd())
 
     def _namespace(self) -> Any:
         owner, _, attribute = self.name.rpartition(".")

@@ -8,14 +8,16 @@ import math
 import time
 import types
 from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 from algoperf import spec
+from algoperf.algorithms.delivery import Delivery
 from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
 from algoperf.harness import seeds
-from algoperf.harness.budget import Budget, Moment
+from algoperf.harness.budget import Budget, Moment, usual_batch_size
 from algoperf.harness.checkpoints import Checkpoints
 from algoperf.harness.clock import Clock
 from algoperf.harness.evaluation import Evaluator
@@ -24,6 +26,7 @@ from algoperf.harness.logs import TrialLog
 from algoperf.harness.passes import PassCounter
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Status, Watcher
+from algoperf.harness.recompiling import Recompiling
 from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
 from algoperf.harness.snapshot import Snapshotter
@@ -58,7 +61,11 @@ class Setup:
 class Trial:
     """`initialise`, then `train`. Only what lies between `start` and `stop` of the clock counts."""
 
-    def __init__(self, setup: Setup, plan: TrialPlan) -> None:
+    def __init__(
+        self, setup: Setup, plan: TrialPlan, delivery: Delivery, note_code: Callable[[], None]
+    ) -> None:
+        """`note_code` is called once the submission may have loaded more of it."""
+        self._delivery, self._note_code = delivery, note_code
         self.progress = Progress()
         self.profiler = Profiler() if setup.settings.profile else PassThroughProfiler()
         self.log = TrialLog(plan.folder) if setup.engine.is_main else None
@@ -77,6 +84,9 @@ class Trial:
         setup, plan, engine = self._setup, self._plan, self._engine
         engine.seed(seeds.derive(plan.seed, "global"))
         self._submission = setup.submission_file.load()
+        if wrapped := self._submission.wrapped:
+            wrapped.delivery = self._delivery
+            wrapped.batch_ratio = Fraction(setup.batch_size, usual_batch_size(setup.definition))
         if setup.settings.profile:
             self._submission.profile_with(self.profiler)
         self._workload = workload = build_workload(setup.definition, setup.settings.framework)
@@ -106,6 +116,7 @@ class Trial:
             self._keys.single("optimizer"),
         )
         engine.seed_dropout(seeds.derive(plan.seed, f"dropout {engine.rank}"))
+        self._follow_code()
         self._checkpoints = self._resume()
         self._rehearse_a_batch()
         self._eval_results = [(row["global_step"], dict(row)) for row in self.progress.eval_rows]
@@ -117,6 +128,10 @@ class Trial:
             "eval_results": self._eval_results,
         }
         self._keys.for_step(self.progress.global_step)  # The first block compiles, in JAX.
+
+    def _follow_code(self) -> None:
+        self._setup.submission_file.code.follow(self._optimizer_state)
+        self._note_code()
 
     def _input_queue(self) -> stream.InputQueue[Any]:
         setup, workload, engine = self._setup, self._workload, self._engine
@@ -159,7 +174,8 @@ class Trial:
             stateless = (*ours, *self._engine.stateless_types)
             initial = self._state()
             wrapper = None if initial["params"] is self._params else self._params
-            snapshotter = Snapshotter(initial, self._engine.codecs, stateless)
+            namespaces = self._setup.submission_file.code.namespaces
+            snapshotter = Snapshotter(initial, self._engine.codecs, stateless, namespaces)
             checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
             if self._plan.start and (saved := checkpoints.restore(initial, wrapper)):
                 self._continue_from(*saved)
@@ -191,15 +207,18 @@ class Trial:
             self._budget.tolerance,
             progress.submission_time,
         )
+        self._recompiling = Recompiling(progress)
         try:
             with _frozen_heap(), setup.watcher.watching(self._status):
                 while progress.outcome is None:
+                    step, seconds = progress.global_step, progress.submission_time
                     with self._on_the_clock():
                         self._passes.take()  # Those made to initialise, or to prepare an eval.
                         while not self._must_pause():
                             self._step()
                             clock.tick()
                     progress.model_examples += self._passes.take()
+                    self._recompiling.trained(progress.global_step - step, clock.elapsed - seconds)
                     self._pause()
         finally:
             setup.interrupts.set_alarm(0)
@@ -209,9 +228,9 @@ class Trial:
     def _on_the_clock(self) -> Iterator[None]:
         clock = self._clock
         self._setup.interrupts.set_alarm(self._timeout)
-        self._stretch_end = clock.elapsed + min(
-            _LONGEST_STRETCH_SEC, self._timeout / 2 or _LONGEST_STRETCH_SEC
-        )
+        longest = min(_LONGEST_STRETCH_SEC, self._timeout / 2 or _LONGEST_STRETCH_SEC)
+        self._stretch_end = clock.elapsed + longest
+        self._pause_step = self.progress.global_step + 1 if self._recompiling.is_cold else -1
         self._last_eval = Moment(self.progress.last_eval_step, self.progress.last_eval_seconds)
         limit = self._setup.settings.max_time_sec or math.inf
         clock.start(min(self._budget.next_deadline(self._last_eval), limit))
@@ -307,6 +326,7 @@ class Trial:
             or self._ending()
             or clock.stop_signal
             or clock.elapsed >= self._stretch_end
+            or self.progress.global_step == self._pause_step
         )
 
     def _pause(self) -> None:
@@ -343,8 +363,10 @@ class Trial:
         prepare = self._submission.prepare_for_eval
         if prepare and not settings.skip_evals and self._budget_used() <= 1:
             key = self._keys.single(f"eval {progress.global_step}")
+            before = progress.submission_time
             with self._on_the_clock():
                 self._call(prepare, key)
+            self._recompiling.prepared_for_eval(progress.submission_time - before)
         progress.last_eval_step = progress.global_step
         progress.last_eval_seconds = progress.submission_time
         if settings.skip_evals or self._budget_used() > 1:
@@ -369,6 +391,8 @@ class Trial:
             "preemption_count": self._plan.start,
             **metrics,
         }
+        if progress.resume_time:
+            row["accumulated_resume_time"] = progress.resume_time
         if settings.count_passes:
             # A submission that calls the model itself is charged for the batches that it drew.
             row["model_examples"] = progress.model_examples or row["examples"]
@@ -379,13 +403,16 @@ class Trial:
     def _record(self, eval_row: dict[str, float] | None, checkpoint: bool) -> None:
         progress, began = self.progress, self._setup.now()
         with self.profiler.profile("logs and checkpoints"):
+            has_imported = self._setup.submission_file.code.has_imported_more
+            if has_imported or progress.outcome or progress.global_step == 1:
+                self._follow_code()
             # Logs first: a checkpoint counts on the rows before it being on disk.
             self._engine.on_main(lambda: self._write_logs(eval_row))
             if checkpoint and self._checkpoints:
                 progress.total_duration, self._last_save = began - self._began, began
+                keeps_all = self._plan.keeps_all_checkpoints
                 # Two while training, so that a damaged one has another before it.
-                fewest = 1 if progress.outcome else 2
-                keep = None if self._setup.settings.save_intermediate_checkpoints else fewest
+                keep = None if keeps_all else 1 if keeps_all is False and progress.outcome else 2
                 self._checkpoints.save(progress.global_step, vars(progress), self._state(), keep)
         progress.logging_time += self._agreed_time_since(began)
 

@@ -1,13 +1,15 @@
 """Where hyperparameters come from: a search space, --hparams, or the optimizer's default."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from absl import logging
 
 from algoperf import files
+from algoperf.algorithms import values
 from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.errors import InputError
 from algoperf.harness import search_space as spaces
@@ -44,8 +46,12 @@ def search_space(settings: RunSettings, given: Given, submission: Submission) ->
     """None under self-tuning. For a wrapped optimizer, the names and values are checked."""
     wrapped, fixed, count = submission.wrapped, given.fixed or {}, settings.num_tuning_trials
     space = _overlaid(given.space or [{}], fixed, wrapped)
-    if wrapped:
-        _check(wrapped, space, given, settings)
+    with _naming_the_source(given, settings):
+        if wrapped:
+            for point in spaces.extreme_points(space):
+                wrapped.configure(point)
+        else:
+            space = typed(space, given.space)
     if settings.tuning_ruleset == "self":
         return None
     if given.space:
@@ -59,7 +65,7 @@ def search_space(settings: RunSettings, given: Given, submission: Submission) ->
             "External tuning needs --tuning_search_space=FILE or --hparams. For a submission with "
             "no hyperparameters, use --tuning_ruleset=self."
         )
-    return [fixed] * count
+    return [spaces.middle_point(space)] * count
 
 
 def _overlaid(space: SearchSpace, fixed: Point, wrapped: WrappedSubmission | None) -> SearchSpace:
@@ -82,14 +88,30 @@ def _explain_overlay(given: Given, space: SearchSpace, wrapped: WrappedSubmissio
         logging.warning("%s has no %s. Does the submission read that?", given.path, added)
 
 
-def _check(
-    wrapped: WrappedSubmission, space: SearchSpace, given: Given, settings: RunSettings
-) -> None:
+def as_read(given: Given, space: SearchSpace | None) -> Point | None:
+    """The values of --hparams, as the trials get them."""
+    return given.fixed and {name: spaces.middle_point(space or [{}])[name] for name in given.fixed}
+
+
+def typed(space: SearchSpace, stated: SearchSpace | None) -> SearchSpace:
+    """A submission of functions has no signature, so its search space shows each value's type."""
+    points = spaces.extreme_points(stated or [{}])
+
+    def read(name: str, value: Any) -> Any:
+        kinds = {type(values.read(name, point[name])) for point in points if name in point}
+        kinds = {float if kind is int else kind for kind in kinds}
+        typed = values.read(name, value, annotation=kinds.pop() if len(kinds) == 1 else Any)
+        return value if str in kinds else list(typed) if isinstance(typed, tuple) else typed
+
+    return spaces.mapped(space, read)
+
+
+@contextlib.contextmanager
+def _naming_the_source(given: Given, settings: RunSettings) -> Iterator[None]:
     where = [str(given.path)] if given.path else []
     where += ["--hparams"] if given.fixed else []
     try:
-        for point in spaces.extreme_points(space):
-            wrapped.configure(point)
+        yield
     except InputError as error:
         raise InputError(f"{' with '.join(where) or settings.algorithm}: {error}") from None
 

@@ -33,11 +33,19 @@ _FIELDS = {
 }
 _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names}
 # A trial may not have come to the line that imports one of these.
-_GROWING = ("code", "workload_code", "packages")
+LOADED = ("code", "workload_code", "packages")
 # They say where the code lies, and nothing about the workload.
 _LOCATIONS = ("workload.code", "workload.source")
 # Earlier digests of bundled algorithms whose files have changed, but not their updates.
-_RENEWED_DIGESTS: dict[str, str] = {}
+_RENEWED_DIGESTS = {
+    # NAdamW, in PyTorch and in JAX.
+    "20d090efbaa7e4b915462663a5d71a305a9108b8bef2faf699b6912c138e45b0": (
+        "83eb1cddd113f3fcd5577a1ea3b5c8d6beb191b4dfb448d5b3951117fbc0eb48"
+    ),
+    "a4f8bb3a96252e116c7d88737185b8e1ec5f87856f53e44944c5affecbedf9ac": (
+        "0fcfbb5f8e1732d012b8e39ccbb8fda612286c36b2904db77389048cae157887"
+    ),
+}
 
 
 class Difference(NamedTuple):
@@ -52,6 +60,10 @@ class Difference(NamedTuple):
     def subject(self) -> str:
         return self.item or self.field
 
+    def as_json(self) -> dict[str, Any]:
+        values = {"before": self.before, "after": self.after}
+        return {"kind": self.kind.name.lower(), "subject": self.subject, **values}
+
     def __str__(self) -> str:
         return f"{self.subject} was {_shown(self.before)}, and is now {_shown(self.after)}"
 
@@ -59,6 +71,8 @@ class Difference(NamedTuple):
 def identity_of(record: Record) -> dict[str, Any]:
     """As it would be read from a file."""
     identity = {name: record[name] for name in record if _kind(name) or name == "bundled"}
+    if "algoperf_version" in identity:
+        identity.setdefault("algoperf_sha256", "not recorded")
     if digest := identity.get("submission_sha256"):
         identity["submission_sha256"] = _RENEWED_DIGESTS.get(str(digest), digest)
     return json.loads(json.dumps(identity, default=repr))
@@ -69,10 +83,10 @@ def differences(before: Record, after: Record) -> list[Difference]:
     # A record from before this was stated is taken to be of the same sort as the other.
     is_bundled = all(each.get("bundled", True) for each in (before, after))
     is_bundled &= before.get("submission") == after.get("submission")
-    found = []
+    found: list[Difference] = []
     for field in (name for name in after if name in before and before[name] != after[name]):
         kind = Kind.RELEASE if is_bundled and field == "submission_sha256" else _kind(field)
-        if kind and field in _GROWING:
+        if kind and field in LOADED:
             found += _by_item(kind, field, before[field], after[field])
         elif kind:
             found.append(Difference(kind, field, before[field], after[field]))
@@ -83,9 +97,9 @@ def differences(before: Record, after: Record) -> list[Difference]:
 
 def listed(found: Iterable[Difference], most: int = 8) -> str:
     """One a line. The digest of a submission's files says nothing where the files are named."""
-    found = list(dict.fromkeys(map(str, _telling(list(found)))))
-    rest = [f"... and {len(found) - most} more"] if len(found) > most else []
-    return "".join(f"\n  {line}" for line in (*found[:most], *rest))
+    lines = list(dict.fromkeys(map(str, _telling(list(found)))))
+    rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in (*lines[:most], *rest))
 
 
 def _telling(found: list[Difference]) -> list[Difference]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from absl import logging
 
-from algoperf.harness.logs import Table
 from algoperf.scoring import layout, manifest, scorer
 from algoperf.scoring.scorer import Scoring
 from algoperf.scoring.settings import ScoreSettings
@@ -54,7 +53,7 @@ class Comparison:
     def _run_adaptively(self, executor: Executor) -> None:
         replay = executor.replay()
         procedure = AdaptiveProcedure(replay)
-        agenda = procedure.agenda()
+        agenda = executor.settled(procedure.agenda)
         preparation.check(executor, agenda, replay.spaces)
         preparation.announce(executor, agenda)
         if self.settings.dry_run:
@@ -65,10 +64,9 @@ class Comparison:
             records.write(self.plan.root / algorithm.name, procedure.records(algorithm))
         self._write_manifest(agenda, is_finished=True, calibrations=procedure.calibrations)
         self.failed = procedure.faults()
-        self._warn_of_resumes(agenda)
 
     def _run_under_the_rules(self, executor: Executor) -> None:
-        agenda = under_the_rules(self.plan)
+        agenda = executor.settled(lambda: under_the_rules(self.plan))
         preparation.check(executor, agenda, {})
         preparation.announce(executor, agenda)
         if self.settings.dry_run:
@@ -78,7 +76,6 @@ class Comparison:
         executor.complete(lambda: agenda)
         self._write_manifest(agenda, is_finished=True)
         self.failed = list(filter(executor.ledger.has_failed, agenda.trials))
-        self._warn_of_resumes(agenda)
 
     def _write_manifest(
         self, agenda: Agenda, is_finished: bool, calibrations: dict[str, str] | None = None
@@ -99,15 +96,3 @@ class Comparison:
             calibrations=calibrations or {},
         )
         manifest.write(plan.root, content)
-
-    def _warn_of_resumes(self, agenda: Agenda) -> None:
-        def was_resumed(trial: Trial) -> bool:
-            rows = Table(trial.folder / "eval_measurements.csv").rows()
-            return len({row.get("preemption_count") for row in rows}) > 1
-
-        if resumed := [each for each in agenda.trials if each.run.is_timed and was_resumed(each)]:
-            logging.warning(
-                "%d trials were resumed, so their seconds hold any compilation more than once. To "
-                "redo one, delete its folder. The first is %s.",
-                *(len(resumed), resumed[0].folder),
-            )

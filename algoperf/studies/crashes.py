@@ -5,6 +5,7 @@ import math
 from algoperf.harness import provenance, records, seeds
 from algoperf.harness.records import Outcome, TrialResult
 from algoperf.harness.settings import RunSettings
+from algoperf.runlog import identity
 from algoperf.studies.plan import Trial
 
 
@@ -38,7 +39,7 @@ def _write_start(trial: Trial, settings: RunSettings) -> None:
     meta_data = {
         "rng_seed": seeds.trial_seed(settings.rng_seed, trial.number),
         "run_seed": settings.rng_seed,
-        "submission_sha256": trial.run.algorithm.facts["source"],
+        **identity.identity_of(trial.run.algorithm.facts),
         "overrides": dict(definition.overrides),
         **{name: getattr(settings, name) for name in ("scale", "rules", "tuning_ruleset")},
         **provenance.workload_facts(definition),

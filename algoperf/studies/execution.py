@@ -17,7 +17,7 @@ from algoperf.errors import InputError
 from algoperf.harness import folders, records, runner
 from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
-from algoperf.studies import crashes, slots, slurm, tasks
+from algoperf.studies import crashes, retiming, slots, slurm, tasks
 from algoperf.studies.agenda import Agenda
 from algoperf.studies.forecast import Forecast
 from algoperf.studies.fork_server import Answer
@@ -74,7 +74,9 @@ class Executor(contextlib.ExitStack):
         plan = self.plan
 
         def space(algorithm: Algorithm) -> Any:
-            settings = plan.settings.for_run(plan.framework, "any", **algorithm.flags)
+            settings = plan.settings.for_run(
+                plan.framework, plan.workloads[0].written, **algorithm.flags
+            )
             return self.ask(f"Loading {algorithm.name}", tasks.read_space, settings)
 
         spaces = self.pool.threads.map(space, plan.algorithms)
@@ -89,9 +91,15 @@ class Executor(contextlib.ExitStack):
         known = collections.Counter(trial.run.workload.name for trial in self.missing(agenda))
         return known + (+agenda.undecided)
 
+    def settled(self, agenda_now: Callable[[], Agenda]) -> Agenda:
+        """With the trials that must be timed again among the missing ones."""
+        agenda = agenda_now()
+        return agenda_now() if retiming.time_again(self.plan, self.ledger, agenda) else agenda
+
     def complete(self, agenda_now: Callable[[], Agenda]) -> Agenda:
         """`agenda_now` is asked again after each trial."""
-        self._agenda_now, self._agenda = agenda_now, agenda_now()
+        self._agenda_now = agenda_now
+        self._agenda = self.settled(agenda_now)
         if self._on_slurm:
             while missing := self.missing(self._agenda):
                 self.ledger.tidy(trial.run for trial in missing)
@@ -119,10 +127,10 @@ class Executor(contextlib.ExitStack):
             ended = next(concurrent.futures.as_completed(running))
             self._record(running.pop(ended), ended.result())
 
-    def _arguments(self, trial: Trial) -> tuple[RunSettings, dict[str, Any]]:
+    def _arguments(self, trial: Trial) -> tuple[RunSettings, Path, dict[str, Any]]:
         limit, gpus = self.ledger.time_to_beat(trial), self._gpus or None
         settings = self.plan.settings_of(trial, max_time_sec=limit, num_gpus=gpus)
-        return settings, self.ledger.conditions(trial.run)
+        return settings, trial.folder, self.ledger.wanted(trial.run)
 
     def _record(self, trial: Trial, answer: Answer) -> None:
         if self._gpus and str(answer.refusal).startswith("GPU "):
@@ -132,12 +140,14 @@ class Executor(contextlib.ExitStack):
             )
         if answer.refusal:
             raise answer.refusal
+        if edits := self.ledger.edits_behind(trial):
+            raise tasks.changed_meanwhile(edits[0].subject, trial.run.algorithm.name)
         result = records.read_result(trial.folder)
         earlier = self.ledger.result(trial)  # A pruned start may have left one.
         if answer.crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
             result = crashes.record(trial, self.plan.settings_of(trial), answer.crash)
         self.ledger.record(trial, result)
-        self._agenda = self._agenda_now()
+        self._agenda = self.settled(self._agenda_now)
         self.forecast.ended(trial, result, self.left(self._agenda))
         if self.ledger.has_failed(trial):
             error = answer.crash or (result and result.error) or ""

@@ -1,7 +1,6 @@
 """Who is compared on what, and what describes each trial."""
 
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -21,6 +20,8 @@ from algoperf.scoring.trials import Target, target_of
 from algoperf.studies.settings import CompareSettings, pairs
 
 REPORT = "report"
+POINTS = ("search space", "hyperparameters")
+"""The facts that decide which points a run tries."""
 _LABELLED = re.compile(r"(\w[\w.+-]*)=(.+)")
 _POINT = re.compile(r"\s*(\{|\w+\s*=)|.*\.json$", re.IGNORECASE)
 _ADAPTIVE_STUDIES, _ADAPTIVE_TRIALS = 8, 10
@@ -34,13 +35,14 @@ class Algorithm(NamedTuple):
     """Those of `algoperf run` that choose it."""
     trials: int
     facts: dict[str, Any]
+    folder: Path
+    """Where its files lie."""
 
 
 class Workload(NamedTuple):
     written: str
     config: tuple[str, ...]
     definition: Definition
-    facts: dict[str, Any]
 
     @property
     def name(self) -> str:
@@ -77,11 +79,10 @@ class Run:
 
     @property
     def facts(self) -> dict[str, Any]:
-        facts = self.algorithm.facts | self.workload.facts
+        facts = self.algorithm.facts | provenance.workload_facts(self.workload.definition)
         if self.point is not None:
             facts |= {"search space": None, "hyperparameters": self.point}
-            facts |= {"step limit": self.step_limit}
-        return facts
+        return facts | {"run_seed": self.seed}
 
 
 class Trial(NamedTuple):
@@ -136,8 +137,7 @@ class Plan:
         if (written, config) not in self._variants:
             settings = self.settings.for_run(self.framework, written, config=config)
             definition = runner.definition_of(settings)
-            facts = workload_facts(definition)
-            self._variants[written, config] = Workload(written, config, definition, facts)
+            self._variants[written, config] = Workload(written, config, definition)
         return self._variants[written, config]
 
     def run(
@@ -205,14 +205,15 @@ class Plan:
         flags = {"submission_path": written, "tuning_search_space": space, "hparams": fixed or None}
         unread = self.settings.is_adaptive and not space
         changed = {"tuning_search_space": tuning.NO_SEARCH_SPACE} if unread else {}
-        facts = algorithm_facts(self.settings.for_run(self.framework, "any", **flags | changed))
+        settings = self.settings.for_run(self.framework, "any", **flags | changed)
+        facts = algorithm_facts(settings)
         trials, points = self.trials, facts["search space"]
         if isinstance(points, list) and len(points) < trials:
             logging.warning("%s has only %d points, so it gets fewer trials.", name, len(points))
             trials = len(points)
         elif isinstance(points, list) and len(points) > trials and self.settings.is_adaptive:
             logging.warning("%s has %d points; --trials leaves it %d.", name, len(points), trials)
-        return Algorithm(name, flags, trials, facts)
+        return Algorithm(name, flags, trials, facts, runner.source_of(settings).code.folder)
 
 
 def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Point]:
@@ -238,21 +239,10 @@ def split_label(text: str) -> tuple[str | None, str]:
 def algorithm_facts(settings: RunSettings) -> dict[str, Any]:
     source = runner.source_of(settings)
     given = tuning.read(settings, source)
-    facts = {"source": source.sha256, "search space": given.space}
+    facts = provenance.describe_source(source) | {"search space": given.space}
     if given.fixed is not None:
         facts["hyperparameters"] = given.fixed
     return json.loads(json.dumps(facts, default=repr))
-
-
-def workload_facts(definition: Definition) -> dict[str, Any]:
-    facts = provenance.workload_facts(definition)
-    return {
-        "definition": digest({name: facts[name] for name in facts.keys() - provenance.MAY_MOVE})
-    }
-
-
-def digest(facts: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _require_distinct(what: str, names: list[str], how: str) -> None:

@@ -7,7 +7,9 @@ from absl import logging
 
 from algoperf.data.progress import readable_size
 from algoperf.errors import InputError
+from algoperf.harness import provenance
 from algoperf.preflight.findings import Problem
+from algoperf.runlog import identity
 from algoperf.scoring.audit import count
 from algoperf.studies import tasks
 from algoperf.studies.agenda import Agenda
@@ -79,11 +81,7 @@ def announce(executor: Executor, agenda: Agenda) -> None:
         *(count(len(names), "algorithm"), count(len(plan.workloads), "workload"), design),
         *(roughly, count(len(done) + left.total(), "trial"), len(done)),
     )
-    if changes := {name for trial in agenda.trials for name in ledger.changes(trial.run)}:
-        logging.info(
-            "Changed since the last run: %s. The results from before go to %s.",
-            *(", ".join(sorted(changes)), plan.root / SET_ASIDE),
-        )
+    _explain_reuse(executor, agenda)
     for trial in done:
         executor.forecast.learn(trial, ledger.result(trial))
     if left:
@@ -91,6 +89,24 @@ def announce(executor: Executor, agenda: Agenda) -> None:
             "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
             *(roughly, left.total(), executor.jobs, executor.resources),
             *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
+        )
+
+
+def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
+    plan, ledger = executor.plan, executor.ledger
+    for algorithm in plan.algorithms:
+        runs = (trial.run for trial in agenda.trials if trial.run.algorithm is algorithm)
+        if changes := [change for run in runs for change in ledger.changes(run)]:
+            logging.info(
+                "Changed since the last run of %s, whose results go to %s:%s",
+                *(algorithm.name, plan.root / SET_ASIDE, identity.listed(changes)),
+            )
+    kept = filter(None, map(ledger.result, filter(ledger.is_done, agenda.trials)))
+    release = provenance.describe_release()
+    if older := sum(bool(identity.differences(each.provenance, release)) for each in kept):
+        logging.info(
+            "Kept from another release of algoperf: %s. CHANGELOG.md says when to redo them.",
+            count(older, "trial"),
         )
 
 

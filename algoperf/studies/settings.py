@@ -103,6 +103,7 @@ class CompareSettings:
     config: Sequence[str] = setting_of(RunSettings, "config", _OF_RUN)
     precision: str | None = setting_of(RunSettings, "precision", _OF_RUN)
     micro_batches: int = setting_of(RunSettings, "micro_batches", _OF_RUN)
+    allow_code_change: bool = setting_of(RunSettings, "allow_code_change", _OF_RUN)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -2,7 +2,9 @@
 
 import contextlib
 import getpass
+import hashlib
 import importlib.util
+import json
 import shutil
 import subprocess
 import time
@@ -10,10 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from algoperf.errors import REFUSALS, InputError, missing_extra
-from algoperf.harness.settings import RunSettings
 from algoperf.studies import tasks
 from algoperf.studies.fork_server import Answer
-from algoperf.studies.plan import Plan, Trial, digest
+from algoperf.studies.plan import Plan, Trial
 from algoperf.studies.settings import pairs
 
 CLUSTER = "slurm"
@@ -26,9 +27,9 @@ JOBS = 64
 
 
 class _Train:
-    def __call__(self, settings: RunSettings, planned: dict[str, Any]) -> Answer:
+    def __call__(self, *arguments: Any) -> Answer:
         try:
-            tasks.train(settings, planned)
+            tasks.train(*arguments)
         except REFUSALS as error:
             return Answer(refusal=error)
         return Answer()
@@ -69,7 +70,7 @@ def _queued(plan: Plan) -> list[str] | None:
 def run(
     plan: Plan,
     trials: Sequence[Trial],
-    arguments: Callable[[Trial], tuple[RunSettings, dict[str, Any]]],
+    arguments: Callable[[Trial], tuple[Any, ...]],
     on_end: Callable[[Trial, Answer], None],
 ) -> None:
     import submitit
@@ -119,7 +120,8 @@ def _answer(job: Any) -> Answer:
 
 
 def _job_name(plan: Plan) -> str:
-    return f"algoperf-{digest({'root': str(plan.root.resolve())})}"
+    root = json.dumps({"root": str(plan.root.resolve())})
+    return f"algoperf-{hashlib.sha256(root.encode()).hexdigest()[:16]}"
 
 
 def _parameters(plan: Plan) -> dict[str, Any]:

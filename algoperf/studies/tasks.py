@@ -15,13 +15,14 @@ from algoperf import engines, workloads
 from algoperf.definitions import Definition
 from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
-from algoperf.errors import InputError
-from algoperf.harness import runner, worker
+from algoperf.errors import InexactResumeError, InputError
+from algoperf.harness import checkpoints, probing, provenance, runner, worker
 from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.settings import RunSettings
 from algoperf.preflight import worker as preflight
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
+from algoperf.runlog import identity
 from algoperf.studies import plan
 from algoperf.tuning import space
 
@@ -46,30 +47,43 @@ class _Lines(Watcher):
         print(status, file=sys.stderr, flush=True)
 
 
-def train(settings: RunSettings, planned: dict[str, Any], compiled: str | None = None) -> None:
+def train(
+    settings: RunSettings, folder: Path, planned: dict[str, Any], compiled: str | None = None
+) -> None:
     """One trial. Its result is in its folder. Trials that are not timed may share `compiled`."""
     if compiled:
         os.environ[placement.UNTIMED_CACHE] = compiled
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
     definition = runner.definition_of(settings)
-    facts = plan.algorithm_facts(settings) | plan.workload_facts(definition)
+    facts = plan.algorithm_facts(settings) | provenance.workload_facts(definition)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
-        facts["data"] = workloads.find_data(definition, runner.locations(settings)).fingerprint
-    if changed := [name for name in facts if facts[name] != planned.get(name, facts[name])]:
+        facts["data_fingerprint"] = workloads.find_data(
+            definition, runner.locations(settings)
+        ).fingerprint
+    changed = [each.subject for each in identity.differences(planned, facts)]
+    if facts["search space"] != planned["search space"]:
+        changed.append("the search space")
+    if changed:
         raise changed_meanwhile(changed[0], settings.experiment_name)
-    worker.run_here_or_in_workers(settings, _Lines())
+    try:
+        worker.run_here_or_in_workers(settings, _Lines())
+    except InexactResumeError as error:
+        absl_logging.warning("This trial starts again. %s", error)
+        checkpoints.remove(folder)
+        worker.run_here_or_in_workers(settings, _Lines())
 
 
 def changed_meanwhile(what: str, owner: str | None) -> InputError:
     return InputError(
-        f"The {what} behind {owner} has changed while trials were running. Run the command again."
+        f"Behind {owner}, {what} has changed while trials were running. Run the command again."
     )
 
 
 def read_space(settings: RunSettings) -> space.Space:
-    engines.start_engine(settings.framework)
-    return space.read(settings, runner.source_of(settings))
+    engine, source = engines.start_engine(settings.framework), runner.source_of(settings)
+    prober = probing.Prober(source, settings.workload, runner.definition_of(settings), engine)
+    return space.read(settings, source, prober.find)
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:

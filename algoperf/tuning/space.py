@@ -2,8 +2,11 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from algoperf.algorithms.delivery import Delivery
+from algoperf.algorithms.recipe import SCHEDULE_FIELDS
 from algoperf.harness import search_space as spaces
 from algoperf.harness import tuning
 from algoperf.harness.search_space import Point, Range, SearchSpace
@@ -73,8 +76,10 @@ class Space(NamedTuple):
         return {"tuning_search_space": tuning.NO_SEARCH_SPACE, "hparams": point}
 
 
-def read(settings: RunSettings, source: SubmissionSource) -> Space:
-    """Loads the submission, and so the framework."""
+def read(
+    settings: RunSettings, source: SubmissionSource, probe: Callable[[Point], Delivery]
+) -> Space:
+    """Loads the submission, and so the framework. What would have no effect is not searched."""
     submission, none = source.load(), tuning.NO_SEARCH_SPACE
     wrapped, is_given = submission.wrapped, (settings.tuning_search_space or none).lower() != none
     if wrapped and not is_given:
@@ -90,16 +95,19 @@ def read(settings: RunSettings, source: SubmissionSource) -> Space:
         return _within(space)._replace(regularisers=regularisers)
     if wrapped:
         wrapped.configure(fixed)
-        start = fixed
+        start, delivery = fixed, probe(fixed)
+        wrapped.require_effect(fixed, delivery)
     else:
         # A submission of functions has no defaults, so the file beside it says where to start.
         usual = spaces.middle_point(given.space or [{}])
         start = usual | {name: 0.0 for name in _REGULARISERS if name in usual} | fixed
+        start, delivery = spaces.middle_point(tuning.typed([start], given.space)), Delivery()
         if not start:
             return Space([{}])
     is_fixed = any(name in fixed for name in RATE_NAMES)
-    rate = None if is_fixed else _rate(start, submission)
-    later = (_later_axis(names, start, fixed, submission) for names in _LATER_AXES)
+    rate = None if is_fixed or delivery.ignores_rate else _rate(start, submission)
+    axes = (x for x in _LATER_AXES if not (delivery.unscheduled and x[0] in SCHEDULE_FIELDS))
+    later = (_later_axis(names, start, fixed, submission) for names in axes)
     return Space([start], rate, tuple(filter(None, later)), is_fixed, regularisers)
 
 

@@ -50,4 +50,4 @@ def nadamw(
     )
 
 
-submission = jax_submission(nadamw, warmup_factor=0.02, dropout_rate=0.1)
+submission = jax_submission(nadamw, warmup_factor=0.02, dropout_rate=0.1, rate_reaches_zero=True)

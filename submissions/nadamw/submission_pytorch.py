@@ -59,4 +59,6 @@ class NAdamW(torch.optim.Optimizer):
             torch._foreach_addcdiv_(params, look_ahead, scale, -rate / (1 - b1**t))
 
 
-submission = pytorch_submission(NAdamW, warmup_factor=0.02, dropout_rate=0.1)
+submission = pytorch_submission(
+    NAdamW, warmup_factor=0.02, dropout_rate=0.1, rate_reaches_zero=True
+)

@@ -12,7 +12,7 @@ from algoperf.harness.submission import Submission
 _SECONDS_A_STEP = 2**-7
 
 
-class Probe:
+class Observer:
     def __init__(self, framework: str) -> None:
         self.first: dict[str, np.ndarray] = {}
         self.last: dict[str, np.ndarray] = {}

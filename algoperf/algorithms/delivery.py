@@ -1,0 +1,50 @@
+"""How the schedule reaches an optimizer, as a few steps on a made-up loss have shown."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+LOWERED = 1e-3
+"""The share of the rate at which a probe trains. A rate that is only a cap then binds too."""
+MOST_STEPS = 32
+"""Some optimizers gather statistics for a while before they move."""
+TAKES_NO_SCHEDULE = "it reads its rate only once, or sets its own"
+_NOTICEABLE = 0.1
+
+
+class Delivery(NamedTuple):
+    places: tuple[Any, ...] = ()
+    """Where the rate is kept, besides the usual place."""
+    left_alone: tuple[int, ...] = ()
+    """Those of a list of optimizers that take no schedule."""
+    unscheduled: str = ""
+    """Why, if none of them does."""
+    ignores_rate: bool = False
+    summary: str = "delivered"
+
+    def __str__(self) -> str:
+        return f"unscheduled: {self.unscheduled}" if self.unscheduled else self.summary
+
+
+def unchecked(why: str) -> Delivery:
+    return Delivery(summary=f"unchecked: {why}")
+
+
+def have_moved(distances: np.ndarray) -> bool:
+    return bool(np.isfinite(distances).all() and distances.any())
+
+
+def responded(distances: np.ndarray, at_full_rate: np.ndarray) -> np.ndarray:
+    """For each parameter, whether it went noticeably less far, or further."""
+    return ~np.isclose(distances, at_full_rate, rtol=_NOTICEABLE, atol=0) & (at_full_rate > 0)
+
+
+def is_lowered(value: float, full: float) -> bool:
+    return full > 0 and bool(np.isclose(value, LOWERED * full, rtol=1e-4, atol=0))
+
+
+def summary(have_responded: Sequence[bool]) -> str:
+    """Of the parameters that moved."""
+    reached, count = sum(have_responded), len(have_responded)
+    return "delivered" if reached == count else f"delivered to {reached} of {count} parameters"

@@ -1,0 +1,134 @@
+"""Finds out where an optax transform keeps its rate, by lowering it in each place."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from algoperf.algorithms import delivery
+from algoperf.algorithms.delivery import LOWERED, Delivery
+
+IN_STATE = "state"
+_WEIGHT_SIZE, _GRADIENT_SIZE = 0.1, 0.01
+
+
+def rates_in_state(make: Callable[[Any], Any], rate: float, params: Any) -> dict[int, float]:
+    """The leaves of the state that are one number which follows the rate, with their values."""
+
+    def scalars(rate: float, params: Any) -> dict[int, Any]:
+        leaves = enumerate(jax.tree.leaves(make(rate).init(params)))
+        return {i: x for i, x in leaves if jnp.ndim(x) == 0 and jnp.result_type(x).kind == "f"}
+
+    full, lowered = jax.jit(lambda x: (scalars(rate, x), scalars(LOWERED * rate, x)))(params)
+    values = {index: float(value) for index, value in full.items()}
+    return {i: x for i, x in values.items() if delivery.is_lowered(float(lowered.get(i, 0)), x)}
+
+
+def with_rates(state: Any, peaks: dict[int, float], share: Any) -> Any:
+    leaves, form = jax.tree.flatten(state)
+    for index, peak in peaks.items():
+        leaves[index] = jnp.asarray(peak * share, jnp.result_type(leaves[index]))
+    return jax.tree.unflatten(form, leaves)
+
+
+class Probe:
+    """`make(rate)` gives the transform, and `update` calls that as the training step does."""
+
+    def __init__(
+        self, shapes: Any, make: Callable[[Any], Any], update: Callable[..., Any], rate: Any
+    ) -> None:
+        draw = functools.partial(np.random.default_rng(0).normal, 0, _WEIGHT_SIZE)
+        self._params = jax.tree.map(lambda each: np.float32(draw(each.shape_tuple)), shapes)
+        self._make, self._update, self._rate = make, update, rate
+
+    def delivery(self) -> Delivery:
+        if callable(self._rate):
+            return Delivery(unscheduled="it was given a schedule of its own")
+        if self._rate is None:  # The schedule scales the updates, which would undo a line search.
+            return Delivery(unscheduled="it searches for its own rate" if self._searches() else "")
+        try:
+            return self._find(is_traced=True)
+        except jax.errors.ConcretizationTypeError:
+            why = "its factory computes with the rate in Python, as for a schedule of its own"
+            return self._find(is_traced=False)._replace(unscheduled=why, places=())
+
+    def _searches(self) -> bool:
+        transform, asked = self._make(None), []
+
+        def value_fn(params: Any) -> Any:
+            asked.append(params)
+            return optax.tree.norm(params)
+
+        def update(params: Any) -> Any:
+            at, state = jax.value_and_grad(optax.tree.norm), transform.init(params)
+            return self._update(transform, at, at(params), state, params, value_fn=value_fn)
+
+        jax.eval_shape(update, self._params)
+        return bool(asked)
+
+    def _find(self, is_traced: bool) -> Delivery:
+        train = self._trainer(self._rate, {}, is_traced)
+        for steps in (3, delivery.MOST_STEPS):
+            full, _ = train(steps, 1.0)
+            if full.any():
+                break
+        if not delivery.have_moved(full):
+            return delivery.unchecked("no weight moved by a finite amount")
+        reached = delivery.responded(train(steps, LOWERED)[0], full)[full > 0]
+        places: tuple[str, ...] = ()
+        if not reached.all() and (peaks := self._steady_rates(train(steps, 1.0)[1])):
+            distances, _ = self._trainer(self._rate, peaks, is_traced)(steps, LOWERED)
+            if (in_state := delivery.responded(distances, full)[full > 0]).sum() > reached.sum():
+                reached, places = in_state, (IN_STATE,)
+        if reached.any():
+            return Delivery(places, summary=delivery.summary(reached.tolist()))
+        lowered, _ = self._trainer(LOWERED * self._rate, {}, is_traced)(steps, 1.0)
+        ignores_rate = np.array_equal(lowered, full)
+        return Delivery(unscheduled=delivery.TAKES_NO_SCHEDULE, ignores_rate=ignores_rate)
+
+    def _steady_rates(self, last_state: Sequence[Any]) -> dict[int, float]:
+        """None, if the transform changes one of them by itself."""
+        peaks = rates_in_state(self._make, self._rate, self._params)
+        return peaks if all(last_state[index] == peak for index, peak in peaks.items()) else {}
+
+    def _trainer(
+        self, rate: float, peaks: dict[int, float], is_traced: bool
+    ) -> Callable[[int, float], tuple[np.ndarray, list[Any]]]:
+        """Gives how far each parameter went after the first step, and the last state's leaves."""
+
+        @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+        def step(params: Any, state: Any, targets: Any, share: Any) -> tuple[Any, Any]:
+            def loss(params: Any) -> Any:
+                away = optax.tree.sub(params, targets)
+                return _GRADIENT_SIZE / 2 * optax.tree.norm(away, squared=True)
+
+            transform = self._make(rate * share if is_traced else rate)
+            at = jax.value_and_grad(loss)
+            state = with_rates(state, peaks, share)
+            updates, state = self._update(transform, at, at(params), state, params)
+            return optax.apply_updates(params, updates), state
+
+        first = jax.device_get((self._params, jax.jit(self._make(rate).init)(self._params)))
+
+        def train(steps: int, share: float) -> tuple[np.ndarray, list[Any]]:
+            params, state = origins, _ = jax.device_get(step(*first, self._targets(0), 1.0))
+            for number in range(1, steps):
+                params, state = jax.device_get(step(params, state, self._targets(number), share))
+            distances = jax.tree.map(lambda a, b: np.linalg.norm(a - b), params, origins)
+            return np.array(jax.tree.leaves(distances)), jax.tree.leaves(state)
+
+        return train
+
+    def _targets(self, step: int) -> Any:
+        """The minimum of the loss, which lies in one direction but moves a little."""
+        steady, noise = np.random.default_rng(1), np.random.default_rng(step + 2)
+
+        def target(param: Any) -> np.ndarray:
+            away = steady.normal(size=param.shape) + noise.normal(size=param.shape) / 4
+            return (np.asarray(param) + away).astype(param.dtype)
+
+        return jax.tree.map(target, self._params)

@@ -1,0 +1,179 @@
+"""Finds out where a PyTorch optimizer keeps its rate, by lowering one number at a time."""
+
+import functools
+import random
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from algoperf.algorithms import delivery, pytorch_rates
+from algoperf.algorithms.delivery import LOWERED, Delivery
+from algoperf.algorithms.pytorch_evaluation import has_modes
+from algoperf.algorithms.pytorch_rates import OtherRates, Path, groups_of, numbers_in, place_of
+
+_RATE_NAME = re.compile(r"(.*_)?(lrs?|learning_rates?|step_?size)(_.*)?")
+_GRADIENT_SIZE = 0.01
+
+
+class _Trace(NamedTuple):
+    distances: np.ndarray
+    """How far each parameter went after the first step."""
+    before: dict[Path, float]
+    numbers: list[dict[Path, float]]
+    """After each step."""
+    peaks: dict[Path, float]
+
+    def is_steady(self, path: Path) -> bool:
+        return len({each[path] for each in (self.before, *self.numbers) if path in each}) == 1
+
+
+class Probe:
+    """`make(params, factor)` gives optimizers for these stand-ins, with that times the rate."""
+
+    def __init__(
+        self,
+        params: Sequence[nn.Parameter],
+        make: Callable[[list[nn.Parameter], float], list[Any]],
+        closure: Callable[[list[Any]], str],
+    ) -> None:
+        self._params, self._make, self._closure = params, make, closure
+        self._steps = 0
+        self._full = self._train()
+
+    def delivery(self, rate: float | None) -> Delivery:
+        full = self._full
+        if not delivery.have_moved(full.distances):
+            return delivery.unchecked("no weight moved by a finite amount")
+        own = {path[0] for path in full.before if path[-1] == "lr" and not full.is_steady(path)}
+        scheduled = [index for index in range(self._count) if index not in own]
+        places: list[Path] = []
+        distances = self._train(scheduled).distances
+        is_usual = self._reached(distances).all()
+        for place in [] if is_usual else self._candidates(scheduled, rate):
+            tried = self._train(scheduled, [*places, place]).distances
+            if (delivery.responded(tried, distances) & (tried < distances)).any():
+                places, distances = [*places, place], tried
+        if places and not (places := self._with_their_source(scheduled, places, rate)):
+            distances = self._train(scheduled).distances
+        kept = [path for path, value in full.before.items() if value == rate and path[-1] == "lr"]
+        ignores_rate = bool(rate and not (is_usual and kept)) and np.array_equal(
+            self._lowered.distances, full.distances
+        )
+        if not (reached := self._reached(distances)).any():
+            return Delivery(unscheduled=delivery.TAKES_NO_SCHEDULE, ignores_rate=ignores_rate)
+        left_alone = [
+            index
+            for index in range(self._count)
+            if index in own or not (reached.all() or self._responds(index, places))
+        ]
+        summary = delivery.summary(reached.tolist())
+        return Delivery(tuple(places), tuple(left_alone), "", ignores_rate, summary)
+
+    @functools.cached_property
+    def _lowered(self) -> _Trace:
+        return self._train(factor=LOWERED)
+
+    def _reached(self, distances: np.ndarray) -> np.ndarray:
+        full = self._full.distances
+        return delivery.responded(distances, full)[full > 0]
+
+    def _responds(self, index: int, places: list[Path]) -> bool:
+        its_own = [place for place in places if place[0] == index]
+        return bool(self._reached(self._train([index], its_own).distances).any())
+
+    def _candidates(self, scheduled: list[int], rate: float | None) -> list[Path]:
+        """Numbers that stay as they are, and that follow the rate or are called one."""
+        lowered = self._lowered.numbers[-1] if rate else {}
+        paths = (
+            path
+            for path, value in self._full.numbers[-1].items()
+            if path[0] in scheduled and value > 0 and self._full.is_steady(path)
+            if delivery.is_lowered(lowered.get(path, 0), value)
+            or _RATE_NAME.fullmatch(next(x for x in place_of(path)[::-1] if isinstance(x, str)))
+        )
+        return list(dict.fromkeys(map(place_of, paths)))
+
+    def _with_their_source(
+        self, scheduled: list[int], places: list[Path], rate: float | None
+    ) -> list[Path]:
+        """A rate that the first step copies into the state must be scheduled before that too."""
+        for source in ([], *([each] for each in self._candidates(scheduled, rate))):
+            tried = list(dict.fromkeys(places + source))
+            peaks = self._train(scheduled, tried, start=0).peaks
+            full = self._full.numbers[-1]
+            if np.allclose(list(peaks.values()), [full.get(path, 0) for path in peaks], atol=0):
+                return tried
+        return []
+
+    def _train(
+        self,
+        scheduled: Sequence[int] = (),
+        places: Sequence[Path] = (),
+        factor: float = 1.0,
+        start: int = 1,
+    ) -> _Trace:
+        """Lowers the rates of the `scheduled` optimizers and the `places`, from step `start` on."""
+        for seed in (random.seed, np.random.seed, torch.manual_seed):
+            seed(0)
+        params = [nn.Parameter(each.detach().clone(), each.requires_grad) for each in self._params]
+        addresses = (map(id, params), (each.data_ptr() for each in params))
+        numbering = {x: (number,) for some in addresses for number, x in enumerate(some)}
+
+        def named(numbers: dict[Path, float]) -> dict[Path, float]:
+            """By paths that are the same for the next stand-ins."""
+            return {
+                tuple(numbering.get(id(x) if torch.is_tensor(x) else x, x) for x in path): value
+                for path, value in numbers.items()
+            }
+
+        optimizers = self._make(params, factor)
+        self._count = len(optimizers)
+        for optimizer in filter(has_modes, optimizers):
+            optimizer.train()
+        others, before, numbers = OtherRates(optimizers, places), numbers_in(optimizers), []
+        for step in range(self._steps or delivery.MOST_STEPS):
+            for group in (x for index in scheduled for x in groups_of(optimizers[index])):
+                if step == start and group.get("lr") is not None:
+                    pytorch_rates.write(group, "lr", LOWERED * float(group["lr"]))
+            others.scale(LOWERED if step >= start else 1.0)
+            self._step(params, optimizers, step)
+            numbers.append(numbers_in(optimizers))
+            if step == 0:
+                origins = [each.detach().clone() for each in params]
+            moves = (param.detach() - origin for param, origin in zip(params, origins, strict=True))
+            distances = np.array([float(move.double().norm()) for move in moves])
+            if not self._steps and step > 1 and distances.any():
+                break
+        self._steps = step + 1
+        return _Trace(distances, named(before), list(map(named, numbers)), named(others.peaks))
+
+    def _step(self, params: list[nn.Parameter], optimizers: list[Any], step: int) -> None:
+        """On a quadratic loss, whose minimum lies in one direction but moves a little."""
+        pairs = zip(params, self._params, strict=True)
+        targets = {}
+        for index, (stand_in, param) in enumerate(each for each in pairs if each[1].requires_grad):
+            steady, noise = (_normal(param, 1000 * index + seed) for seed in (0, step + 1))
+            targets[stand_in] = param.detach() + steady + noise / 4
+
+        @torch.enable_grad()
+        def closure() -> torch.Tensor:
+            squares = [(param - target).square().sum() for param, target in targets.items()]
+            loss = _GRADIENT_SIZE / 2 * torch.stack(squares).sum()
+            for param in targets:
+                param.grad = None
+            loss.backward()
+            return loss.detach()
+
+        use = self._closure(optimizers)
+        if use != "only":
+            closure()
+        for optimizer in optimizers:
+            optimizer.step(*() if use == "none" else (closure,))
+
+
+def _normal(like: torch.Tensor, seed: int) -> torch.Tensor:
+    return torch.randn(like.shape, generator=torch.Generator().manual_seed(seed)).to(like)

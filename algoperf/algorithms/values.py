@@ -1,0 +1,91 @@
+"""Reads a hyperparameter's value by the type of what it sets, and refuses the impossible."""
+
+import inspect
+import math
+import re
+from typing import Any
+
+from algoperf.errors import InputError
+
+UNKNOWN = inspect.Parameter.empty
+
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_KINDS = {"bool": "true or false", "int": "a whole number", "float": "a number", "str": "a word"}
+_NOT_NEGATIVE = re.compile(r"(.*_)?(lr|learning_rate|weight_decay|eps|epsilon)")
+_SHARE = re.compile(r"(one_minus_)?(betas|beta[12]|b[12]|momentum)|dropout_rate|label_smoothing")
+_COUNT = re.compile(r"(.*_)?(k|steps|period|freq|frequency|interval|every|rank|iters?)|(n|num)_.*")
+_SEQUENCE = re.compile(r"\b(tuple|list|sequence|iterable)\b", re.IGNORECASE)
+_WITH_ITEMS = re.compile(rf"{_SEQUENCE.pattern}\[.*\]", re.IGNORECASE)
+_ANYTHING = re.compile(r"\b(Any|object|Literal)\b")
+
+
+def read(name: str, value: Any, default: Any = UNKNOWN, annotation: Any = UNKNOWN) -> Any:
+    """With neither a default nor an annotation, only the name and the value itself tell."""
+    stated = "" if annotation is UNKNOWN else inspect.formatannotation(annotation)
+    if isinstance(value, list | tuple):
+        if type(default) in (bool, int, float) and not _SEQUENCE.search(stated):
+            raise InputError(f"{name} takes one value, not {list(value)}.")
+        defaults = list(default) if isinstance(default, list | tuple) else []
+        defaults += [UNKNOWN] * (len(value) - len(defaults))
+        return tuple(read(name, *pair) for pair in zip(value, defaults, strict=False))
+    takes_a_number = re.search(r"\b(int|float)\b", _WITH_ITEMS.sub("", stated))
+    if isinstance(default, list | tuple) and value is not None and not takes_a_number:
+        raise InputError(f"{name} takes a list in brackets, such as {default}, not {value!r}.")
+    if value is None and isinstance(default, str) and stated and "None" not in stated:
+        return None if "Optional" in stated else "none"
+    if type(value) in (bool, int, float, str, type(None)):
+        value = _converted(name, value, default, _kinds(name, default, stated))
+    if type(value) in (int, float):
+        _require_possible(name, value, default)
+    return value
+
+
+def _kinds(name: str, default: Any, stated: str) -> list[str]:
+    """Of those that can be typed. None of them means that nothing is known."""
+    is_real = _NOT_NEGATIVE.fullmatch(name) or _SHARE.fullmatch(name)
+    kinds = set(re.findall(r"\b(?:bool|int|float|str)\b", stated))
+    if not is_real and (_ANYTHING.search(stated) or (stated and not kinds and default is None)):
+        return []
+    if type(default) is int and not kinds:
+        # Python lets `gamma=1` and `dampening=0` stand for real numbers.
+        kinds = {"int" if abs(default) > 1 or _COUNT.fullmatch(name) else "float"}
+    elif type(default) is not int:
+        kinds.add(type(default).__name__)
+    if is_real and not isinstance(default, bool):
+        kinds.add("float")
+    if "float" in kinds and not isinstance(default, bool) and (is_real or "Array" in stated):
+        kinds.discard("bool")  # JAX's annotations admit any scalar.
+    return [kind for kind in _KINDS if kind in kinds]
+
+
+def _converted(name: str, value: Any, default: Any, kinds: list[str]) -> Any:
+    if (
+        isinstance(value, str)
+        and "str" not in kinds
+        and kinds
+        and value.lower() in ("none", "null")
+    ):
+        value = None
+    if value is None and kinds == ["bool"] and default is not None:
+        raise InputError(f"{name} must be true or false, not none.")
+    if value is None or (isinstance(value, str) and "str" in kinds):
+        return value
+    if isinstance(value, str) and ("bool" in kinds or not kinds):
+        value = _WORDS.get(value.strip().lower(), value)
+    if not kinds or type(value).__name__ in kinds or (type(value) is int and "float" in kinds):
+        return value
+    if type(value) is float and "int" in kinds and value.is_integer():
+        return int(value)
+    if type(value) is int and "bool" in kinds and value in (0, 1):
+        return bool(value)
+    expected = " or ".join(_KINDS[x] for x in kinds if not (x == "int" and "float" in kinds))
+    raise InputError(f"{name} must be {expected}, not {value!r}.")
+
+
+def _require_possible(name: str, value: float, default: Any) -> None:
+    """An optimizer whose own default lies outside a range means something else by the name."""
+    for names, highest in ((_NOT_NEGATIVE, math.inf), (_SHARE, 1)):
+        applies = type(default) not in (int, float) or 0 <= default <= highest
+        if names.fullmatch(name) and applies and not 0 <= value <= highest:
+            limits = "0 or more" if math.isinf(highest) else "from 0 to 1"
+            raise InputError(f"{name} must be {limits}, not {value!r}.")

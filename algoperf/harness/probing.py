@@ -1,0 +1,75 @@
+"""Before a wrapped optimizer trains: does the schedule reach it, and does its rate count?"""
+
+import contextlib
+import io
+import json
+
+from absl import logging
+
+from algoperf import workloads
+from algoperf.algorithms.delivery import Delivery, unchecked
+from algoperf.definitions import Definition, load_definition
+from algoperf.engines.base import Engine
+from algoperf.errors import REFUSALS
+from algoperf.harness import search_space as spaces
+from algoperf.harness.planning import TrialPlan
+from algoperf.harness.search_space import Point, SearchSpace
+from algoperf.harness.sources import SubmissionSource
+
+
+class Prober:
+    """Its methods are collective. Each probe has a load of its own, so it disturbs no trial."""
+
+    def __init__(
+        self, source: SubmissionSource, workload: str, definition: Definition, engine: Engine
+    ) -> None:
+        self._source, self._definition, self._engine = source, definition, engine
+        self._workload = workload
+        self._found: dict[str, Delivery] = {}
+
+    def require_effect(self, space: SearchSpace | None) -> None:
+        if wrapped := self._source.wrapped:
+            delivery = self.find(spaces.middle_point(space or [{}]))
+            for point in spaces.extreme_points(space or [{}]):
+                wrapped.require_effect(point, delivery)
+
+    def delivery_for(self, plan: TrialPlan) -> Delivery | None:
+        """A trial that goes on keeps the schedule that it had."""
+        if not (wrapped := self._source.wrapped):
+            return None
+        if plan.continues:
+            stored = plan.continues.get("rate_delivery")
+            return Delivery(**stored) if stored else unchecked("it began in an earlier release")
+        delivery = self.find(point := plan.hyperparameters or {})
+        wrapped.require_effect(point, delivery)
+        if delivery.unscheduled:
+            message = "%s runs from its full rate, with no warm-up or decay: %s."
+            logging.warning(message, self._source.name, delivery.unscheduled)
+        elif str(delivery) != str(Delivery()):
+            logging.warning("The schedule of %s is %s.", self._source.name, delivery)
+        return delivery
+
+    def find(self, point: Point) -> Delivery:
+        if self._source.is_bundled:  # The tests probe them.
+            return Delivery()
+        if (key := json.dumps(point, sort_keys=True, default=repr)) not in self._found:
+            self._found[key] = self._engine.gather(self._probe(point))[0]
+        return self._found[key]
+
+    def _probe(self, point: Point) -> Delivery:
+        wrapped, definition = self._source.load().wrapped, self._definition
+        assert wrapped
+        if "source" not in definition:
+            length = {"step_hint": definition.step_hint}
+            tiny = self._workload, "smoke", definition.rules, length, wrapped.framework
+            definition = load_definition(*tiny)
+        workload = workloads.build_workload(definition, wrapped.framework)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                return wrapped.probe(workload, point)
+        except REFUSALS:
+            raise
+        except Exception as error:  # If the trial meets it too, it will show the traceback.
+            return unchecked(f"{type(error).__name__} on a made-up loss")
+        finally:
+            self._source.unload()
