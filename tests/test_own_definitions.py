@@ -61,6 +61,18 @@ def test_a_small_scale_outranks_full_size_values_and_says_so(load, caplog):
     assert dict(definition.overrides) == {"model.width": 32, "train_mean": 0.2, "step_hint": 7}
 
 
+def test_a_mini_variant_that_would_be_its_base_is_refused(load):
+    only_at_full = VARIANT.partition("scales:")[0]
+    assert load(only_at_full).model.width == 256
+    with pytest.raises(InputError, match=r"line 4: model.width would stay.*scales.mini.model"):
+        load(only_at_full, "mini")
+
+
+def test_fields_that_are_not_stated_add_nothing_to_the_fingerprint():
+    definition = load_definition(ROOT / "examples/spirals/definition.yaml")
+    assert not {"embeddings", "in_batch_loss"} & set(definition) and definition.output_layer == ""
+
+
 BOMB = "a0: &a0 [x, x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12)
 )

@@ -202,7 +202,7 @@ def test_an_edited_workload_does_not_resume_but_a_moved_one_does(write, tmp_path
         shutil.copy(tmp_path / name, tmp_path / "moved")
     algoperf.run(**flags | {"workload": tmp_path / "moved/sums.yaml"}, resume_last_run=True)
     for change in ({"code": "\nEDITED = True"}, {"definition": "eval_batch_size: 4"}):
-        with pytest.raises(InputError, match="was started with data_fingerprint"):
+        with pytest.raises(InputError, match="data_fingerprint was"):
             algoperf.run(**write(**change), resume_last_run=True)
 
 

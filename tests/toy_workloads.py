@@ -9,6 +9,7 @@ import torch
 
 from algoperf import spec
 from algoperf.harness.sources import resolve
+from algoperf.workloads.base import DefinedWorkload
 
 Type = spec.ParameterType
 
@@ -50,6 +51,7 @@ class Quadratic:
     """The mean loss is |weights - target|² / 2, so the gradient is weights - target."""
 
     metrics_logger = None
+    parameter_role = DefinedWorkload.parameter_role
 
     def __init__(self, framework, start, step_hint=8):
         self.framework, self.step_hint = framework, step_hint

@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from algoperf.spec import ParameterType, Shape, ShapeTuple, Workload
+
+if TYPE_CHECKING:
+    from algoperf.workloads.base import DefinedWorkload
 
 _ELEMENTWISE = ("BIAS", "SCALE")
 
@@ -18,26 +21,17 @@ class ParameterInfo:
     is_output: bool
     matrix_shape: tuple[int, int] | None
     """What to reshape it to, to get the layer's linear map. None for biases, scales and vectors."""
+    is_embedding: bool = False
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
-    def is_embedding(self) -> bool:
-        # The benchmark types Criteo's tables as WEIGHT in PyTorch.
-        return self.type is ParameterType.EMBEDDING or "embedding" in self.name.lower()
-
 
 def of_pytorch(workload: Workload, model: Any) -> dict[Any, ParameterInfo]:
+    types = workload.model_params_types
     return {
-        param: describe(
-            name,
-            workload.model_params_types[name],
-            tuple(param.shape),
-            workload.is_output_params(name),
-            outputs_first=True,
-        )
+        param: _in_its_role(workload, name, types[name], tuple(param.shape), outputs_first=True)
         for name, param in model.named_parameters()
     }
 
@@ -47,11 +41,19 @@ def of_jax(workload: Workload) -> Any:
     import jax
 
     def of_leaf(path: Any, shape: ShapeTuple, kind: ParameterType) -> ParameterInfo:
-        keys = [entry.key for entry in path]
-        is_output = workload.is_output_params(keys[0])
-        return describe("/".join(keys), kind, shape.shape_tuple, is_output, outputs_first=False)
+        name = "/".join(entry.key for entry in path)
+        return _in_its_role(workload, name, kind, shape.shape_tuple, outputs_first=False)
 
     return jax.tree.map_with_path(of_leaf, workload.param_shapes, workload.model_params_types)
+
+
+def _in_its_role(
+    workload: Workload, name: str, kind: ParameterType, shape: Shape, outputs_first: bool
+) -> ParameterInfo:
+    role = cast("DefinedWorkload", workload).parameter_role(name, kind)
+    info = describe(name, kind, shape, role.is_output, outputs_first)
+    matrix_shape = None if role.is_vector else info.matrix_shape
+    return dataclasses.replace(info, is_embedding=role.is_embedding, matrix_shape=matrix_shape)
 
 
 def describe(

@@ -55,15 +55,19 @@ def _show(findings: Sequence["Finding"]) -> None:
     tracebacks = {each.message: each for each in reversed(findings) if each.traceback}
     for each in reversed(tracebacks.values()):
         print(f"\n{each.framework}, {each.subject}:\n{each.traceback.rstrip()}")
+    # Above the table, whose narrow columns would break the names of parameters.
+    for each in findings:
+        if each.status == "passed" and each.message:
+            print(f"\n{each.framework}, {each.subject}:\n{each.message}")
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("Framework", "Check", "Result"):
         table.add_column(heading, no_wrap=True)
-    if any(each.message for each in findings):
+    if any(each.status != "passed" for each in findings):
         table.add_column("Finding", overflow="fold")
         table.add_column("Cure", overflow="fold")
     for each in findings:
         cells = each.framework, each.subject, Text(each.status, _STYLES[each.status])
-        table.add_row(*(*cells, each.message, each.cure)[: len(table.columns)])
+        table.add_row(*cells, *() if each.status == "passed" else (each.message, each.cure))
     console().print(table)
     counts = {status: sum(each.status == status for each in findings) for status in _STYLES}
     print(f"Passed: {counts['passed']}. Warnings: {counts['warning']}. Failed: {counts['failed']}.")

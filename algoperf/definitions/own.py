@@ -5,6 +5,7 @@ import copy
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from absl import logging
 
@@ -35,11 +36,14 @@ _OPTIONAL = {
     "torch_compile": bool,
     "generated_data": bool,
     "output_layer": str,
+    "embeddings": str,
+    "in_batch_loss": bool,
     "calibration": str,
     "data.workers": int,
     **{f"num_{split}_examples": int for split in ("train", "eval_train", "validation", "test")},
 }
 _CHOICES = {"framework": FRAMEWORKS, "loss_type": spec.LossType.__members__}
+_LAYER_LISTS = ("output_layer", "embeddings")
 _ARGUMENT = re.compile(r"(model|data)\.[^\W\d]\w*")
 _EVALS_A_BUDGET = 25
 _SMOKE = {
@@ -113,6 +117,11 @@ def _variant(
         with _at(path, entry):
             if is_outranked and field not in scaled:
                 override(full, field, entry.raw, "field")
+                if scale == "mini" and _ARGUMENT.fullmatch(field) and field != "data.workers":
+                    raise InputError(
+                        f"{field} would stay {at_scale[field]} at mini scale, so that the results "
+                        f"would be those of {base.raw}'s own. Also set scales.mini.{field}."
+                    )
                 logging.warning(
                     "%s: at %s scale, %s stays %s. To change it there, set scales.%s.%s.",
                     *(path, scale, field, at_scale[field], scale, field),
@@ -157,12 +166,24 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
             continue
         with _at(path, entry):
             require_choice("field", field, [*kinds, "base", "model.NAME", "data.NAME"])
-            values[field] = convert(field, entry.raw, kinds.get(field, str), "field")
+            raw = _with_commas(field, entry.raw) if field in _LAYER_LISTS else entry.raw
+            values[field] = convert(field, raw, kinds.get(field, str), "field")
             if field in _CHOICES:
                 by_lower = {choice.lower(): choice for choice in _CHOICES[field]}
                 require_choice(field, values[field].lower(), by_lower)
                 values[field] = by_lower[values[field].lower()]
     return values
+
+
+def _with_commas(field: str, raw: Any) -> Any:
+    """A list of layers is kept as text, which is also how --config gives it."""
+    if not isinstance(raw, list):
+        return raw
+    if not raw and field == "output_layer":
+        raise InputError("output_layer names no layer. Name one, or remove the field.")
+    if not all(type(name) in (str, int) for name in raw):
+        raise InputError(f'{field} takes a list of names. Put one such as "1.10" in quotes.')
+    return ",".join(map(str, raw))
 
 
 def _defaults(stated: Fields) -> Fields:

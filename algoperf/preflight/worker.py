@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from algoperf import engines
+from algoperf.definitions import load_definition
 from algoperf.errors import InputError
 from algoperf.harness import runner, search_space, tuning
 from algoperf.harness.search_space import Point
@@ -19,6 +20,9 @@ from algoperf.harness.submission import Submission
 from algoperf.preflight import findings, reading, training
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
+from algoperf.workloads import build_workload
+from algoperf.workloads.own.base import OwnWorkload
+from algoperf.workloads.own.roles import listed
 
 LOADING, SEARCH_SPACE, BATCH_SIZES = "loading", "search space", "batch sizes"
 
@@ -27,6 +31,9 @@ def problems(check: CheckSettings, framework: str, subject: str, scratch: Path) 
     found: list[Problem] = []
     try:
         found.extend(_problems(check, framework, subject, scratch))
+        is_workload = subject not in (LOADING, SEARCH_SPACE, BATCH_SIZES)
+        if is_workload and all(problem.status != "failed" for problem in found):
+            found.extend(_own_model(check, framework, subject))
     except InputError as error:
         found.append(findings.from_refusal(str(error)))
     except Exception:
@@ -57,6 +64,21 @@ def _problems(
         yield from training.problems(_at(point, settings, folder, check.data_dir or scratch))
     elif point is not None and not submission.wrapped:
         yield from reading.hyperparameter_names(source, point)
+
+
+def _own_model(check: CheckSettings, framework: str, subject: str) -> Iterator[Problem]:
+    """How a user's own model was understood, so that they can correct it."""
+    definition = load_definition(subject, "smoke", check.rules)
+    workload = build_workload(definition, framework) if "source" in definition else None
+    if not isinstance(workload, OwnWorkload):
+        return
+    split = workload.examination.roles.split()
+    lines = [f"{role}: {listed(names)}." for role, names in split.items()]
+    if not workload.smooths:
+        lines.append("The loss names no label_smoothing, so that hyperparameter has no effect.")
+    yield Problem("passed", "\n".join(lines))
+    for warning in workload.examination.warnings:
+        yield findings.from_refusal(warning)._replace(status="warning")
 
 
 def _point(

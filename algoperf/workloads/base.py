@@ -22,6 +22,13 @@ class EvalBatch(NamedTuple):
     """What `tally` needs from the data besides, such as a tokenizer. It stays on the host."""
 
 
+class Role(NamedTuple):
+    is_output: bool
+    is_embedding: bool
+    is_vector: bool = False
+    """Whether it is one although it has several axes, as a scale of shape (1, C, 1, 1) is."""
+
+
 class WorkloadData(abc.ABC):
     """Batches in NumPy, the same for both frameworks.
 
@@ -128,6 +135,12 @@ class DefinedWorkload(spec.Workload):
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.WEIGHT
+
+    def parameter_role(self, name: str, kind: spec.ParameterType) -> Role:
+        """The name is dotted in PyTorch, and joined by slashes in JAX."""
+        # The benchmark types Criteo's tables as WEIGHT in PyTorch.
+        is_embedding = kind is spec.ParameterType.EMBEDDING or "embedding" in name.lower()
+        return Role(self.is_output_params(name.partition("/")[0]), is_embedding)
 
     def init_scale(self, param_key: spec.ParameterKey, leaf_name: str, axes: int) -> float:
         """What a mini definition multiplies a parameter's initial value by; see docs/mini.md."""

@@ -1,61 +1,248 @@
 """A user's workload, as far as it is the same in both frameworks."""
 
+import abc
+import contextlib
+import functools
 import math
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from absl import logging
 
 from algoperf import spec
 from algoperf.data import stream
 from algoperf.definitions import Definition
-from algoperf.errors import InputError, require_choice, suggest
-from algoperf.workloads.base import DefinedWorkload, EvalBatch
-from algoperf.workloads.own import data
+from algoperf.errors import InputError, suggest
+from algoperf.workloads.base import DefinedWorkload, EvalBatch, Role
+from algoperf.workloads.own import data, losses
+from algoperf.workloads.own.loss_checks import LossChecks
+from algoperf.workloads.own.losses import Losses
+from algoperf.workloads.own.metrics import Metrics
+from algoperf.workloads.own.outputs import Outputs
+from algoperf.workloads.own.roles import Parameter, Roles, listed
 from algoperf.workloads.own.source import accepted, source_of
+from algoperf.workloads.own.trace import Trace
+
+Tracer = Callable[[Any, bool], Trace]
+"""Takes inputs in NumPy, and whether to train."""
+
+
+class Examination(NamedTuple):
+    """What a spare copy of the model showed on a few examples."""
+
+    roles: Roles
+    outputs: Outputs
+    """In eval mode."""
+    batch_statistics: list[str]
+    """The layers that use them in evals too."""
+    warnings: list[str]
 
 
 class _Tally(NamedTuple):
     loss: float
-    examples: int
-    outputs_and_targets: Any
+    weight: float
+    for_metrics: Any
 
 
 class OwnWorkload(DefinedWorkload):
+    arrays: ModuleType
+    """`torch` or `jax.numpy`."""
+
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
         self.source = source_of(definition)
-        self._smooths = bool(accepted(self.source.loss, label_smoothing=None))
+        self.smooths = bool(accepted(self.source.loss, label_smoothing=None))
+        self._in_batch_loss = definition.get("in_batch_loss", False)
+        self._has_classes = self.loss_type is spec.LossType.SOFTMAX_CROSS_ENTROPY
+        self._checks = LossChecks(self.source.path, self.loss_type, self.losses_on_host)
+        self._metrics = Metrics(self.source) if self.source.metrics else None
+
+    @abc.abstractmethod
+    def spare_model(self) -> tuple[list[Parameter], Tracer]: ...
+
+    @abc.abstractmethod
+    def require_switch(self, training: Trace, evaluation: Trace) -> None:
+        """Refuses a model that has a training mode which we cannot switch."""
+
+    @abc.abstractmethod
+    def losses_on_host(self, outputs: Any, targets: Any) -> Losses:
+        """`losses`, from NumPy to NumPy."""
+
+    @abc.abstractmethod
+    def arrays_in(self, outputs: Any) -> list[spec.Tensor]:
+        """In the order of a trace's."""
+
+    @abc.abstractmethod
+    def are_integers(self, targets: Any) -> bool: ...
+
+    @contextlib.contextmanager
+    def generators_kept(self) -> Iterator[None]:
+        """The user's code may draw from the global ones, and the run must not notice our tries."""
+        python, numpy = random.getstate(), np.random.get_state()
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+    def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
+        for warning in self.examination.warnings:
+            logging.warning("%s: %s", self.source.path, warning)
+        return super().init_model_fn(rng)  # type: ignore[safe-super]
+
+    @functools.cached_property
+    def examination(self) -> Examination:
+        with self.generators_kept():
+            parameters, trace = self.spare_model()
+            batch, training = self._first_trace(trace)
+            count = data.length(batch)
+
+            def smaller(train: bool) -> Trace | None:
+                return trace(data.rows_of(batch["inputs"], [0, 1]), train) if count > 1 else None
+
+            evaluation = trace(batch["inputs"], False)
+            self.require_switch(training, evaluation)
+            if dropping := [name for name, is_on in evaluation.dropouts.items() if is_on]:
+                raise InputError(
+                    f"{self.source.path}: dropout stays on in evals, in {listed(dropping)}. Pass "
+                    "it the model's mode: training=self.training in PyTorch, or "
+                    "deterministic=not train in Flax."
+                )
+            outputs = Outputs.of(evaluation, count, smaller(False))
+            self._try_loss(outputs, batch["targets"], self._metrics)
+            if [array.shape for array in training.outputs] != outputs.shapes:
+                in_training = Outputs.of(training, count, smaller(True))
+                self._try_loss(in_training, batch["targets"], None)
+        roles = Roles(parameters, training, self.definition)
+        unfrozen = [name for name, is_on in evaluation.batch_norms.items() if is_on]
+        return Examination(roles, outputs, unfrozen, list(_warnings(training, unfrozen)))
+
+    def _first_trace(self, trace: Tracer) -> tuple[stream.Batch, Trace]:
+        """The batch holds two examples twice, so that its half differs in the batch axes only."""
+        first, second = data.spread(self.source, "train", 2)
+        if self.definition.batch_size == 1:  # The examples may then differ in shape.
+            second = first
+        batch = data.examples_at(self.source, "train", [first, second] * 2)
+        try:
+            return batch, trace(batch["inputs"], True)
+        except Exception as error:
+            if self.definition.batch_size > 1:
+                error.add_note("Before training, the model is tried on 2 and on 4 examples.")
+                raise
+        batch = data.rows_of(batch, [0])
+        return batch, trace(batch["inputs"], True)
+
+    def _try_loss(self, outputs: Outputs, targets: Any, metrics: Metrics | None) -> None:
+        found = self._checks.losses(outputs, targets)
+        if outputs.examples > 1 and not self._in_batch_loss:
+            self._checks.require_own_rows(outputs, targets)
+        if metrics:
+            metrics.require_examples_first(outputs)
+            metrics.attempt(outputs.tree, targets, _weights_of(found))
+        for others in data.sampled_targets(self.source, like=targets):
+            if losses_of_others := self._checks.attempt(outputs, others):
+                self._check_masks(outputs, others, losses_of_others, metrics)
+                if self._has_classes and isinstance(others, np.ndarray):
+                    self._checks.require_undiluted(outputs, others, losses_of_others)
+
+    def _check_masks(
+        self, outputs: Outputs, targets: Any, found: Losses, metrics: Metrics | None
+    ) -> None:
+        self._checks.require_true_weights(outputs, targets, found)
+        if metrics and found.weights is not None:
+            metrics.require_masks_heeded(outputs, targets, found.weights)
+
+    def parameter_role(self, name: str, kind: spec.ParameterType) -> Role:
+        return self.examination.roles.roles[name]
+
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return self.examination.roles.is_output(param_key)
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch
 
-    def per_example_loss(self, targets: Any, outputs: Any, label_smoothing: float) -> spec.Tensor:
-        extra = {"label_smoothing": label_smoothing} if self._smooths else {}
-        losses = self.source.loss(outputs, targets, **extra)
-        if not losses.ndim:
+    def losses(self, outputs: Any, targets: Any, label_smoothing: float = 0.0) -> Losses:
+        extra = {"label_smoothing": label_smoothing} if self.smooths else {}
+        labels = targets if self._has_classes and self.are_integers(targets) else None
+        returned = self.source.loss(outputs, targets, **extra)
+        return losses.read(returned, data.length(targets), labels, self.arrays, self.source.path)
+
+    def summed(
+        self, found: Losses, mask: Any, masked_sum: Callable[..., dict[str, spec.Tensor]]
+    ) -> dict[str, spec.Tensor]:
+        if found.weights is not None:
+            return losses.weighted_sum(found, mask, self.arrays)
+        values = found.values
+        return masked_sum(
+            values if values.ndim == 1 else values.reshape(len(values), -1).mean(1), mask
+        )
+
+    def eval_outputs(
+        self,
+        params: spec.ParameterContainer,
+        model_state: spec.ModelAuxiliaryState,
+        batch: Any,
+        rng: spec.RandomState,
+    ) -> dict[str, Any]:
+        logits, _ = self.model_fn(params, batch, model_state, spec.ForwardPassMode.EVAL, rng, False)
+        values, weights, has_own_weights = self.losses(logits, batch["targets"])
+        return {
+            "outputs": self.arrays_in(logits),
+            "losses": values,
+            "own weights" if has_own_weights else "weights": weights,
+        }
+
+    def tally(self, outputs: dict[str, Any], batch: EvalBatch) -> _Tally | InputError:
+        try:
+            with self.generators_kept():
+                return self._tally(outputs, batch)
+        except InputError as refusal:
+            return refusal  # All ranks must raise it, or the others would wait for this one.
+
+    def _tally(self, predicted: dict[str, Any], batch: EvalBatch) -> _Tally:
+        examination, targets, real = self.examination, batch.batch["targets"], range(batch.real)
+        outputs = examination.outputs.holding(predicted["outputs"], data.length(targets))
+        weights = predicted.get("own weights", predicted.get("weights"))
+        found = Losses(predicted["losses"], weights, "own weights" in predicted)
+        # The few examples that were tried before training may have had no masks.
+        self._check_masks(outputs, targets, found, self._metrics)
+        if not real:
+            return _Tally(0, 0, None)
+        if batch.real < outputs.examples:
+            if examination.batch_statistics:
+                raise InputError(
+                    f"{self.source.path}: {listed(examination.batch_statistics)} would normalise "
+                    "the last batch of an eval together with its padding. Use running statistics "
+                    "in evals, or an eval_batch_size that divides each split."
+                )
+            targets = data.rows_of(targets, real)
+            if self._metrics or self._in_batch_loss:
+                outputs = outputs.rows(real)
+            if self._in_batch_loss:
+                found = self._checks.losses(outputs, targets)
+        values, weights = found.values[: batch.real], _weights_of(found)[: batch.real]
+        loss = (np.where(weights != 0, values, 0).astype(np.float64) * weights).sum()
+        for_metrics = None
+        if self._metrics:
+            asked = weights if self._metrics.takes_weights else None
+            for_metrics = data.plain(outputs.tree), targets, asked
+        return _Tally(float(loss), float(weights.sum(dtype=np.float64)), for_metrics)
+
+    def summarize(self, tallies: Sequence[Any]) -> dict[str, float]:
+        for refusal in (each for each in tallies if isinstance(each, InputError)):
+            raise refusal
+        sums, weights, parts = zip(*tallies, strict=True)
+        if not any(weights):
             raise InputError(
-                f"{self.source.path}: loss must return a value for each example, not their mean "
-                'or sum. In PyTorch, pass reduction="none".'
+                f"{self.source.path}: loss gives every example of an eval a weight of 0. Evaluate "
+                "more examples, or mask fewer."
             )
-        return losses if losses.ndim == 1 else losses.reshape(len(losses), -1).mean(1)
-
-    def output_layer(self, layers: Sequence[str]) -> str:
-        """The one that the definition names, or else the last."""
-        if named := self.definition.output_layer:
-            require_choice("output_layer", named, layers)
-        return named or layers[-1]
-
-    def tally(self, outputs: dict[str, Any], batch: EvalBatch) -> _Tally:
-        loss = float(outputs["loss"][: batch.real].sum(dtype=np.float64))
-        pair = (outputs["logits"], batch.batch["targets"]) if self.source.metrics else ()
-        return _Tally(loss, batch.real, data.first_rows(pair, batch.real))
-
-    def summarize(self, tallies: Sequence[_Tally]) -> dict[str, float]:
-        losses, counts, pairs = zip(*tallies, strict=True)
-        metrics = {"loss": math.fsum(losses) / sum(counts)}
-        if self.source.metrics:
-            own = self.source.metrics(*data.join(pairs))
+        metrics = {"loss": math.fsum(sums) / math.fsum(weights)}
+        if self._metrics:
+            own = self._metrics.of(*data.join([part for part in parts if part]))
             metrics |= {name: float(value) for name, value in own.items()}
         if (name := self.target_metric_name) not in metrics:
             raise InputError(
@@ -63,3 +250,22 @@ class OwnWorkload(DefinedWorkload):
                 f"target_metric_name. {suggest(name, metrics)}"
             )
         return metrics
+
+
+def _weights_of(found: Losses) -> np.ndarray:
+    return np.ones(found.values.shape, bool) if found.weights is None else found.weights
+
+
+def _warnings(training: Trace, batch_statistics: list[str]) -> Iterator[str]:
+    """What the model is written to do, though its author may not have meant it."""
+    modes = {**training.dropouts, **training.batch_norms}
+    if frozen := [name for name, is_on in modes.items() if not is_on]:
+        yield (
+            f"The model keeps {listed(frozen)} in eval mode while it trains. Unless that is "
+            "meant, pass the mode on."
+        )
+    if batch_statistics:
+        yield (
+            f"The model normalises with the batch's statistics in evals too, in "
+            f"{listed(batch_statistics)}. Unless that is meant, use running statistics there."
+        )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.own.source import Source, source_of
+
+_SAMPLED_BATCHES = 4
 
 
 def find_data(definition: Definition) -> store.Prepared:
@@ -81,8 +83,32 @@ def _stack(items: Sequence[Any]) -> Any:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
+def spread(source: Source, split: str, count: int) -> list[int]:
+    """Rows from all over the split, which may be sorted."""
+    available = len(source.dataset(split))
+    used = min(available, source.definition[f"num_{split}_examples"] or available)
+    return np.linspace(0, used - 1, count, dtype=int).tolist()
+
+
+def sampled_targets(source: Source, like: Any) -> Iterator[Any]:
+    """A few batches of targets with the same shapes."""
+    shapes = [array.shape for array in leaves(like)]
+    for split in ("train", "validation"):
+        rows = spread(source, split, _SAMPLED_BATCHES * length(like))
+        for start in range(_SAMPLED_BATCHES):
+            items = [source.dataset(split)[row] for row in rows[start::_SAMPLED_BATCHES]]
+            try:
+                targets = _stack([target for _, target in items])
+            except ValueError:  # With a batch size of 1, they need not form a batch.
+                continue
+            if [array.shape for array in leaves(targets)] == shapes:
+                yield targets
+
+
 def join(parts: Sequence[Any]) -> Any:
     """Batches of the same structure, end to end."""
+    if parts[0] is None:
+        return None
     if isinstance(parts[0], dict):
         return {key: join([part[key] for part in parts]) for key in parts[0]}
     if isinstance(parts[0], tuple | list):
@@ -90,8 +116,23 @@ def join(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts)
 
 
-def first_rows(tree: Any, count: int) -> Any:
-    return map_leaves(lambda array: array[:count], tree)
+def plain(tree: Any) -> Any:
+    """With dicts in place of their subclasses, which may not be picklable."""
+    return map_leaves(np.asarray, tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def length(batch: Any) -> int:
+    return len(leaves(batch)[0])
+
+
+def rows_of(batch: Any, rows: Sequence[int]) -> Any:
+    return map_leaves(lambda array: array[list(rows)], batch)
 
 
 class Data(WorkloadData):

@@ -1,34 +1,54 @@
 """A user's Flax module as a workload."""
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 
 from algoperf import spec
 from algoperf.errors import InputError
 from algoperf.spec import ParameterType
 from algoperf.workloads import jax_base
-from algoperf.workloads.own import data
-from algoperf.workloads.own.base import OwnWorkload
+from algoperf.workloads.own import data, jax_modes, jax_trace
+from algoperf.workloads.own.base import OwnWorkload, Tracer
+from algoperf.workloads.own.losses import Losses
+from algoperf.workloads.own.roles import Parameter, listed
 from algoperf.workloads.own.source import accepted
+from algoperf.workloads.own.trace import Trace
 
-# By a part of the layer's name: the types of its weight and of its bias.
-_TYPES = {
-    "conv": (ParameterType.CONV_WEIGHT, ParameterType.BIAS),
-    "batchnorm": (ParameterType.BATCH_NORM_SCALE, ParameterType.BATCH_NORM_BIAS),
-    "norm": (ParameterType.LAYER_NORM_SCALE, ParameterType.LAYER_NORM_BIAS),
-    "embed": (ParameterType.EMBEDDING, ParameterType.BIAS),
-    "query": (ParameterType.ATTENTION_Q, ParameterType.ATTENTION_BIAS),
-    "key": (ParameterType.ATTENTION_K, ParameterType.ATTENTION_BIAS),
-    "value": (ParameterType.ATTENTION_V, ParameterType.ATTENTION_BIAS),
-    "": (ParameterType.WEIGHT, ParameterType.BIAS),
+_LINEAR = {"kernel": ParameterType.WEIGHT, "bias": ParameterType.BIAS}
+# By the layer's class, and then by the name that the class gives to the parameter.
+_TYPES: dict[Any, dict[str, ParameterType]] = {
+    (nn.Dense, nn.DenseGeneral, nn.Einsum): _LINEAR,
+    (nn.Conv, nn.ConvLocal, nn.ConvTranspose): _LINEAR | {"kernel": ParameterType.CONV_WEIGHT},
+    nn.BatchNorm: {"scale": ParameterType.BATCH_NORM_SCALE, "bias": ParameterType.BATCH_NORM_BIAS},
+    (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, nn.InstanceNorm): {
+        "scale": ParameterType.LAYER_NORM_SCALE,
+        "bias": ParameterType.LAYER_NORM_BIAS,
+    },
+    nn.Embed: {"embedding": ParameterType.EMBEDDING},
 }
+# By the name that Flax's attention gives to each of its layers.
+_ATTENTION = {
+    "query": ParameterType.ATTENTION_Q,
+    "key": ParameterType.ATTENTION_K,
+    "value": ParameterType.ATTENTION_V,
+    "out": ParameterType.ATTENTION_OUT,
+}
+_NAME_THE_FLAG = (
+    "Give the model's __call__ an argument `train`, which is true in training only, and pass it on."
+)
 
 
 class Workload(OwnWorkload, jax_base.JaxWorkload):
+    arrays = jnp
+
     @functools.cached_property
     def _model(self) -> nn.Module:
         model = self.source.model()
@@ -37,20 +57,85 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
                 f"{self.source.path}: model must return a flax.linen.Module, not this "
                 f"{type(model).__name__}."
             )
+        try:
+            inspect.signature(model.__call__).bind(None, **jax_modes.switched(model, False)[1])
+        except TypeError as error:
+            raise InputError(
+                f"{self.source.path}: the model cannot be called with a batch of inputs and its "
+                f"mode ({error}). Name the mode `train`, and give other arguments a default."
+            ) from None
         return model
 
     def init_variables(self, rng: jax.Array) -> spec.ModelInitState:
         inputs = data.examples_at(self.source, "train", [0])["inputs"]
-        variables = self._model.init(rng, inputs, **accepted(self._model.__call__, train=False))
-        params: Any = variables.pop("params")
-        # In the order of their use, which JAX is about to sort away.
-        self._layers: list[str] = list(params)
-        return params, variables or None
+        model, flags = jax_modes.switched(self._model, False)
+        variables: Any = model.init(rng, inputs, **flags)
+        return variables.pop("params"), variables or None
+
+    def spare_model(self) -> tuple[list[Parameter], Tracer]:
+        layers: dict[str, nn.Module] = {}
+
+        def note_layer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if context.module.scope:
+                layers["/".join(context.module.path)] = context.module
+            return method(*args, **kwargs)
+
+        with nn.intercept_methods(note_layer):
+            # A function of its own, or JAX might reuse an earlier trace and call no layer.
+            self._shapes = jax.eval_shape(lambda rng: self.init_variables(rng), jax_trace.KEY)
+        parameters = [
+            Parameter([name := jax_trace.name_of(path)], leaf.shape, _type(name, layers))
+            for path, leaf in jax.tree.leaves_with_path(self._shapes[0])
+        ]
+        return parameters, lambda inputs, train: jax_trace.trace(
+            lambda *arguments: self._apply(*arguments, train=train)[0], self._shapes, inputs
+        )
+
+    def require_switch(self, training: Trace, evaluation: Trace) -> None:
+        frozen = (name for name, is_on in training.batch_norms.items() if not is_on)
+        if inverted := [name for name in frozen if evaluation.batch_norms.get(name)]:
+            raise InputError(
+                f"{self.source.path}: {listed(inverted)} would train in evals, and not in "
+                "training. Pass use_running_average=not train."
+            )
+        if jax_modes.has_flag(self._model):
+            return
+        if layers := [*training.dropouts, *training.batch_norms]:
+            raise InputError(
+                f"{self.source.path}: nothing switches {listed(layers)} between training and "
+                f"evals. {_NAME_THE_FLAG}"
+            )
+        for name, default in jax_modes.other_flags(self._model).items():
+            if self._draws(**{name: not default}) != self._draws():
+                raise InputError(
+                    f"{self.source.path}: the argument `{name}` switches the model's random draws, "
+                    f"but we cannot tell which way is training. {_NAME_THE_FLAG}"
+                )
+
+    def _draws(self, **flags: bool) -> bool:
+        """Whether the model uses its random key. Dropout may be written by hand."""
+        inputs = data.examples_at(self.source, "train", [0])["inputs"]
+        forward = functools.partial(self._apply, train=True, **flags)
+        # The flag may need parameters or arguments that the model was not given.
+        with contextlib.suppress(Exception):
+            return "random_" in str(jax.make_jaxpr(forward)(*self._shapes, inputs, jax_trace.KEY))
+        return False
+
+    def losses_on_host(self, outputs: Any, targets: Any) -> Losses:
+        return jax.device_get(self._compiled_losses(outputs, targets))
+
+    @functools.cached_property
+    def _compiled_losses(self) -> Callable[..., Losses]:
+        return jax.jit(self.losses)
+
+    def arrays_in(self, outputs: Any) -> list[jax.Array]:
+        return jax.tree.leaves(outputs)
+
+    def are_integers(self, targets: Any) -> bool:
+        return hasattr(targets, "dtype") and jnp.issubdtype(targets.dtype, jnp.signedinteger)
 
     def parameter_type(self, path: Sequence[str]) -> ParameterType:
-        layer = "".join(path[-2:-1]).lower().replace("_", "")
-        weight, bias = next(types for part, types in _TYPES.items() if part in layer)
-        return bias if "bias" in path[-1] else weight
+        return self.examination.roles.types["/".join(path)]
 
     def model_fn(
         self,
@@ -63,15 +148,29 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
         dropout_rate: float | None = None,
     ) -> tuple[Any, spec.ModelAuxiliaryState]:
         train = mode == spec.ForwardPassMode.TRAIN
-        rate = {} if dropout_rate is None else {"dropout_rate": dropout_rate}
-        outputs, new_state = self._model.apply(
+        inputs = augmented_and_preprocessed_input_batch["inputs"]
+        with contextlib.ExitStack() as scope:
+            rate = {}
+            if dropout_rate is not None:
+                rate = accepted(self._model.__call__, dropout_rate=dropout_rate)
+                if train and not rate:
+                    replace = jax_modes.at_dropout_rate(dropout_rate)
+                    scope.enter_context(nn.intercept_methods(replace))
+            outputs, new_state = self._apply(params, model_state, inputs, rng, train=train, **rate)
+        return outputs, new_state if model_state and train and update_batch_norm else model_state
+
+    def _apply(
+        self, params: Any, model_state: Any, inputs: Any, rng: Any, *, train: bool, **others: Any
+    ) -> Any:
+        model, flags = jax_modes.switched(self._model, train)
+        return model.apply(
             {"params": params, **(model_state or {})},
-            augmented_and_preprocessed_input_batch["inputs"],
-            **accepted(self._model.__call__, train=train, **rate),
+            inputs,
+            **flags,
+            **others,
             rngs={"dropout": rng},
             mutable=list(model_state or ()),
         )
-        return outputs, new_state if model_state and train and update_batch_norm else model_state
 
     def loss_fn(
         self,
@@ -80,8 +179,20 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
         mask_batch: jax.Array | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, jax.Array]:
-        losses = self.per_example_loss(label_batch, logits_batch, label_smoothing)
-        return jax_base.masked_sum(losses, mask_batch)
+        found = self.losses(logits_batch, label_batch, label_smoothing)
+        found = found._replace(weights=jax.lax.stop_gradient(found.weights))
+        return self.summed(found, mask_batch, jax_base.masked_sum)
 
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key in self.param_shapes and param_key == self.output_layer(self._layers)
+
+def _type(name: str, layers: Mapping[str, nn.Module]) -> ParameterType | None:
+    path, _, leaf = name.rpartition("/")
+    parent, _, layer_name = path.rpartition("/")
+    layer = layers.get(path)
+    if isinstance(layers.get(parent), nn.MultiHeadDotProductAttention) and layer_name in _ATTENTION:
+        return _ATTENTION[layer_name] if leaf == "kernel" else ParameterType.ATTENTION_BIAS
+    # Joining heads is what several input axes are for, and the matrix's shape depends on it.
+    if isinstance(layer, nn.DenseGeneral) and leaf == "kernel" and np.size(layer.axis) > 1:
+        return ParameterType.ATTENTION_OUT
+    return next(
+        (types.get(leaf) for kind, types in _TYPES.items() if isinstance(layer, kind)), None
+    )

@@ -1,39 +1,61 @@
 """A user's `nn.Module` as a workload."""
 
-import functools
-from collections.abc import Mapping, Sequence
+import contextlib
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.dropout import _DropoutNd
+from torch.nn.modules.instancenorm import _InstanceNorm
+from torch.utils import _pytree as pytree
 
 from algoperf import pytorch_utils, spec
+from algoperf.definitions import Definition
 from algoperf.distributed import distribute_batch_norm, unwrap
+from algoperf.engines.pytorch_process import layout
 from algoperf.errors import InputError
 from algoperf.spec import ParameterType
 from algoperf.workloads import pytorch_base
-from algoperf.workloads.own.base import OwnWorkload
+from algoperf.workloads.own import pytorch_trace
+from algoperf.workloads.own.base import OwnWorkload, Tracer
+from algoperf.workloads.own.losses import Losses
+from algoperf.workloads.own.roles import Parameter
+from algoperf.workloads.own.trace import Trace
 
-# The types of a layer's weight and of its bias.
-_TYPES: dict[Any, tuple[ParameterType, ParameterType]] = {
-    _ConvNd: (ParameterType.CONV_WEIGHT, ParameterType.BIAS),
-    _BatchNorm: (ParameterType.BATCH_NORM_SCALE, ParameterType.BATCH_NORM_BIAS),
-    (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm): (
-        ParameterType.LAYER_NORM_SCALE,
-        ParameterType.LAYER_NORM_BIAS,
-    ),
-    (nn.Embedding, nn.EmbeddingBag): (ParameterType.EMBEDDING, ParameterType.BIAS),
-    nn.MultiheadAttention: (ParameterType.ATTENTION_QKV, ParameterType.ATTENTION_BIAS),
-    nn.Module: (ParameterType.WEIGHT, ParameterType.BIAS),
+_LINEAR = {"weight": ParameterType.WEIGHT, "bias": ParameterType.BIAS}
+# By the layer's class, and then by the name that the class gives to the parameter.
+_TYPES: dict[Any, dict[str, ParameterType]] = {
+    (nn.Linear, nn.Bilinear): _LINEAR,
+    _ConvNd: _LINEAR | {"weight": ParameterType.CONV_WEIGHT},
+    _BatchNorm: {"weight": ParameterType.BATCH_NORM_SCALE, "bias": ParameterType.BATCH_NORM_BIAS},
+    (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm, _InstanceNorm): {
+        "weight": ParameterType.LAYER_NORM_SCALE,
+        "bias": ParameterType.LAYER_NORM_BIAS,
+    },
+    (nn.Embedding, nn.EmbeddingBag): {"weight": ParameterType.EMBEDDING},
+    nn.MultiheadAttention: {
+        "in_proj_weight": ParameterType.ATTENTION_QKV,
+        "q_proj_weight": ParameterType.ATTENTION_Q,
+        "k_proj_weight": ParameterType.ATTENTION_K,
+        "v_proj_weight": ParameterType.ATTENTION_V,
+        **dict.fromkeys(("in_proj_bias", "bias_k", "bias_v"), ParameterType.ATTENTION_BIAS),
+    },
 }
+_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
-    _layer_classes: dict[str, type]
+    arrays = torch
     _own_rates: dict[str, float]
+
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(definition)
+        self._built: weakref.WeakValueDictionary[int, nn.Parameter] = weakref.WeakValueDictionary()
 
     def build_model(self) -> nn.Module:
         model = self.source.model()
@@ -42,18 +64,63 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
                 f"{self.source.path}: model must return a torch.nn.Module, not this "
                 f"{type(model).__name__}."
             )
+        trained = {id(param): param for param in model.parameters() if param.requires_grad}
+        if any(key in self._built for key in trained):
+            raise InputError(
+                f"{self.source.path}: model returns the same parameters each time, so one trial "
+                "would go on from another's weights. Build the module inside the function."
+            )
+        self._built.update(trained)
+        # A pretrained part often arrives in eval mode, and would stay in it.
+        model.train()
         layers = dict(model.named_modules())
-        self._layer_classes = {name: type(layer) for name, layer in layers.items()}
         self._own_rates = {
             name: layer.p for name, layer in layers.items() if isinstance(layer, _DropoutNd)
         }
         self._batch_norms = [name for name, each in layers.items() if isinstance(each, _BatchNorm)]
         return model
 
+    def spare_model(self) -> tuple[list[Parameter], Tracer]:
+        model = self.build_model().to(_device())
+
+        def trace(inputs: Any, train: bool) -> Trace:
+            model.train(train)
+            # A frozen part may be shared with the model that trains.
+            model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, False))
+            found = pytorch_trace.trace(model, _on_device(inputs))
+            model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, True))
+            if not found.outputs:
+                raise InputError(
+                    f"{self.source.path}: the model must return a tensor, or a dict or tuple of "
+                    "tensors."
+                )
+            return found
+
+        return _parameters(model), trace
+
+    def require_switch(self, training: Trace, evaluation: Trace) -> None:
+        """Every module has `train`."""
+
+    @contextlib.contextmanager
+    def generators_kept(self) -> Iterator[None]:
+        device = _device()
+        gpus = [device] if device.type == "cuda" else []
+        with super().generators_kept(), torch.random.fork_rng(gpus):
+            yield
+
+    def losses_on_host(self, outputs: Any, targets: Any) -> Losses:
+        with torch.no_grad():
+            found = self.losses(_on_device(outputs), _on_device(targets))
+        return pytree.tree_map_only(torch.Tensor, pytorch_trace.to_numpy, found)
+
+    def arrays_in(self, outputs: Any) -> list[torch.Tensor]:
+        return pytorch_trace.tensors_in(outputs)
+
+    def are_integers(self, targets: Any) -> bool:
+        return isinstance(targets, torch.Tensor) and targets.dtype in _SIGNED
+
     def parameter_type(self, path: Sequence[str]) -> ParameterType:
-        layer = self._layer_classes[".".join(path[:-1])]
-        weight, bias = next(types for kind, types in _TYPES.items() if issubclass(layer, kind))
-        return bias if "bias" in path[-1] else weight
+        return self.examination.roles.types[".".join(path)]
 
     def align_ranks(self, params: nn.Module) -> None:
         distribute_batch_norm(params)
@@ -84,12 +151,36 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        losses = self.per_example_loss(label_batch, logits_batch, label_smoothing)
-        return pytorch_base.masked_sum(losses, mask_batch)
+        values, weights, has_own_weights = self.losses(logits_batch, label_batch, label_smoothing)
+        found = Losses(values, None if weights is None else weights.detach(), has_own_weights)
+        return self.summed(found, mask_batch, pytorch_base.masked_sum)
 
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key.rpartition(".")[0] == self._output_layer
 
-    @functools.cached_property
-    def _output_layer(self) -> str:
-        return self.output_layer([name.rpartition(".")[0] for name in self.param_shapes])
+def _parameters(model: nn.Module) -> list[Parameter]:
+    names: dict[nn.Parameter, list[str]] = {}
+    for name, param in model.named_parameters(remove_duplicate=False):
+        names.setdefault(param, []).append(name)
+    return [
+        Parameter(each, tuple(param.shape), _type(model, each)) for param, each in names.items()
+    ]
+
+
+def _type(model: nn.Module, names: list[str]) -> ParameterType | None:
+    found = [
+        types[leaf]
+        for layer, _, leaf in (name.rpartition(".") for name in names)
+        for kind, types in _TYPES.items()
+        if isinstance(model.get_submodule(layer), kind) and leaf in types
+    ]
+    # A head that is tied to a table is that table, whichever was registered first.
+    return ParameterType.EMBEDDING if ParameterType.EMBEDDING in found else next(iter(found), None)
+
+
+def _device() -> torch.device:
+    """A model may need its GPU's kernels. On an XLA device, each try would compile."""
+    device = layout().device
+    return device if device.type == "cuda" else torch.device("cpu")
+
+
+def _on_device(tree: Any) -> Any:
+    return pytree.tree_map_only(np.ndarray, lambda x: torch.tensor(x, device=_device()), tree)

@@ -20,6 +20,7 @@ _FORMS = {
     "dataset": "dataset(split, **the definition's data fields)",
     "metrics": "metrics(outputs, targets)",
 }
+_OFFERED = {"loss": ["label_smoothing"], "metrics": ["weights"]}
 
 
 class Source:
@@ -33,7 +34,7 @@ class Source:
         self._module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
         self._module.__file__ = str(self.path)
         exec(compile(text, self.path, "exec"), vars(self._module))
-        self.definition = definition
+        self.definition, self.module = definition, self._module
         data = {name: value for name, value in definition.data.items() if name != "workers"}
         self.model = self._function("model", 0, dict(definition.model))
         self.loss = self._function("loss", 2)
@@ -46,8 +47,9 @@ class Source:
         function = getattr(self._module, name, None)
         if not callable(function):
             raise InputError(f"{self.path} lacks the function {_FORMS[name]}.")
+        offered = accepted(function, **dict.fromkeys(_OFFERED.get(name, ())))
         try:
-            inspect.signature(function).bind(*[None] * positions, **keywords or {})
+            inspect.signature(function).bind(*[None] * positions, **offered, **keywords or {})
         except TypeError as error:
             raise InputError(
                 f"{self.path}: {name} cannot be called as {_FORMS[name]} ({error})."

@@ -1,0 +1,96 @@
+"""Reads a Flax model's forward pass from its jaxpr, so that nothing is compiled or run."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from flax import linen as nn
+from jax.extend import core
+
+from algoperf import spec
+from algoperf.workloads.own import dataflow, jax_modes
+from algoperf.workloads.own.dataflow import Dataflow, Operation, Value
+from algoperf.workloads.own.trace import Trace
+
+_OPERATIONS = {
+    **dict.fromkeys(("dot_general", "ragged_dot_general"), Operation.PRODUCT),
+    "conv_general_dilated": Operation.CONVOLUTION,
+    **dict.fromkeys(("gather", "dynamic_slice"), Operation.LOOKUP),
+    "add": Operation.ADDITION,
+    "concatenate": Operation.CONCATENATION,
+    **dict.fromkeys(("mul", "div", "sub"), Operation.SCALING),
+    **dict.fromkeys(("sqrt", "rsqrt"), Operation.NORMALISATION),
+}
+KEY = jax.ShapeDtypeStruct((2,), np.uint32)
+
+
+def name_of(path: Sequence[Any]) -> str:
+    return jax.tree_util.keystr(tuple(path), simple=True, separator="/")
+
+
+def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any) -> Trace:
+    """`forward` takes the parameters, the model state, the inputs and a random key."""
+    params, model_state = weights
+    modes = jax_modes.Recorder()
+    with nn.intercept_methods(modes):
+        closed, shapes = jax.make_jaxpr(forward, return_shape=True)(*weights, inputs, KEY)
+    arguments = [
+        *(dataflow.parameter(name_of(path)) for path, _ in jax.tree.leaves_with_path(params)),
+        *(Value() for _ in jax.tree.leaves(model_state)),
+        *(dataflow.INPUT for _ in jax.tree.leaves(inputs)),
+        Value(),
+    ]
+    flow = Dataflow()
+    values = _follow(flow, closed.jaxpr, arguments)
+    leaves, structure = jax.tree.flatten(shapes)
+    rebuild = functools.partial(jax.tree.unflatten, structure)
+    outputs = [
+        np.full(leaf.shape, 0.5 if value.is_learned else 1, leaf.dtype)
+        for leaf, value in zip(leaves, values, strict=True)
+    ]
+    return Trace(outputs, rebuild, values, flow.uses, modes.dropouts, modes.batch_norms)
+
+
+def _follow(flow: Dataflow, jaxpr: core.Jaxpr, arguments: Sequence[Value]) -> list[Value]:
+    known = dict(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Value]:
+        return [
+            Value() if isinstance(atom, core.Literal) else known.get(atom, Value())
+            for atom in atoms
+        ]
+
+    for equation in jaxpr.eqns:
+        results = _results(flow, equation, read(equation.invars))
+        known.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value]:
+    name, settings = equation.primitive.name, equation.params
+    inner = list(core.jaxprs_in_params(settings))
+    if name == "scan":
+        return _loop(flow, inner[0], operands, settings["num_consts"], settings["num_carry"])
+    if name == "while":
+        body, operands = settings["body_jaxpr"].jaxpr, operands[settings["cond_nconsts"] :]
+        return _loop(flow, body, operands, settings["body_nconsts"], len(equation.outvars))
+    if name == "cond":
+        branches = [_follow(flow, branch, operands[1:]) for branch in inner]
+        return [dataflow.merged(values) for values in zip(*branches, strict=True)]
+    ends = len(operands), len(equation.outvars)
+    if len(inner) == 1 and (len(inner[0].invars), len(inner[0].outvars)) == ends:
+        return _follow(flow, inner[0], operands)
+    shapes = [getattr(atom.aval, "shape", ()) for atom in equation.invars]
+    operation = _OPERATIONS.get(name, Operation.OTHER)
+    return [flow.apply(operation, list(zip(operands, shapes, strict=True)))] * ends[1]
+
+
+def _loop(
+    flow: Dataflow, body: core.Jaxpr, operands: list[Value], constants: int, carried: int
+) -> list[Value]:
+    """Two rounds show what one round feeds to the next."""
+    operands = list(operands)
+    operands[constants : constants + carried] = _follow(flow, body, operands)[:carried]
+    return _follow(flow, body, operands)
