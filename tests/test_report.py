@@ -35,6 +35,7 @@ def report_of(tmp_path_factory, names):
     write_logs(logs, times)
     point = {"learning_rate": 0.3, "schedule": "=<b>$x$\r\n", "@<script>": [1, None]}
     write_trial(logs / names[0] / "study_0" / "ogbg_jax" / "trial_3", "ogbg", inf, point)
+    write_trial(logs / names[1] / "study_0" / "ogbg_jax" / "trial_3", "ogbg", inf)
     scored(logs, report=True, baseline=names[1])
     return logs.parent / "out", names
 

@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from generated_logs import NINE, field, scored, write_logs, write_rows
+from generated_logs import NINE, field, scored, write_logs, write_rows, write_trial
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -94,7 +94,7 @@ def test_one_run_is_placed_on_the_leaderboard(logs):
     mine = content["submissions"]["mine"]
     assert (mine["rank"], mine["score"], len(content["submissions"])) == (1, 1, 18)
     assert content["baseline"] == "nadamw (published)"
-    assert mine["verdict"] == "not enough evidence"
+    assert (mine["verdict"], mine["speedup"] > 1) == ("not enough evidence", True)
     with pytest.raises(InputError, match="published for self tuning only"):
         scored(logs, with_published=True)
 
@@ -124,7 +124,8 @@ def test_the_csv_files_of_a_pool_that_is_scored_by_hand(logs):
     assert [row["seconds_to_target"] for row in summary[:4]] == ["900.0", "200.0", "100.0", "inf"]
     assert (len(summary), summary[0]["hparams.learning_rate"]) == (8, "0.1")
     # A miss costs the budget and a second: both miss fastmri, and mine misses wmt.
-    assert field(content, "speedup")["mine"] == pytest.approx((2 * 400 / 16115) ** (1 / 3))
+    speedup = field(content, "official_speedup")["mine"]
+    assert speedup == pytest.approx((2 * 400 / 16115) ** (1 / 3))
     assert content["development"] == ["scored over the 3 workloads present"]
 
 
@@ -260,7 +261,8 @@ def test_steps_of_very_unequal_length_get_a_warning(logs, baseline, named):
     [("v0.5", "external", 18477), ("v0.5", "self", 55431), ("v0.6", "self", 18016.5)],
 )
 def test_a_miss_costs_the_budget_of_its_rules(logs, rules, ruleset, budget):
-    write_logs(logs, {"baseline": {"ogbg": [inf]}, "mine": {"ogbg": [1000]}})
+    write_rows(logs / "baseline/ogbg_jax/trial_1", [(budget, 9, 0.1)], "mean_average_precision")
+    write_trial(logs / "mine/ogbg_jax/trial_1", "ogbg", 1000)
     content = scored(logs, rules=rules, tuning_ruleset=ruleset)
     assert field(content, "speedup")["mine"] == pytest.approx((budget + 1) / 1000)
 

@@ -14,9 +14,10 @@ from algoperf.scoring import evidence, official
 from algoperf.scoring.curves import Curve
 from algoperf.scoring.layout import Place
 from algoperf.scoring.logs import Trial
-from algoperf.scoring.pool import Pool, Workload
+from algoperf.scoring.pool import Pool
 from algoperf.scoring.times import measure
 from algoperf.scoring.trials import Target
+from algoperf.scoring.workloads import Workload
 
 BUDGET = 1000
 ROUNDS = 2000
@@ -137,7 +138,6 @@ STEADY, QUICK, MISSED = [2000, 2020, 2040], [100, 101, 102], [inf] * 3
         ((STEADY, STEADY), (QUICK, MISSED), None, "behind, but reaches 1 target"),
         ((MISSED, MISSED), (MISSED, MISSED), None, "neither reaches a target"),
         (([100], [100]), (STEADY, STEADY), None, "mine has one study"),
-        ((QUICK, []), (STEADY, STEADY), None, "mine was not run on wmt"),
         (([1000] * 3,) * 2, ([1005] * 3,) * 2, None, "evals lie too far apart"),
         (([900, 1800, 3600],) * 2, (STEADY, STEADY), None, "interval includes 1"),
     ],

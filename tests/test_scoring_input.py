@@ -5,7 +5,7 @@ import shutil
 from math import inf
 
 import pytest
-from generated_logs import field, scored, write_logs, write_rows, write_trial
+from generated_logs import edit_json, field, scored, write_logs, write_rows, write_trial
 from support import DATA_DIR, eval_rows, python, read_json, read_rows
 
 import algoperf
@@ -24,9 +24,9 @@ def real_runs(tmp_path_factory):
     """The folder and the runner's own results: two studies each of two learning rates."""
     folder, results = tmp_path_factory.mktemp("runs"), {}
     point = read_json(algoperf.files.bundled("submissions") / "nadamw/tuning_search_space.json")[0]
-    for name, rate in {"nadamw": 0.01, "timid": 1e-6}.items():
-        (folder / "space.json").write_text(json.dumps([point | {"learning_rate": rate}]))
-        for study in range(2):
+    for study in range(2):
+        for name, rate in {"nadamw": 0.01, "timid": 1e-6}.items():
+            (folder / "space.json").write_text(json.dumps([point | {"learning_rate": rate}]))
             (results[name, study],) = algoperf.run(
                 framework="pytorch",
                 workload="mnist",
@@ -44,10 +44,6 @@ def real_runs(tmp_path_factory):
 @pytest.fixture
 def ours(real_runs, logs):
     return shutil.copytree(real_runs[0], logs)
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(read_json(path) | changes))
 
 
 def first_trial(logs, name="nadamw"):
@@ -127,20 +123,6 @@ def test_mini_results_do_not_mix_with_full_ones(ours):
         scored(ours)
 
 
-@pytest.mark.parametrize(
-    ("change", "warning"),
-    [
-        ({"gpu_model_name": "A100", "gpu_count": 4}, "differ in hardware"),
-        ({"precision": "tf32"}, "differ in precision"),
-        ({"submission_sha256": "other"}, "2 versions of its source"),
-    ],
-)
-def test_unequal_conditions_get_a_warning(ours, change, warning):
-    edit_json(first_trial(ours) / "meta_data_0.json", **change)
-    (found,) = scored(ours)["warnings"]
-    assert warning in found
-
-
 def test_a_copied_study_and_an_unfinished_trial_get_warnings(ours):
     shutil.copytree(ours / "nadamw" / "study_0", ours / "nadamw" / "study_2")
     (first_trial(ours, "timid") / "result.json").unlink()
@@ -154,11 +136,10 @@ def test_the_references_meta_data_is_read_too(logs):
     facts = {"workload.max_allowed_runtime_sec": 18477, "gpu_model_name": "V100", "gpu_count": 8}
     (folder / "meta_data_0.json").write_text(json.dumps(facts))
     (folder / "flags_0.json").write_text(json.dumps({"tuning_ruleset": "self"}))
-    content = scored(logs)
+    content = scored(logs, rules="v0.5")
     assert content["tuning_ruleset"] == "self"
     assert field(content, "conditions")["a"]["hardware"] == ["8 x V100"]
-    assert "Is --rules right?" in content["warnings"][0]
-    assert not scored(logs, rules="v0.5")["warnings"]
+    assert not content["warnings"]
 
 
 def test_timestamps_frameworks_and_a_missing_study_level(logs):
@@ -220,7 +201,7 @@ def test_a_damaged_file_is_named_and_skipped(logs, damage, cause):
     path.write_text(damage(path.read_text()))
     content = scored(logs)
     (message,) = content["skipped"]
-    assert str(path) in message
+    assert message.startswith(str(path.relative_to(logs)))
     assert cause in message
     assert content["submissions"]["a"]["workloads"]["mnist"]["time"] == 9
     with pytest.raises(InputError, match=cause):
@@ -254,7 +235,7 @@ def test_a_stray_folder_is_named_and_skipped(logs, stray):
     content = scored(logs)
     assert field(content, "score") == {"a": 1}
     (message,) = content["skipped"]
-    assert message.startswith(f"{logs / stray} ")
+    assert message.startswith(f"{stray} ")
     with pytest.raises(InputError, match=stray):
         scored(logs, strict=True)
 

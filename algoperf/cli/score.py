@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from algoperf.cli import flags
 from algoperf.cli.main import show_logs
 from algoperf.errors import InputError
-from algoperf.scoring.settings import ScoreSettings
+from algoperf.scoring.settings import COSTS, ScoreSettings
 
 if TYPE_CHECKING:
     from algoperf.scoring.results import Results
@@ -60,7 +60,8 @@ def _show_findings(findings: "Findings") -> None:
     _print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
     _print(tables.verdicts(findings))
     _print(tables.by_workload(findings))
-    _print_text([*sentences.notes(findings), " ".join(sentences.captions(findings))])
+    beside = sentences.remarks(findings, [cost for cost in COSTS if cost != findings.cost])
+    _print_text([*beside, *sentences.notes(findings), " ".join(sentences.captions(findings))])
 
 
 def _print_text(paragraphs: Iterable[str]) -> None:
@@ -82,6 +83,7 @@ def _show_results(results: "Results") -> None:
     for standing in results.submissions:
         if standing.name != results.pool.baseline:
             print(tables.sentence(results, standing))
+    _print_text(tables.remarks(results, [cost for cost in COSTS if cost != results.cost]))
 
 
 def _print(table: "Table") -> None:

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import itertools
 import math
+import operator
 import re
 from array import array
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from algoperf import files
 from algoperf.errors import InputError
 
 _OPTIONAL = ("examples", "accumulated_data_selection_time", "model_examples")
+_RESUME_TIME = "accumulated_resume_time"
 _WHOLE = ("global_step", "examples", "model_examples")
 _DELIMITERS = ",;\t|"
 _HEADER = re.compile(r"\bglobal_step\b", re.IGNORECASE)
@@ -32,6 +34,8 @@ class Curve(NamedTuple):
     examples: Sequence[float] = ()
     data_seconds: Sequence[float] = ()
     model_examples: Sequence[float] = ()
+    net_seconds: Sequence[float] = ()
+    """Without those that were spent compiling again after a resume."""
 
     def costs(self, cost: str) -> Sequence[float]:
         return getattr(self, cost)
@@ -42,12 +46,13 @@ def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:
     text = files.read_text(path)
     header, rows = _split(path, text)
     required = ("score", "global_step", f"validation/{metric}")
-    for name in (*required, *_OPTIONAL):
+    names = (*required, *_OPTIONAL, _RESUME_TIME)
+    for name in names:
         if header.count(name) > 1:
             raise InputError(f"{path} has two columns named {name}.")
         if name in required and name not in header:
             raise InputError(f"{path} has no column {name}.")
-    used = {name: header.index(name) for name in (*required, *_OPTIONAL) if name in header}
+    used = {name: header.index(name) for name in names if name in header}
     if rows and (fault := _tear(rows, len(header), max(used.values()), text)):
         skipped.append(f"{path}, line {rows.popitem()[0]}: the last row {fault}.")
     if not rows:
@@ -69,7 +74,19 @@ def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:
     keys = list(zip(columns["score"], columns["global_step"], strict=True))
     order = sorted(range(len(keys)), key=keys.__getitem__)
     ordered = {name: array("d", [cells[i] for i in order]) for name, cells in columns.items()}
-    return Curve(*(ordered.get(name, ()) for name in (*required, *_OPTIONAL)))
+    net_seconds = _net_seconds(path, ordered["score"], ordered.get(_RESUME_TIME, ()))
+    curve = Curve(*(ordered.get(name, ()) for name in (*required, *_OPTIONAL)))
+    return curve._replace(net_seconds=net_seconds)
+
+
+def _net_seconds(path: Path, seconds: Sequence[float], lost: Sequence[float]) -> Sequence[float]:
+    if not any(lost):
+        return seconds
+    lost = [0 if math.isnan(each) else each for each in lost]
+    net = array("d", map(operator.sub, seconds, lost))
+    if not _are_counts([*lost, *net]):
+        raise InputError(f"{path}: {_RESUME_TIME} must be a number from 0 up to the score.")
+    return net
 
 
 def _split(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:

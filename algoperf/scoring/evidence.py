@@ -79,7 +79,7 @@ def sole_misses(cells: Sequence[Cell], others: Sequence[Cell]) -> int:
 
 def time_interval(cell: Cell) -> Interval | None:
     """Open at the top if a study missed, since nobody knows how long that one would take."""
-    if not _is_repeated([cell]) or math.isinf(min(cell.by_study.values())):
+    if not _is_repeated([cell]) or cell.unfinished or math.isinf(min(cell.by_study.values())):
         return None
     estimate = _estimate([cell])
     readings, margin = (estimate.mean, math.log(cell.charge(cell.time))), _margin(estimate)
@@ -101,7 +101,7 @@ def score_intervals(
     intervals: list[Interval | None] = []
     for cells, centre, low, high in zip(rows, observed.tolist(), lows, highs, strict=True):
         studies = min((len(cell.winners) for cell in cells if cell.winners), default=0)
-        if studies < 2:
+        if studies < 2 or any(cell.shares_seeds for cell in cells):
             intervals.append(None)
             continue
         widening = special.stdtrit(studies - 1, _UPPER) / special.ndtri(_UPPER)
@@ -128,7 +128,7 @@ def _resample(workloads: list[list[float]], generator: np.random.Generator) -> n
 
 
 def _is_repeated(cells: Sequence[Cell]) -> bool:
-    return all(len(cell.winners) > 1 for cell in cells)
+    return all(len(cell.winners) > 1 and not cell.shares_seeds for cell in cells)
 
 
 def _log_ratio(cell: Cell, baseline: Cell) -> float:

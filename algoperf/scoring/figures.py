@@ -72,6 +72,9 @@ def speedups(results: Results) -> Figure:
     axes = figure.subplots()
     axes.axvline(1, color="black", linewidth=0.8)
     for row, standing in enumerate(standings):
+        if standing.speedup is None:
+            write_verdict(axes, row, standing.verdict)
+            continue
         look = _VERDICTS[standing.verdict]
         if standing.speedup_interval:
             axes.plot(standing.speedup_interval, [row, row], color=look["color"], linewidth=2)
@@ -80,15 +83,22 @@ def speedups(results: Results) -> Figure:
     axes.set_ylim(len(standings) - 0.4, -0.6)
     axes.set_xscale("log")
     # The interval from two studies can be wide enough to flatten all the rest.
-    points = [standing.speedup for standing in standings]
+    points = [standing.speedup for standing in standings if standing.speedup]
     low, high = axes.get_xlim()
     axes.set_xlim(max(min(low, 0.9), min(points) / 4), min(max(high, 1.1), max(points) * 4))
     label_plainly(axes.xaxis)
     axes.set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
-    shown = [verdict for verdict in Verdict if any(each.verdict == verdict for each in standings)]
+    drawn = {each.verdict for each in standings if each.speedup}
+    shown = [verdict for verdict in Verdict if verdict in drawn]
     handles = [Line2D([], [], linestyle="", **_VERDICTS[verdict]) for verdict in shown]
     figure.legend(handles, shown, loc="outside upper center", ncols=4, handlelength=1)
     return figure
+
+
+def write_verdict(axes: Axes, row: float, verdict: str) -> None:
+    """In place of a speed-up that there is not."""
+    place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
+    axes.text(0.01, row, verdict, color="0.3", style="italic", **place)
 
 
 def profiles(results: Results) -> Figure:
@@ -201,6 +211,11 @@ def _panels(
     # Grouped before any is left out, so that a submission looks the same in every figure.
     groups = [{name: look for name, look in each.items() if name in names} for each in groups]
     groups = [each for each in groups if each.keys() - {baseline}] or [{baseline: BASELINE}]
+    incomplete = {
+        each.name
+        for each in results.submissions
+        if any(each.workloads[name].incomplete for name in results.pool.counted)
+    }
     columns = min(len(groups), 2)
     rows = math.ceil(len(groups) / columns)
     figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
@@ -209,7 +224,12 @@ def _panels(
         axes = figure.add_subplot(rows, columns, number)
         axes.legend(
             [Line2D([], [], markersize=5, **look) for look in looks.values()],
-            [short(name) + " (out of view)" * (name in unseen) for name in looks],
+            [
+                short(name)
+                + " (incomplete)" * (name in incomplete)
+                + " (out of view)" * (name in unseen)
+                for name in looks
+            ],
             loc="lower left",
             bbox_to_anchor=(0, 1),
             ncols=2 if columns > 1 else 3,
@@ -259,6 +279,8 @@ def _trial_ratios(results: Results, submission: str, workload: str) -> list[tupl
     points = []
     for trial in results.pool.trials_of(submission, workload):
         row = target.first_hit(trial.curve.values)
+        if trial.fault and row is None:
+            continue  # It is not known to miss.
         time = math.inf if row is None else trial.curve.costs(results.cost)[row]
         points.append((trial.hyperparameters, max(time, LEAST_COST)))
     best = min((time for _, time in points if time < math.inf), default=1.0)

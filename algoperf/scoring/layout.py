@@ -11,10 +11,10 @@ from algoperf.errors import InputError
 from algoperf.rules import FRAMEWORKS
 
 LAYOUT = "<dir>/<submission>/[<study>/]<workload>_<framework>/trial_<n>/eval_measurements.csv"
+STUDY = re.compile(r"study_\d+")
 
 _TIMESTAMP = re.compile(r"-\d{4}(-\d\d){5}$")
 _RUN = re.compile(rf"(.+)_({'|'.join(FRAMEWORKS)})")
-_STUDY = re.compile(r"study_\d+")
 _BEFORE_CONFIRMING = re.compile(r"tuning/point_\d+|calibration/\d+_steps")
 _TRIAL = re.compile(r"trial_(\d+)")
 
@@ -32,6 +32,9 @@ class Stray(NamedTuple):
     submission: str
     message: str
     folder: Path
+    place: Place | None = None
+    """For a run that was stopped before its first trial, where that trial would lie."""
+    is_unreadable: bool = False
 
 
 def find_trials(root: Path, output_dir: Path) -> tuple[list[Place], list[Stray]]:
@@ -53,7 +56,8 @@ class _Walk:
         try:
             children = _subfolders(folder)
         except OSError as error:
-            yield self._stray(folder, names, f"cannot be read ({error.strerror})")
+            stray = self._stray(folder, names, f"cannot be read ({error.strerror})")
+            yield stray._replace(is_unreadable=True)
             return
         run = _RUN.fullmatch(names[-1]) if names else None
         # A submission may be called muon_jax, and a workload may be one that only its logs know.
@@ -73,17 +77,19 @@ class _Walk:
     def _trials(
         self, folder: Path, names: tuple[str, ...], children: list[Path], run: re.Match[str]
     ) -> Iterator[Place | Stray]:
-        if not children:
-            yield self._stray(folder, names, "holds no trial")
+        owner = self._owner(names[:-1])
+        if not any(_TRIAL.fullmatch(child.name) for child in children):
+            first = Place(*owner, run[1], run[2], 1, folder / "trial_1")
+            yield self._stray(folder, names, "holds no trial")._replace(place=first)
         for child in children:
             if trial := _TRIAL.fullmatch(child.name):
-                yield Place(*self._owner(names[:-1]), run[1], run[2], int(trial[1]), child)
+                yield Place(*owner, run[1], run[2], int(trial[1]), child)
             else:
                 yield self._stray(child, names, "is not named trial_<n>")
 
     def _owner(self, names: tuple[str, ...]) -> tuple[str, str]:
         """Submission and study. The root may itself be a submission's folder."""
-        if not names or (len(names) == 1 and _STUDY.fullmatch(names[0])):
+        if not names or (len(names) == 1 and STUDY.fullmatch(names[0])):
             names = (self._root_name, *names)
         return names[0], names[1] if len(names) > 1 else ""
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from algoperf import files
 from algoperf.errors import DamagedFileError, require_format
 from algoperf.rules import ADAPTIVE
+from algoperf.scoring.notes import shareable
 
 FORMAT_VERSION = 1
 _NAME = "comparison.json"
@@ -33,6 +34,11 @@ class Manifest:
     @property
     def is_adaptive(self) -> bool:
         return self.tuning_ruleset == ADAPTIVE
+
+    def shareable(self, root: Path) -> "Manifest":
+        sentences = {name: shareable(text, root) for name, text in self.calibrations.items()}
+        command = shareable(self.command, root)
+        return dataclasses.replace(self, command=command, calibrations=sentences)
 
 
 def write(root: Path, manifest: Manifest) -> None:

@@ -14,7 +14,7 @@ from algoperf import files
 from algoperf.scoring import official, published, tables
 from algoperf.scoring.layout import printable
 from algoperf.scoring.logs import Trial
-from algoperf.scoring.pool import Workload
+from algoperf.scoring.pool import Pool
 from algoperf.scoring.results import Results
 
 FORMAT_VERSION = 1
@@ -35,9 +35,21 @@ def write_scores(results: Results, folder: Path) -> None:
         ([each.name, *results.profiles[each.name]] for each in standings),
     )
     for name in results.pool.studies:
+        unfinished = {id(x) for cell in results.grid[name].values() for x in cell.unfinished}
         trials = results.pool.trials_of(name)
-        rows = [_summary(trial, workloads[trial.place.workload]) for trial in trials]
-        write_rows(folder / f"{name}_summary.csv", [{"submission": name} | row for row in rows])
+        rows = [_summary(results.pool, trial, id(trial) in unfinished) for trial in trials]
+        write_rows(folder / f"{name}_summary.csv", rows)
+
+
+def write_verdicts(content: dict[str, Any], folder: Path) -> None:
+    """From the content of `scores.json`, so that it serves both kinds of scoring."""
+
+    def row(entry: dict[str, Any]) -> list[Any]:
+        figures = entry["speedup"], *(entry["speedup_interval"] or (None, None))
+        return [entry["name"], entry["verdict"], content["cost"], *figures, entry["reason"]]
+
+    columns = "verdict", "cost", "speedup", "low", "high", "reason"
+    _write_csv(folder / "verdicts.csv", columns, map(row, content["submissions"]))
 
 
 def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
@@ -47,7 +59,8 @@ def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def write_leaderboard(results: Results, folder: Path) -> None:
-    table, captions = tables.leaderboard(results), tables.captions(results)
+    table = tables.leaderboard(results)
+    captions = [*tables.captions(results), *tables.remarks(results)]
     write_text(folder / "leaderboard.md", tables.markdown(table, captions))
     write_text(folder / "leaderboard.tex", tables.latex(table, captions))
 
@@ -64,6 +77,8 @@ def as_json(results: Results) -> dict[str, Any]:
         "cost": results.cost,
         "as_published": results.as_published,
         "development": results.development,
+        "allow_unequal": results.allow_unequal,
+        "unequal": results.unequal,
         "baseline": pool.baseline,
         "credit": published.CREDIT if pool.published else None,
         "workloads": {
@@ -103,14 +118,15 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _summary(trial: Trial, workload: Workload) -> dict[str, Any]:
-    place, curve, target = trial.place, trial.curve, workload.target
+def _summary(pool: Pool, trial: Trial, is_incomplete: bool) -> dict[str, Any]:
+    place, curve, target = trial.place, trial.curve, pool.workloads[trial.place.workload].target
     row = target.first_hit(curve.values)
 
     def to_target(costs: Sequence[float], kind: type) -> float | None:
         return math.inf if row is None else kind(costs[row]) if costs else None
 
     return {
+        "submission": place.submission,
         "workload": place.workload,
         "framework": place.framework,
         "study": place.study,
@@ -126,7 +142,8 @@ def _summary(trial: Trial, workload: Workload) -> dict[str, Any]:
         "last_eval_seconds": curve.seconds[-1] if curve.seconds else None,
         "last_eval_step": int(curve.steps[-1]) if curve.steps else None,
         "outcome": trial.outcome,
-        "folder": str(place.folder),
+        "folder": pool.relative(trial),
+        "incomplete": is_incomplete,
         **{f"hparams.{name}": value for name, value in trial.hyperparameters.items()},
     }
 

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from algoperf.errors import InputError
-from algoperf.scoring import audit, evidence, official
+from algoperf.scoring import audit, equality, evidence, official, setups
+from algoperf.scoring.equality import Inequality
 from algoperf.scoring.evidence import Interval, Verdict
-from algoperf.scoring.logs import Notes
-from algoperf.scoring.pool import Pool, listing
+from algoperf.scoring.judge import Judge
+from algoperf.scoring.notes import Notes, listing
+from algoperf.scoring.obstacles import Obstacles
+from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import COSTS, ScoreSettings
-from algoperf.scoring.times import Cell, Grid, Winner, measure
+from algoperf.scoring.times import Grid, Winner, measure
 
 RELAXATIONS = (0.0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2)
 
@@ -40,6 +43,7 @@ class WorkloadResult:
     best_value: float | None
     gap: float | None
     time_split: TimeSplit | None
+    incomplete: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,14 +52,18 @@ class Standing:
     rank: int
     score: float
     score_interval: Interval | None
-    speedup: float
+    speedup: float | None
     speedup_interval: Interval | None
-    speedups: dict[str, float]
+    speedups: dict[str, float | None]
     verdict: Verdict
     reason: str
+    withheld: dict[str, str]
+    """For each cost that has no speed-up, the reason."""
+    official_speedup: float | None
     targets_reached: int
     published_score: float | None
     conditions: dict[str, list[str]]
+    versions: dict[str, list[str]]
     workloads: dict[str, WorkloadResult]
 
 
@@ -71,49 +79,57 @@ class Results:
     cost: str
     as_published: bool
     development: list[str]
+    has_shortfalls: bool
+    allow_unequal: Sequence[str]
+    unequal: list[Inequality]
     submissions: list[Standing]
     """The best first."""
     relaxed: list[Relaxed]
     notes: Notes
     pool: Pool
     grid: Grid
+    obstacles: Obstacles
     profiles: dict[str, list[float]]
 
 
 def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
-    development = audit.development_reasons(pool, settings.cost)
-    _audit(pool, settings.strict, bool(development), notes)
+    unequal = equality.check(pool, settings)
     logs_examples = all(trial.curve.examples for trial in pool.trials if trial.curve.seconds)
     costs = [cost for cost in COSTS if cost != "examples" or logs_examples]
     grids = {cost: measure(pool, cost, settings.as_published) for cost in costs}
-    board = _Board(pool, grids, settings.cost)
-    standings = [board.standing(name) for name in board.grid]
-    if not pool.is_tuned:  # There, the examples show what a step does.
-        notes.warnings += audit.unlike_steps({each.name: each.speedups for each in standings})
-    return Results(
-        cost=settings.cost,
-        as_published=settings.as_published,
-        development=development,
-        submissions=sorted(standings, key=lambda standing: (standing.rank, standing.name)),
-        relaxed=[_relaxed(pool, settings, share) for share in RELAXATIONS],
-        notes=notes,
-        pool=pool,
-        grid=board.grid,
-        profiles={name: official.profiles(row).tolist() for name, row in board.ratios.items()},
-    )
-
-
-def _audit(pool: Pool, strict: bool, is_development: bool, notes: Notes) -> None:
-    shortfalls = audit.shortfalls(pool)
-    if strict and (faults := [*notes.skipped, *audit.unfinished(pool), *shortfalls]):
+    grid, shortfalls = grids[settings.cost], audit.shortfalls(pool)
+    if settings.strict and (faults := [*notes.skipped, *audit.unfinished(grid), *shortfalls]):
         heading = f"--strict refuses these logs under rules {pool.rules}:"
         raise InputError(listing(heading, faults, most=200))
-    notes.warnings += audit.warnings(pool)
-    if shortfalls and not is_development:
+    development = audit.development_reasons(pool, settings.cost, unequal)
+    notes.warnings += audit.warnings(pool, grid, unequal)
+    if shortfalls and not development:
         notes.warnings.append(
             "The numbers of workloads, studies or trials are not the rules' in "
             f"{audit.count(len(shortfalls), 'place')}; --strict lists them. First: {shortfalls[0]}"
         )
+    obstacles = Obstacles(pool, grids, unequal)
+    judge = Judge(pool, grids, obstacles, settings)
+    board = _Board(pool, grids, settings.cost, judge)
+    standings = [board.standing(name) for name in grid]
+    if not pool.is_tuned:  # There, the examples show what a step does.
+        shown = (each.name for each in standings if each.speedups.get("steps"))
+        notes.warnings += audit.unlike_steps({name: judge.speedups(name) for name in shown})
+    return Results(
+        cost=settings.cost,
+        as_published=settings.as_published,
+        development=development,
+        has_shortfalls=bool(shortfalls),
+        allow_unequal=settings.allow_unequal,
+        unequal=unequal,
+        submissions=sorted(standings, key=lambda standing: (standing.rank, standing.name)),
+        relaxed=[_relaxed(pool, settings, share) for share in RELAXATIONS],
+        notes=notes,
+        pool=pool,
+        grid=grid,
+        obstacles=obstacles,
+        profiles={name: official.profiles(row).tolist() for name, row in board.ratios.items()},
+    )
 
 
 def _ratios(pool: Pool, times: np.ndarray) -> np.ndarray:
@@ -137,9 +153,9 @@ def _relaxed(pool: Pool, settings: ScoreSettings, share: float) -> Relaxed:
 class _Board:
     """What depends on the whole pool, worked out once."""
 
-    def __init__(self, pool: Pool, grids: dict[str, Grid], cost: str) -> None:
+    def __init__(self, pool: Pool, grids: dict[str, Grid], cost: str, judge: Judge) -> None:
         self.grid = grid = grids[cost]
-        self._pool, self._grids = pool, grids
+        self._pool, self._grids, self._judge = pool, grids, judge
         names = list(grid)
         ratios = _ratios(pool, _times(pool, grid, names))
         scores = official.scores(ratios).tolist()
@@ -157,64 +173,26 @@ class _Board:
 
     def standing(self, name: str) -> Standing:
         pool = self._pool
-        cells, baseline = self._scored(self.grid, name), self._scored(self.grid, pool.baseline)
-        interval, verdict, reason = None, Verdict.BASELINE, ""
-        if name != pool.baseline:
-            interval = evidence.speedup_interval(cells, baseline)
-            verdict = evidence.verdict(cells, baseline, interval)
-            reason = self._reason(name, interval) if verdict == Verdict.UNKNOWN else ""
-        conditions = audit.conditions(pool.trials_of(name))
+        cells, baseline = ([self.grid[x][w] for w in pool.scored] for x in (name, pool.baseline))
+        trials = pool.trials_of(name)
+        conditions = setups.conditions(trials, pool.root)
         if entry := pool.published.get(name):
             conditions["framework"] = [entry.framework]
         rank, score, score_interval = self._placings[name]
+        judgement = self._judge.judgement(name)
         return Standing(
             name=name,
             rank=rank,
             score=score,
-            score_interval=score_interval,
-            speedup=evidence.speedup(cells, baseline),
-            speedup_interval=interval,
-            speedups={
-                cost: evidence.speedup(self._scored(grid, name), self._scored(grid, pool.baseline))
-                for cost, grid in self._grids.items()
-                if name in grid and pool.baseline in grid
-            },
-            verdict=verdict,
-            reason=reason,
+            score_interval=None if judgement.speedup is None else score_interval,
+            **judgement._asdict(),
+            official_speedup=evidence.speedup(cells, baseline) if pool.scale == "full" else None,
             targets_reached=sum(math.isfinite(cell.time) for cell in cells),
             published_score=entry.score if entry else None,
             conditions=conditions,
+            versions=setups.versions(trials, pool.root),
             workloads={workload: self._on(name, workload) for workload in pool.workloads},
         )
-
-    def _scored(self, grid: Grid, name: str) -> list[Cell]:
-        return [grid[name][workload] for workload in self._pool.scored]
-
-    def _reason(self, name: str, interval: Interval | None) -> str:
-        pool = self._pool
-        for each in (name, pool.baseline):
-            if each in pool.published:
-                return "published entries come without their studies"
-            studies = {w: len(self.grid[each][w].winners) for w in pool.scored}
-            if absent := [workload for workload, number in studies.items() if not number]:
-                return f"{each} was not run on {', '.join(absent)}"
-            if single := [workload for workload, number in studies.items() if number == 1]:
-                where = "" if len(single) == len(studies) else f" of {', '.join(single)}"
-                return f"{each} has one study{where}, and an interval needs two"
-        cells, baseline = self._scored(self.grid, name), self._scored(self.grid, pool.baseline)
-        if lead := evidence.lead(interval):
-            ahead, behind = (cells, baseline) if lead > 0 else (baseline, cells)
-            targets = audit.count(evidence.sole_misses(ahead, behind), "target")
-            if lead > 0:
-                return f"it is ahead, but misses {targets} that the baseline reaches"
-            return f"it is behind, but reaches {targets} that the baseline misses"
-        pairs = zip(cells, baseline, strict=True)
-        reached = [(a, b) for a, b in pairs if math.isfinite(min(a.time, b.time))]
-        if not reached:
-            return "neither reaches a target"
-        if all(a.ties(b) for a, b in reached):
-            return "the evals lie too far apart to separate the two"
-        return "the interval includes 1"
 
     def _on(self, name: str, workload: str) -> WorkloadResult:
         pool, cell, fastest = self._pool, self.grid[name][workload], self._fastest[workload]
@@ -238,6 +216,7 @@ class _Board:
             best_value=best,
             gap=target.gap([best]) if missed and best is not None else None,
             time_split=_time_split(cell.middle),
+            incomplete=bool(cell.unfinished),
         )
 
 

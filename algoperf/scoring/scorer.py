@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from algoperf import files
 from algoperf.errors import InputError
 from algoperf.scoring import manifest, outputs
-from algoperf.scoring.logs import Notes
+from algoperf.scoring.notes import Notes
 from algoperf.scoring.pool import gather
 from algoperf.scoring.results import Results, compute
 from algoperf.scoring.settings import ScoreSettings
@@ -38,7 +38,7 @@ def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
 
 
 def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
-    root, notes = files.expanded(directory), Notes()
+    root, notes = files.expanded(directory).absolute(), Notes()
     comparison = manifest.read(root)
     if comparison and comparison.is_adaptive and not comparison.is_finished:
         raise InputError(
@@ -50,11 +50,11 @@ def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
     findings = None
     if comparison and comparison.is_adaptive:
         margin = comparison.margin if settings.margin is None else settings.margin
-        findings = Findings(root, comparison, results, margin)
+        findings = Findings(comparison.shareable(root), results, margin)
     elif settings.margin is not None:
         raise InputError("--margin is for a comparison that was tuned adaptively. Drop it.")
     notes.log()
-    return Scoring(results, findings)
+    return Scoring(dataclasses.replace(results, notes=notes.shareable(root)), findings)
 
 
 def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
@@ -65,7 +65,9 @@ def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
     outputs.write_scores(results, folder)
-    files.write_json(folder / "scores.json", scoring.as_json())
+    content = scoring.as_json()
+    files.write_json(folder / "scores.json", content)
+    outputs.write_verdicts(content, folder)
     if findings:
         data = tuned_outputs.write_tables(findings, folder)
     else:

@@ -9,6 +9,10 @@ from algoperf.rules import DEFAULT_RULES, RULES, TUNING_RULESETS
 
 COSTS = ("seconds", "steps", "examples")
 DEFAULT_MARGIN = 0.1
+CONDITIONS = (
+    *("hardware", "framework", "precision", "micro_batches", "torch_compile", "count_passes"),
+    *("code", "data", "definition", "rules", "trials"),
+)
 
 _WHICH, _HOW, _OUTPUT = "Which logs", "How to score", "Output"
 _NAMES = "Names, separated by commas."
@@ -45,6 +49,12 @@ class ScoreSettings:
     margin: float | None = setting(
         _HOW, float, None, "As in `algoperf compare`, for a comparison that was tuned adaptively."
     )
+    allow_unequal: Sequence[str] = setting(
+        _HOW,
+        list,
+        (),
+        f"Compares results although they differ in these: {', '.join(CONDITIONS)}. {_NAMES}",
+    )
     strict: bool = setting(
         _HOW,
         bool,
@@ -64,11 +74,13 @@ class ScoreSettings:
     report: bool = setting(_OUTPUT, bool, True, "Writes report.html and the figures.")
 
     def __post_init__(self) -> None:
-        for field in ("include_submissions", "exclude_submissions", "workloads"):
+        for field in ("include_submissions", "exclude_submissions", "workloads", "allow_unequal"):
             given = getattr(self, field) or ()
             lists = [given] if isinstance(given, str) else given
             names = (name.strip() for entry in lists for name in entry.split(","))
             object.__setattr__(self, field, tuple(filter(None, names)))
+        for name in self.allow_unequal:
+            require_choice("--allow_unequal entry", name, CONDITIONS)
         if self.rules is not None:
             require_choice("--rules", self.rules, RULES)
         if self.tuning_ruleset is not None:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from algoperf.scoring.audit import count
@@ -23,6 +24,7 @@ _LATEX = {
     "\N{MULTIPLICATION SIGN}": r"$\times$",
 }
 _TIMES = "\N{MULTIPLICATION SIGN}"
+_CAPTION_WIDTH = 120
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 
 
@@ -43,25 +45,51 @@ def captions(results: Results) -> list[str]:
         label = f"Development result ({'; '.join(results.development)}). {', '.join(parts)}."
     else:
         label = f"{', '.join(parts)}, full scale, {count(len(pool.scored), 'workload')}."
+        label += " The numbers of studies or trials are not the rules'." * results.has_shortfalls
     return [label, f"Speed-ups are over {pool.baseline}.", *([CREDIT] if pool.published else [])]
+
+
+def remarks(results: Results, costs: Sequence[str] = COSTS) -> Iterator[str]:
+    """Why the leaderboard lacks speed-ups in these costs."""
+    withheld = {each.name: each.withheld for each in results.submissions}
+    return why_withheld(withheld, results.cost, costs)
+
+
+def why_withheld(
+    withheld: Mapping[str, Mapping[str, str]], chosen: str, costs: Sequence[str]
+) -> Iterator[str]:
+    """Each reason once. Where the chosen cost has no speed-up, the others need no word."""
+    names: dict[tuple[str, str], list[str]] = {}
+    for name, reasons in withheld.items():
+        for cost in [chosen] if chosen in reasons else reasons:
+            if cost in costs:
+                names.setdefault((cost, reasons[cost]), []).append(name)
+    for (cost, reason), some in names.items():
+        yield f"No speed-up in {cost} for {', '.join(some)}: {reason}."
 
 
 def times_caption(results: Results) -> str:
     held_out = " † counts as a miss by the rules of v0.5." if results.pool.held_out else ""
+    is_incomplete = any(
+        x.incomplete for each in results.submissions for x in each.workloads.values()
+    )
+    incomplete = " Incomplete trials score as misses, so ≤ marks a time that they might lower."
     return (
         f"{results.cost.title()} to target, the median over studies. * is the fastest, and ≈ is "
-        f"closer to it than the evals can tell.{held_out}"
+        f"closer to it than the evals can tell.{held_out}{incomplete * is_incomplete}"
     )
 
 
 def sentence(results: Results, standing: Standing) -> str:
     baseline, figures = results.pool.baseline, grounds(results, standing)
-    if standing.verdict == Verdict.UNKNOWN:
-        return f"{standing.name} against {baseline}: not enough evidence; {figures}"
+    if standing.verdict in (Verdict.UNKNOWN, Verdict.INCOMPLETE):
+        return f"{standing.name} against {baseline}: {standing.verdict}; {figures}"
     return f"{standing.name} is {standing.verdict} than {baseline}: {figures}"
 
 
 def grounds(results: Results, standing: Standing) -> str:
+    if standing.speedup is None:
+        return f"{standing.reason}."
     figures = f"speed-up {factor(standing.speedup)} in {results.cost}"
     if standing.speedup_interval:
         figures += f" ({INTERVAL} {span(standing.speedup_interval, factor)})"
@@ -110,9 +138,6 @@ def workload(results: Results, name: str) -> Table:
 def provenance(results: Results) -> Table:
     rows = []
     for each in results.submissions:
-        facts = each.conditions | {
-            "submission_sha256": [digest[:12] for digest in each.conditions["submission_sha256"]]
-        }
         trials = results.pool.trials_of(each.name)
         rows.append(
             {
@@ -121,14 +146,36 @@ def provenance(results: Results) -> Table:
                 "Trials": str(len(trials) or "-"),
                 "Published score": "-" if trials else f"{each.published_score:.4f}",
                 **{
-                    name.replace("_", " ").capitalize(): ", ".join(values) or "-"
-                    for name, values in facts.items()
+                    name.replace("_", " ").capitalize(): _listed(values) or "-"
+                    for name, values in each.conditions.items()
                 },
             }
         )
     table = _filled_columns(rows)
-    words = (i for i, name in enumerate(table.headings) if name in ("Submission", "Hardware"))
-    return table._replace(left=tuple(words))
+    words = "Submission", "Hardware", "Schedule"
+    return table._replace(left=tuple(i for i, name in enumerate(table.headings) if name in words))
+
+
+def versions(results: Results) -> Table:
+    rows = [
+        [each.name, subject, _listed(values)]
+        for each in results.submissions
+        for subject, values in each.versions.items()
+    ]
+    return Table(["Submission", "What changed", "Versions"], rows, left=(0, 1, 2))
+
+
+def unequal(results: Results) -> Table:
+    rows = [
+        [each.subject, _listed(each.values), ", ".join(each.costs), "yes" if each.allowed else "no"]
+        for each in results.unequal
+    ]
+    return Table(["What differs", "Values", "Bears on", "Allowed"], rows, left=(0, 1, 2))
+
+
+def _listed(values: Sequence[str]) -> str:
+    """Digests are cut to 12 digits."""
+    return re.sub(r"\b([0-9a-f]{12})[0-9a-f]{52}\b", r"\1", ", ".join(values))
 
 
 def _filled_columns(rows: list[dict[str, str]]) -> Table:
@@ -138,7 +185,10 @@ def _filled_columns(rows: list[dict[str, str]]) -> Table:
 
 def _workload_row(results: Results, result: WorkloadResult) -> dict[str, str]:
     reached = sum(map(math.isfinite, result.studies.values()))
-    split, costs = result.time_split, result.costs if result.studies else {}
+    split, costs = (
+        result.time_split,
+        result.costs if result.studies and not result.incomplete else {},
+    )
     others = (cost for cost in COSTS if cost != results.cost)
     return {
         results.cost.title(): _marked_time(result),
@@ -165,9 +215,14 @@ def relaxed(results: Results) -> Table:
 
 def _marked_time(result: WorkloadResult) -> str:
     if math.isinf(result.time):
-        return "miss" if result.studies else "-"
+        return "incomplete" if result.incomplete else "miss" if result.studies else "-"
     mark = "*" if result.fastest else "≈" if result.ties_fastest else ""
-    return mark + ("†" if result.ratio == math.inf else "") + amount(result.time)
+    return (
+        mark
+        + ("†" if result.ratio == math.inf else "")
+        + "≤" * result.incomplete
+        + amount(result.time)
+    )
 
 
 def amount(number: float | None) -> str:
@@ -212,6 +267,11 @@ def latex(table: Table, captions: Sequence[str]) -> str:
 
     width = len(table.headings)
     alignment = "".join("l" if index in table.left else "r" for index in range(width))
-    notes = [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape(c)}}} \\" for c in captions]
+    lines = (
+        part
+        for caption in captions
+        for part in textwrap.wrap(caption, _CAPTION_WIDTH, break_on_hyphens=False)
+    )
+    notes = [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape(x)}}} \\" for x in lines]
     body = [r"\hline", line(table.headings), r"\hline", *map(line, table.rows), r"\hline", *notes]
     return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", *body, r"\end{tabular}", ""])

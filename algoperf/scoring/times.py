@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from algoperf.scoring.logs import Trial
-from algoperf.scoring.pool import Pool, Studies, Workload
+from algoperf.scoring.pool import Pool, Studies
 from algoperf.scoring.trials import Target
+from algoperf.scoring.workloads import Workload
 
 # A target that is met at no cost at all still needs a ratio and a logarithm.
 LEAST_COST = 1e-9
@@ -34,6 +35,10 @@ class Cell:
     time: float = math.inf
     after: float = math.inf
     miss_cost: float = math.nan
+    unfinished: Sequence[Trial] = ()
+    """The trials that might still have changed their study's time."""
+    shares_seeds: bool = False
+    """Whether two studies ran from one seed, so that they are not two observations."""
 
     @property
     def by_study(self) -> dict[str, float]:
@@ -65,22 +70,25 @@ Grid: TypeAlias = dict[str, dict[str, Cell]]
 """By submission and workload."""
 
 
-def measure(pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0) -> Grid:
+def measure(
+    pool: Pool, cost: str, as_published: bool, relaxation: float = 0.0, for_verdict: bool = False
+) -> Grid:
     """Published entries come without curves, so they take part only in seconds and unrelaxed."""
     grid: Grid = {name: {} for name in pool.studies}
     entries = pool.published if cost == "seconds" and not relaxation else {}
     grid |= {name: {} for name in entries}
-    cost, reading = pool.column(cost), _Reading(as_published, interpolates=pool.is_tuned)
+    column = pool.column(cost, for_verdict)
+    reading = _Reading(as_published, interpolates=pool.is_tuned)
     for name, workload in pool.workloads.items():
         target = workload.target.relaxed(relaxation)
         cells = {
-            submission: _cell(runs.get(name, {}), workload, target, cost, reading)
+            submission: _cell(runs.get(name, {}), workload, target, column, reading)
             for submission, runs in pool.studies.items()
         }
         for submission, entry in entries.items():
             time = entry.seconds.get(name, math.inf)
             cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
-        dearest = _dearest_budget(cells.values(), workload, cost)
+        dearest = _dearest_budget(cells.values(), workload, column)
         for submission, cell in cells.items():
             miss_cost = dearest if math.isnan(cell.miss_cost) else cell.miss_cost
             if cost == workload.budget_unit == "seconds":
@@ -108,12 +116,27 @@ def _cell(
     winners = [_winner(trials, target, cost, reading) for trials in studies.values()]
     missed = (winner.trial for winner in winners if winner.row is None)
     spent = [x for trial in missed if (x := _cost_of_budget(trial, workload, cost))]
+    unfinished = [
+        trial
+        for trials, winner in zip(studies.values(), winners, strict=True)
+        for trial in trials
+        if trial.fault and not _was_outrun(trial, winner, target, cost)
+    ]
+    seeds = [(x.place.number, x.seed) for trials in studies.values() for x in trials if x.seed]
     return Cell(
         winners,
         statistics.median(winner.time for winner in winners),
         statistics.median(winner.after for winner in winners),
         statistics.median(spent) if spent else math.nan,
+        unfinished,
+        shares_seeds=len(set(seeds)) < len(seeds),
     )
+
+
+def _was_outrun(trial: Trial, winner: Winner, target: Target, cost: str) -> bool:
+    """Whether it had spent, in vain, all that its study's fastest trial needed."""
+    spent = max(trial.curve.costs(cost), default=0)
+    return spent >= winner.time and target.first_hit(trial.curve.values) is None
 
 
 def _winner(trials: list[Trial], target: Target, cost: str, reading: _Reading) -> Winner:

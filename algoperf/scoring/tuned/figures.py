@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from algoperf.scoring.figures import BASELINE, RIVALS, label_plainly, short
+from algoperf.scoring.figures import BASELINE, RIVALS, label_plainly, short, write_verdict
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned.findings import Findings
 from algoperf.scoring.tuned.paired import Bound
@@ -34,8 +34,9 @@ class Drawer:
             self._looks[entry.name] = RIVALS[place] | {"color": colour}
 
     def speedups(self, rows: Sequence[Row]) -> Figure | None:
-        if not (known := [row for row in rows if row["speedup"]]):
+        if not rows:
             return None
+        known = [row for row in rows if row["speedup"]]
         groups = [OVERALL, *self._findings.pool.workloads]
         rivals = [each.name for each in self._findings.rivals]
         height = 1.1 + len(groups) * (0.12 + 0.16 * len(rivals))
@@ -44,9 +45,13 @@ class Drawer:
         axes.axvspan(1 - margin, 1 + margin, color="0.92", zorder=0)
         axes.axvline(1, color="black", linewidth=0.8)
         left, right = _limits(known, margin)
-        for row in known:
+        for row in rows:
             offset = (rivals.index(row["submission"]) + 0.5) / len(rivals) - 0.5
             y, look = groups.index(row["workload"]) + 0.7 * offset, self._looks[row["submission"]]
+            if not row["speedup"]:
+                if row["verdict"]:
+                    write_verdict(axes, y, f"{short(row['submission'])}: {row['verdict']}")
+                continue
             if row["high"]:
                 ends = max(row["low"], left), min(row["high"], right)
                 axes.plot(ends, [y, y], color=look["color"], linewidth=1.6)

@@ -3,15 +3,14 @@
 import dataclasses
 import statistics
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from algoperf.scoring.audit import ENDED_EARLY
 from algoperf.scoring.evidence import Verdict
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.manifest import Manifest
+from algoperf.scoring.obstacles import Obstacle
 from algoperf.scoring.results import Results
 from algoperf.scoring.settings import COSTS
 from algoperf.scoring.times import LEAST_COST, measure
@@ -27,7 +26,7 @@ _EASIER_TARGETS = np.linspace(0.2, 0.9, 8)
 class OnWorkload:
     tuning: TuningRecord
     trials: dict[str, Trial]
-    """The confirmation runs that ended properly, by study."""
+    """The confirmation runs whose logs show how they ended, by study."""
     runs: Runs
     is_incomplete: bool
     budgets: float
@@ -43,6 +42,8 @@ class Entry:
     contrasts: dict[str, Contrast | None]
     """By workload, in the verdict's cost."""
     workloads: dict[str, OnWorkload]
+    withheld: dict[str, str]
+    """For each cost in which it cannot be compared with the baseline, the reason."""
 
     @property
     def targets_reached(self) -> int:
@@ -61,13 +62,16 @@ class AtTarget(NamedTuple):
 
 
 class Findings:
-    def __init__(self, root: Path, manifest: Manifest, results: Results, margin: float) -> None:
+    def __init__(self, manifest: Manifest, results: Results, margin: float) -> None:
         self.manifest, self.margin, self.cost = manifest, margin, results.cost
         self.pool = pool = results.pool
-        self._grids = {cost: measure(pool, cost, as_published=False) for cost in COSTS}
+        self.unequal, self._obstacles = results.unequal, results.obstacles
+        self._grids = {x: measure(pool, x, as_published=False, for_verdict=True) for x in COSTS}
         in_order = dict.fromkeys((pool.baseline, *manifest.algorithms, *pool.studies))
         names = [name for name in in_order if name in pool.studies]
-        self._on = {name: dict(self._workloads(name, records.read(root / name))) for name in names}
+        self._on = {
+            name: dict(self._workloads(name, records.read(pool.root / name))) for name in names
+        }
         self.baseline, *self.rivals = self.entries = [self._entry(name) for name in names]
 
     def by_target(self, name: str, workload: str) -> list[AtTarget]:
@@ -96,7 +100,7 @@ class Findings:
             if workload not in tunings or not (trials := self.pool.trials_of(name, workload)):
                 continue
             tuning = tunings[workload]
-            sound = {each.place.study: each for each in trials if each.outcome not in ENDED_EARLY}
+            sound = {each.place.study: each for each in trials if not each.fault}
             examples = sum(max(each.curve.examples, default=0) for each in trials)
             yield (
                 workload,
@@ -110,7 +114,7 @@ class Findings:
             )
 
     def _runs(self, trials: list[Trial], tuning: TuningRecord, cost: str, target: Target) -> Runs:
-        column = self.pool.column(cost)
+        column = self.pool.column(cost, for_verdict=True)
         costs = (target.crossing(each.curve.costs(column), each.curve.values) for each in trials)
         places = (each.place for each in trials)
         miss_costs = (self._grids[cost][x.submission][x.workload].miss_cost for x in places)
@@ -124,7 +128,7 @@ class Findings:
 
     def _contrast(self, name: str, workload: str, cost: str, target: Target) -> Contrast | None:
         ours, theirs = (self._on[each].get(workload) for each in (name, self.pool.baseline))
-        if not (ours and theirs):
+        if not (ours and theirs) or self._obstacle(name, cost, [workload]):
             return None
         shared = sorted(ours.trials.keys() & theirs.trials.keys())
         sides = (
@@ -136,7 +140,9 @@ class Findings:
     def _entry(self, name: str) -> Entry:
         if name == self.pool.baseline:
             itself = Speedup(1.0, None, None)
-            return Entry(name, Verdict.BASELINE, dict.fromkeys(COSTS, itself), {}, self._on[name])
+            return Entry(
+                name, Verdict.BASELINE, dict.fromkeys(COSTS, itself), {}, self._on[name], {}
+            )
         contrasts = {
             cost: {
                 workload: self._contrast(name, workload, cost, facts.target)
@@ -144,15 +150,29 @@ class Findings:
             }
             for cost in COSTS
         }
-        speedups = {c: paired.speedup(contrasts[c].values()) for c in COSTS}
-        verdict = self._verdict(name, paired.verdict(speedups[self.cost], self.margin))
-        return Entry(name, verdict, speedups, contrasts[self.cost], self._on[name])
+        found = {cost: self._obstacle(name, cost, list(self.pool.workloads)) for cost in COSTS}
+        speedups = {c: None if found[c] else paired.speedup(contrasts[c].values()) for c in COSTS}
+        if obstacle := found[self.cost]:
+            verdict = obstacle.verdict
+        else:
+            verdict = self._verdict(name, paired.verdict(speedups[self.cost], self.margin))
+        withheld = {cost: each.reason for cost, each in found.items() if each}
+        return Entry(name, verdict, speedups, contrasts[self.cost], self._on[name], withheld)
+
+    def _obstacle(self, name: str, cost: str, workloads: list[str]) -> Obstacle | None:
+        gaps = [
+            f"{side} on {workload}"
+            for side in (name, self.pool.baseline)
+            for workload in workloads
+            if workload not in self._on[side] or self._on[side][workload].is_incomplete
+        ]
+        if gaps:
+            reason = f"trials of {', '.join(gaps)} failed or are missing"
+            return Obstacle(Verdict.INCOMPLETE, f"{reason}, and the command tries them again")
+        return self._obstacles.first(name, cost, workloads)
 
     def _verdict(self, name: str, by_the_figures: Verdict) -> Verdict:
         ours, theirs = self._on[name], self._on[self.pool.baseline]
-        cells = [side.get(workload) for side in (ours, theirs) for workload in self.pool.workloads]
-        if any(each is None or each.is_incomplete for each in cells):
-            return Verdict.INCOMPLETE
         # More tuning could only help the side that is ahead.
         at_stake = {Verdict.FASTER: [theirs], Verdict.SLOWER: [ours]}
         for side in at_stake.get(by_the_figures, [ours, theirs]):

@@ -27,7 +27,7 @@ def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, An
 
 def write_tables(findings: Findings, folder: Path) -> dict[str, list[tidy.Row]]:
     """Returns the rows of each figure's file."""
-    captions = sentences.captions(findings)
+    captions = [*sentences.captions(findings), *sentences.remarks(findings)]
     by_name = {"leaderboard": tables.verdicts, "by_workload": tables.by_workload}
     for name, table in by_name.items():
         outputs.write_text(folder / f"{name}.md", markdown(table(findings), captions))
@@ -57,6 +57,7 @@ def _submission(findings: Findings, entry: Entry, standing: dict[str, Any]) -> d
             "speedups": {cost: each and each.value for cost, each in entry.speedups.items()},
             "verdict": entry.verdict,
             "reason": sentences.reason(findings, entry),
+            "withheld": entry.withheld,
             "targets_reached": entry.targets_reached,
             "workloads": workloads,
         }

@@ -5,7 +5,7 @@ from pathlib import Path
 from algoperf.scoring import report
 from algoperf.scoring.figures import style
 from algoperf.scoring.results import Results
-from algoperf.scoring.tables import provenance
+from algoperf.scoring.tables import provenance, unequal, versions
 from algoperf.scoring.tuned import sentences, tables
 from algoperf.scoring.tuned.figures import Drawer
 from algoperf.scoring.tuned.findings import Findings
@@ -37,6 +37,8 @@ def write_report(
         sentences=sentences,
         tables=tables,
         provenance=provenance(results),
+        versions=versions(results),
+        unequal=unequal(results),
         near_best=NEAR_BEST,
         speedups=speedups,
         **pictures,

@@ -1,11 +1,12 @@
 """The verdicts in words: what was found, on what terms, and what would settle it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from algoperf.scoring.audit import count
 from algoperf.scoring.evidence import Verdict
-from algoperf.scoring.tables import INTERVAL, factor
+from algoperf.scoring.settings import COSTS
+from algoperf.scoring.tables import INTERVAL, factor, why_withheld
 from algoperf.scoring.tuned import paired
 from algoperf.scoring.tuned.findings import Entry, Findings
 from algoperf.scoring.tuned.paired import Contrast, Speedup
@@ -61,16 +62,8 @@ def verdict(findings: Findings, entry: Entry) -> str:
 def reason(findings: Findings, entry: Entry) -> str:
     """Why there is no verdict, and how to get one."""
     sides = entry, findings.baseline
-    if entry.verdict == Verdict.INCOMPLETE:
-        gaps = (
-            f"{side.name} on {name}"
-            for side in sides
-            for name in findings.pool.workloads
-            if name not in side.workloads or side.workloads[name].is_incomplete
-        )
-        return (
-            f"trials of {', '.join(gaps)} failed or are missing, and the command tries them again"
-        )
+    if findings.cost in entry.withheld:
+        return entry.withheld[findings.cost]
     if entry.verdict == Verdict.UNFINISHED:
         names = " and ".join(side.name for side in sides if side.with_status(Status.UNFINISHED))
         return f"a better rate for {names} may lie beyond those tried, so {_more_trials(findings)}"
@@ -84,6 +77,12 @@ def reason(findings: Findings, entry: Entry) -> str:
     if speedup.interval is None:
         return "an interval needs two seeds, so raise --studies"
     return _what_would_settle(contrasts, findings.margin)
+
+
+def remarks(findings: Findings, costs: Sequence[str] = COSTS) -> Iterator[str]:
+    """Why the tables lack speed-ups in these costs."""
+    withheld = {each.name: each.withheld for each in findings.rivals}
+    return why_withheld(withheld, findings.cost, costs)
 
 
 def notes(findings: Findings) -> Iterator[str]:
@@ -112,8 +111,10 @@ def captions(findings: Findings) -> list[str]:
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
     seeds = [len(x.trials) for entry in findings.entries for x in entry.workloads.values()] or [0]
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
+    names = dict.fromkeys(each.name for each in findings.unequal if findings.cost in each.costs)
+    unequal = f" It has unequal {', '.join(names)}." if names else ""
     return [
-        f"Development result at {pool.scale} scale, not an official one.{data}",
+        f"Development result at {pool.scale} scale, not an official one.{data}{unequal}",
         f"Speed-ups are over {pool.baseline}. Tuning took up to {count(manifest.trials, 'trial')}, "
         f"and confirming {fewest}{count(max(seeds), 'fresh seed')}.",
     ]
@@ -158,6 +159,7 @@ def _miss(findings: Findings, entry: Entry, name: str) -> str:
     if len(rates := found.tuning.rates) > 1:
         text += f". Rates from {min(rates):.2g} to {max(rates):.2g} were tried"
     baseline = findings.baseline.workloads.get(name)
-    if entry is not findings.baseline and baseline and not entry.contrasts[name]:
+    is_compared = entry is not findings.baseline and findings.cost not in entry.withheld
+    if is_compared and baseline and not entry.contrasts[name]:
         text += ". The baseline also misses with too many seeds, so this workload gives no speed-up"
     return f"{text}."

@@ -78,6 +78,8 @@ def settings(findings: Findings) -> Table:
 
 
 def _typical(found: OnWorkload) -> str:
+    if found.is_incomplete:
+        return "incomplete"
     if not found.runs.costs:
         return "-"
     return "miss" if found.runs.misses else amount(found.runs.typical)

@@ -16,7 +16,8 @@ def speedups(findings: Findings) -> Iterator[Row]:
         found = {OVERALL: entry.speedups[findings.cost]}
         found |= {name: entry.speedup_on(name) for name in findings.pool.workloads}
         for name, speedup in found.items():
-            yield _key(entry.name, name) | {"cost": findings.cost} | _figures(speedup)
+            row = _key(entry.name, name) | {"cost": findings.cost} | _figures(speedup)
+            yield row | {"verdict": str(entry.verdict) if name == OVERALL else None}
 
 
 def speedups_by_target(findings: Findings) -> Iterator[Row]:

@@ -1,0 +1,172 @@
+"""Finds the conditions that were not the same for all trials, and refuses those that matter."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from algoperf.errors import InputError
+from algoperf.rules import RULES
+from algoperf.runlog.identity import Kind
+from algoperf.scoring import setups
+from algoperf.scoring.logs import Trial, defined_facts
+from algoperf.scoring.notes import listing, shareable
+from algoperf.scoring.pool import Pool
+from algoperf.scoring.settings import COSTS, ScoreSettings
+from algoperf.scoring.setups import Subject, Values
+
+_SECONDS = ("seconds",)
+_SINGLE_PRECISION = {"fp32", "tf32"}
+# Nothing is known of the layers of a user's own model.
+_MAY_HAVE_BATCH_NORM = re.compile(r"workload\.(source$|model\.(.*\.)?(bn|batch_norm)_)")
+# The budget is compared by itself, and none of the others changes what a target costs.
+_IDLE_FACTS = {
+    *("max_allowed_runtime_sec", "timeout_sec", "eval_batch_size", "torch_compile", "overrides"),
+    *("test_target_value", "num_test_examples", "num_eval_train_examples"),
+}
+_FACTS_OF_RULES = ("workload.validation_target_value", "workload.max_allowed_runtime_sec")
+
+
+@dataclasses.dataclass(frozen=True)
+class Inequality:
+    name: str
+    """As --allow_unequal takes it."""
+    subject: str
+    values: list[str]
+    costs: Sequence[str] = COSTS
+    """Those that it bears on."""
+    allowed: bool = False
+
+    def spoils(self, cost: str) -> bool:
+        return cost in self.costs and not self.allowed
+
+
+def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
+    """A comparison's own trials are not refused after all their training, but get no verdict."""
+    found = [
+        dataclasses.replace(each, allowed=each.allowed or each.name in settings.allow_unequal)
+        for each in _inequalities(pool)
+    ]
+    if not pool.is_as_planned and (faults := [x for x in found if x.spoils(settings.cost)]):
+        raise InputError(_refusal(faults))
+    return [
+        dataclasses.replace(
+            each,
+            subject=shareable(each.subject, pool.root),
+            values=[shareable(value, pool.root) for value in each.values],
+        )
+        for each in found
+    ]
+
+
+def ways_out(faults: Sequence[Inequality]) -> str:
+    names = ",".join(dict.fromkeys(each.name for each in faults))
+    in_steps = not any("steps" in each.costs for each in faults)
+    asked = f"with --allow_unequal={names} to compare them as they are"
+    return f"score with --cost=steps, or {asked}" if in_steps else f"score {asked}"
+
+
+def _refusal(faults: list[Inequality]) -> str:
+    first = {each.name: each for each in reversed(faults)}.values()
+    subjects = " and in ".join(each.subject for each in first)
+    rules = " If all ran under other rules, give --rules and --tuning_ruleset."
+    return listing(
+        f"Results that differ in {subjects} cannot be scored together. Move one kind away, use "
+        f"--exclude_submissions, or {ways_out(faults)}."
+        + rules
+        * any(each.name == "rules" for each in faults),
+        [value for each in first for value in each.values],
+    )
+
+
+def _inequalities(pool: Pool) -> Iterator[Inequality]:
+    for name in pool.counted:
+        trials = [x for entry in pool.studies for x in pool.trials_of(entry, name) if x.has_trained]
+        yield from _of_identity(name, trials)
+        yield from _of_machine(pool, name, trials)
+        yield from _of_rules(pool, name, [trial for trial in trials if not trial.is_ours])
+    for entry in pool.studies:
+        trials = [trial for trial in pool.trials_of(entry) if trial.has_trained]
+        for subject, values in setups.code_variants(trials).items():
+            if subject.kind == Kind.CODE:
+                yield _of_code(entry, subject, values, trials)
+
+
+def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
+    """The batch size, the hyperparameters and the code are each entry's own."""
+    for subject, values in setups.variants(trials).items():
+        field, lines = subject.field, setups.lines(values)
+        if field == "workload_code":
+            yield _of_code(workload, subject, values, trials)
+        elif field == "data_fingerprint":
+            yield Inequality("data", f"the data of {workload}", lines)
+        elif subject.kind == Kind.TASK:
+            if (fact := field.removeprefix("workload.")) not in _IDLE_FACTS or fact == field:
+                costs = _SECONDS if fact == "data.workers" else COSTS
+                yield Inequality("definition", f"the {fact} of {workload}", lines, costs)
+        elif field in ("precision", "micro_batches", "count_passes"):
+            costs = COSTS if _changes_updates(field, values, trials) else _SECONDS
+            yield Inequality(field, f"{field} on {workload}", lines, costs)
+
+
+def _changes_updates(setting: str, values: Values, trials: list[Trial]) -> bool:
+    if setting == "micro_batches":  # BatchNorm normalises each by itself.
+        return any(_MAY_HAVE_BATCH_NORM.match(fact) for trial in trials for fact in trial.setup)
+    return setting == "precision" and not values.keys() <= _SINGLE_PRECISION
+
+
+def _of_code(owner: str, subject: Subject, values: Values, trials: list[Trial]) -> Inequality:
+    was_only_mended = any(trial.setup.get("allow_code_change") for trial in trials)
+    what = f"the code of {owner} ({subject.name})"
+    return Inequality("code", what, setups.lines(values), allowed=was_only_mended)
+
+
+def _of_machine(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Inequality]:
+    found = [("hardware", setups.stated(trials, lambda trial: setups.hardware(trial.setup)))]
+    if pool.scale != "full":  # The rules leave the framework to the submission.
+        found.append(("framework", setups.stated(trials, lambda trial: trial.place.framework)))
+    # The reference records the flag, and we record whether the model was compiled.
+    for ours in (True, False):
+        some = (x for x in trials if x.place.framework == "pytorch" and x.is_ours == ours)
+        found.append(("torch_compile", setups.stated(some, lambda x: x.setup.get("torch_compile"))))
+    for name, values in found:
+        if len(values) > 1:
+            yield Inequality(name, f"{name} on {workload}", setups.lines(values), _SECONDS)
+    official = RULES[pool.rules].hardware
+    if pool.published and (
+        others := {x: at for x, at in found[0][1].items() if _is_not(official, x)}
+    ):
+        lines = [f"{official} for the published entries", *setups.lines(others)]
+        yield Inequality("hardware", f"hardware on {workload}", lines, _SECONDS)
+
+
+def _is_not(official: str, hardware: str) -> bool:
+    """`4 A100 GPUs of 40 GB` is `4 x NVIDIA A100-SXM4-40GB`."""
+    count, model, *_ = official.split()
+    memories = [re.findall(r"(\d+) ?GB", each) for each in (official, hardware)]
+    has_other_memory = all(memories) and memories[0] != memories[1]
+    return has_other_memory or not re.match(rf"{count} x .*\b{model}\b", hardware)
+
+
+def _of_rules(pool: Pool, name: str, theirs: list[Trial]) -> Iterator[Inequality]:
+    """The reference does not record its rules. Its targets and budgets give them away."""
+    workload, defined = pool.workloads[name], defined_facts(name, pool.scale, pool.rules) or {}
+    subject = f"the rules of {name}"
+    for fact in _FACTS_OF_RULES:
+        others = (x for x in theirs if _is_other(x.setup.get(fact), defined[fact]))
+        if lines := [f"{fact} is {x.setup[fact]:g} in {x.place.folder}" for x in others]:
+            wanted = f"{fact} is {defined[fact]:g} under rules {pool.rules}"
+            yield Inequality("rules", subject, [wanted, lines[0]])
+    latest = workload.budget + workload.eval_period_sec
+    if late := next((x for x in theirs if max(x.overtime.seconds, default=0) > latest), None):
+        terms = f"rules {pool.rules} and {pool.tuning_ruleset} tuning"
+        lines = [
+            f"the budget is {workload.budget:g} s under {terms}",
+            f"training went on for {late.overtime.seconds[-1]:g} s in {late.place.folder}",
+        ]
+        yield Inequality("rules", subject, lines)
+
+
+def _is_other(logged: Any, defined: float) -> bool:
+    return isinstance(logged, int | float) and not math.isclose(logged, defined)

@@ -1,0 +1,150 @@
+"""What the meta data of some trials states, and where it differs from one to the next."""
+
+import collections
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from algoperf import files
+from algoperf.errors import InputError
+from algoperf.runlog.identity import Kind, differences, identity_of
+from algoperf.scoring.logs import Trial
+from algoperf.scoring.notes import listing, shareable
+
+Values: TypeAlias = dict[str, Path]
+"""Each value as text, with the first trial that has it."""
+
+_SHOWN = (
+    *("precision", "framework_version", "algoperf_version", "data", "submission_sha256"),
+    *("algoperf_sha256", "micro_batches", "torch_compile", "schedule"),
+)
+
+
+class Subject(NamedTuple):
+    kind: Kind
+    field: str
+    name: str
+    """The field, or a file or package that it lists."""
+
+
+def distinct(trials: Iterable[Trial]) -> list[Trial]:
+    """The first trial of each setup."""
+    first: dict[int, Trial] = {}
+    for trial in trials:
+        first.setdefault(id(trial.setup), trial)
+    return list(first.values())
+
+
+def stated(trials: Iterable[Trial], read: Callable[[Trial], Any]) -> Values:
+    values: Values = {}
+    for trial in trials:
+        if (value := read(trial)) is not None:
+            values.setdefault(_text(value), trial.place.folder)
+    return values
+
+
+def lines(values: Values) -> list[str]:
+    return [f"{value} in {folder}" for value, folder in values.items()]
+
+
+def agreed(trials: Iterable[Trial], what: str, read: Callable[[Trial], Any]) -> Any:
+    """The one value that all trials have, of those that have any."""
+    trials = distinct(trials)
+    if len(values := stated(trials, read)) > 1:
+        heading = (
+            f"Results that differ in {what} cannot be scored together. Move one kind away, or use "
+            "--exclude_submissions."
+        )
+        raise InputError(listing(heading, lines(values)))
+    return next((value for value in map(read, trials) if value is not None), None)
+
+
+def variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
+    """Each part of their identity in which our trials among these differ."""
+    ours = {x.place.folder: identity_of(x.setup) for x in distinct(trials) if x.is_ours}
+    found: dict[Subject, Values] = collections.defaultdict(dict)
+    # All that was stated so far, since two trials may differ in what a third leaves out.
+    known: dict[str, Any] = {}
+    if not any("bundled" in identity for identity in ours.values()):
+        known["bundled"] = all(map(_is_bundled, ours.values()))
+    for folder, identity in ours.items():
+        for each in differences(known, identity):
+            if not (values := found[Subject(each.kind, each.field, each.subject)]):
+                earlier = next(x for x in ours if _states(ours[x], each.field, each.item))
+                values[_text(each.before)] = earlier
+            values.setdefault(_text(each.after), folder)
+        known = _merged(known, identity)
+    return dict(found)
+
+
+def code_variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
+    """Of one entry. Its source may differ between frameworks, and each workload has its own."""
+    trials = list(trials)
+    found: dict[Subject, Values] = collections.defaultdict(dict)
+    for framework in sorted({trial.place.framework for trial in trials}):
+        some = (trial for trial in trials if trial.place.framework == framework)
+        for subject, values in variants(some).items():
+            if subject.kind in (Kind.CODE, Kind.RELEASE) and subject.field != "workload_code":
+                found[subject] |= values
+    return dict(found)
+
+
+def versions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
+    """For each file, package or release of which one entry ran several versions, all of them."""
+    found: dict[str, list[str]] = collections.defaultdict(list)
+    for trial in distinct(trials):
+        for change in trial.setup.get("earlier_versions") or ():
+            found[change["subject"]] += [_text(change["before"]), _text(change["after"])]
+    for subject, values in code_variants(trials).items():
+        found[subject.name] += values
+    return {
+        shareable(subject, root): [shareable(each, root) for each in dict.fromkeys(values)]
+        for subject, values in found.items()
+    }
+
+
+def conditions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
+    """Each value that these trials record for what bears on their seconds."""
+    setups = [trial.setup for trial in distinct(trials)]
+    found: dict[str, Iterable[Any]] = {
+        "framework": {trial.place.framework for trial in trials},
+        "hardware": map(hardware, setups),
+        **{name: [setup.get(name) for setup in setups] for name in _SHOWN},
+    }
+    return {
+        name: sorted({shareable(x, root) for x in {_text(x) for x in values if x is not None}})
+        for name, values in found.items()
+    }
+
+
+def hardware(setup: Mapping[str, Any]) -> str | None:
+    if setup.get("gpu_model_name"):
+        return f"{setup.get('gpu_count')} x {setup['gpu_model_name']}"
+    if not setup.get("cpu_model_name"):
+        return None
+    ranks = setup.get("world_size", 1)
+    processes = "" if ranks == 1 else f", {ranks} processes"
+    return f"{setup['cpu_model_name']} ({setup.get('cpu_count')} cores{processes})"
+
+
+def _is_bundled(identity: Mapping[str, Any]) -> bool:
+    """Earlier releases did not record it."""
+    return identity.get("submission") in os.listdir(files.bundled("submissions"))
+
+
+def _states(identity: Mapping[str, Any], field: str, item: str) -> bool:
+    return field in identity and (not item or item in identity[field])
+
+
+def _merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**second, **first}
+    for name, value in second.items():
+        if isinstance(value, dict) and isinstance(merged[name], dict):
+            merged[name] = value | merged[name]
+    return merged
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True)
