@@ -27,16 +27,20 @@ generator = np.random.default_rng(0)
 START, *TARGETS = (draw(generator) for _ in range(STEPS + 1))
 
 
-def cosine(step):
+def official(step):
     return step / 2 if step < 2 else (1 + math.cos(math.pi * min(1, (step - 2) / 6))) / 2
 
 
+def cosine(step):
+    return max(official(max(step, 0.5)), 1e-6)
+
+
 def linear(step):
-    return step / 2 if step < 2 else np.interp(step, [2, 2 + int(0.9 * 6)], [1, 0.01])
+    return constant(step) if step < 2 else np.interp(step, [2, 2 + int(0.9 * 6)], [1, 0.01])
 
 
 def constant(step):
-    return min(1, step / 2)
+    return min(1, max(step, 0.5) / 2)
 
 
 def adam(s, g, t, epsilon=1e-8):
@@ -150,9 +154,9 @@ RULES = [
     ("heavy_ball", heavy_ball, linear, {}),
     ("nesterov", nesterov, linear, {}),
     ("adamw", adamw, cosine, BETA2),
-    ("template", adamw, cosine, BETA2 | {"dropout_rate": 0, "label_smoothing": 0}),
-    ("nadamw", nadamw, cosine, BETA2),
-    ("nadamw", nadamw, cosine, BETA2 | {"grad_clip": 19}),
+    ("template", adamw, official, BETA2 | {"dropout_rate": 0, "label_smoothing": 0}),
+    ("nadamw", nadamw, official, BETA2),
+    ("nadamw", nadamw, official, BETA2 | {"grad_clip": 19}),
     ("lion", lion, cosine, BETA2),
     ("lamb", lamb, cosine, BETA2),
     ("adafactor", adafactor, cosine, {"min_factored_size": 4}),

@@ -277,3 +277,12 @@ def test_seconds_of_two_sittings_are_timed_again(tmp_path, caplog):
     assert len(list(root.glob(".set_aside/**/result.json"))) == 6
     algoperf.compare("nadamw", "copy=nadamw", **study)
     assert (starts(root, "nadamw"), starts(root, "copy")) == again
+
+
+def test_a_state_of_another_structure_is_refused(flags, mine):
+    path = mine("import optax\nsubmission = jax_submission(optax.adam)")
+    flags |= {"framework": "jax", "optimizer": str(path)}
+    algoperf.run(**flags, max_global_steps=4)
+    path.write_text(path.read_text().replace("adam", "lion"))
+    with pytest.raises(InputError, match="another structure"):
+        algoperf.run(**flags, resume_last_run=True, allow_code_change=True)

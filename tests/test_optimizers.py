@@ -58,10 +58,11 @@ def test_hparams_keep_the_rest_of_a_bundled_search_space(flags, fixed, replaced)
     assert [result.hyperparameters for result in results] == [point | fixed for point in kept]
 
 
-def test_a_name_that_a_submission_of_functions_may_ignore_is_reported(flags, caplog):
-    (result,) = algoperf.run(**flags, submission_path="template", hparams="lr=1,beta2=0.5")
+def test_a_name_that_a_submission_of_functions_ignores_is_refused(flags):
+    with pytest.raises(InputError, match=r"never reads lr\. .*learning_rate"):
+        algoperf.run(**flags, submission_path="template", hparams="lr=1,beta2=0.5")
+    (result,) = algoperf.run(**flags, submission_path="template", hparams="beta2=0.5")
     assert result.error is None and result.hyperparameters["beta2"] == 0.5
-    assert "tuning_search_space.json has no lr. " in caplog.text
 
 
 def test_hparams_with_no_search_space_and_with_ones_own(flags, space):
@@ -207,5 +208,5 @@ def test_batch_sizes_are_the_baselines_unless_given(mine, caplog):
     assert sizes(", batch_sizes={'wmt': 64})") == [64, 64, 1024, 512]
     assert sizes(")\ndef get_batch_size(name): return 32") == [32] * 4
     assert sizes(", batch_sizes={'spirals': 64})")[0] == 128 and not caplog.text
-    sizes(", batch_sizes={'wtm': 64})")
-    assert "'wtm', which is no bundled workload. Did you mean 'wmt'?" in caplog.text
+    with pytest.raises(InputError, match=r"'wtm', which is no bundled workload.* 'wmt'"):
+        sizes(", batch_sizes={'wtm': 64})")

@@ -158,23 +158,25 @@ def test_each_kind_of_change_is_noticed(tmp_path):
         flags |= {"tuning_ruleset": "external"}
         made = plan("muon", studies=1, search_spaces={"muon": tmp_path / "space.json"}, **flags)
         ledger, run = Ledger(made, lambda _: data, resources), under_the_rules(made).trials[0].run
-        ledger.tidy([] if run.folder.exists() else [run])
-        return ledger.changes(run)
+        if not run.folder.exists():
+            ledger.tidy([run])
+            records.write_start(run.trials[0].folder, 0, {}, ledger.wanted(run), None)
+        return [change.subject for change in ledger.changes(run)]
 
     assert not changes() and not changes(trials=9, prune=True, hang_sec=5, cost="steps")
     for change, name in {
-        ("data", "b"): "data",
+        ("data", "b"): "data_fingerprint",
         ("resources", "2 cores"): "resources",
-        ("width", 9): "definition",
-        ("rules", "v0.6"): "definition",
+        ("width", 9): "workload.model.width",
+        ("rules", "v0.6"): "rules",
         ("rate", 0.2): "search space",
         ("hparams", "beta2=0.9"): "hyperparameters",
-        ("config", "step_hint=7"): "definition",
-        ("rng_seed", 1): "seed",
+        ("config", "step_hint=7"): "workload.step_hint",
+        ("rng_seed", 1): "run_seed",
         ("precision", "bf16"): "precision",
         ("micro_batches", 2): "micro_batches",
     }.items():
-        assert changes(**dict([change])) == [name]
+        assert set(changes(**dict([change]))) - {"workload.rules"} == {name}
 
 
 def test_trials_of_another_origin_are_left_alone(tmp_path):

@@ -85,7 +85,11 @@ class JaxSubmission(wrapped.WrappedSubmission):
             eval_weights = jax_evaluation.EvalWeights(
                 workload, model_state, choose, recipe.batch_norm_batches, self.micro_batches
             )
+        self._paths = _paths_in(state)
         return Trainer(state, step.train_step, eval_weights)
+
+    def fits(self, restored: Any) -> bool:
+        return not isinstance(restored, Trainer) or _paths_in(restored.state) == self._paths
 
 
 class State(NamedTuple):
@@ -262,6 +266,10 @@ def _offering(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]
 
 def _eval_params(own: Callable[[Any, Any], Any] | None, state: State, params: Any) -> Any:
     return own(state.optimizer, params) if own else state.average
+
+
+def _paths_in(state: State) -> list[str]:
+    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(state)]
 
 
 def _is_transform(value: Any) -> bool:

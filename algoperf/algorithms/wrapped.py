@@ -41,11 +41,6 @@ class WrappedSubmission(abc.ABC):
         defaults: Mapping[str, Any],
         rate_reaches_zero: bool,
     ) -> None:
-        # No error, since a user's own workload may have any name.
-        for name in batch_sizes.keys() - workload_names():
-            for close in difflib.get_close_matches(name, workload_names(), n=1):
-                message = "batch_sizes has %r, which is no bundled workload. Did you mean %r?"
-                logging.warning(message, name, close)
         self.factory = factory
         self._batch_sizes = batch_sizes
         self._defaults = defaults
@@ -59,6 +54,10 @@ class WrappedSubmission(abc.ABC):
     def _trainer(
         self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
     ) -> Trainer: ...
+
+    def fits(self, restored: Any) -> bool:
+        """Whether the step that was last built can go on from this trainer's state."""
+        return True
 
     def configure(self, point: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments, or else an `InputError`."""
@@ -110,6 +109,13 @@ class WrappedSubmission(abc.ABC):
 
     def get_batch_size(self, workload_name: str) -> int:
         if workload_name not in self._batch_sizes:
+            # Only here, since a user's own workload may have any name.
+            for name in self._batch_sizes.keys() - workload_names():
+                if difflib.get_close_matches(name, workload_names(), n=1) == [workload_name]:
+                    raise InputError(
+                        f"batch_sizes has {name!r}, which is no bundled workload. If it does not "
+                        f"stand for {workload_name!r}, give that a size too."
+                    )
             raise ValueError(f"The baseline's batch size serves for {workload_name}")
         return self._batch_sizes[workload_name]
 

@@ -51,6 +51,12 @@ class OwnFiles:
         for tree in self.trees.values():
             yield from ast.walk(tree)
 
+    def words(self) -> set[str]:
+        """Whatever could read a hyperparameter, under any name for the tuple."""
+        attributes = {node.attr for node in self.nodes() if isinstance(node, ast.Attribute)}
+        constants = (node.value for node in self.nodes() if isinstance(node, ast.Constant))
+        return attributes | {each for each in constants if isinstance(each, str)}
+
     def imports(self, *names: str) -> bool:
         """Whether any of the names is a part of an imported module's name, or an imported item."""
         return any({*each.parts, *each.items}.intersection(names) for each in self.foreign_imports)

@@ -82,6 +82,14 @@ def run_trials(
         setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
         settings = setup.settings
         numbers = planning.trial_numbers(settings, space)
+        # A comparison and a check pass whole points, with all that the search space had.
+        if settings.tuning_search_space != tuning.NO_SEARCH_SPACE and not is_rehearsal:
+            tuning.require_read(given, source)
+        if engine.name == "xla" and len(numbers) > 1:
+            raise InputError(
+                "--engine=xla keeps compiled code, so only the first trial would pay for it. Give "
+                "each trial a job of its own, with --hparam_start_index and --hparam_end_index."
+            )
         # A user's own definition is read again, since finding its data has filled in the counts.
         stated = definition_of(settings) if "source" in definition else definition
         description = Description(setup, prepared, stated, tuning.as_read(given, space))

@@ -4,6 +4,7 @@ Nothing here imports a framework before `load`.
 """
 
 import abc
+import ast
 import contextlib
 import copy
 import hashlib
@@ -181,6 +182,17 @@ class SubmissionSource(abc.ABC):
         for adapter in self.adapters:
             adapter(submission)
         return submission
+
+    def never_reads(self, names: Iterable[str]) -> list[str]:
+        """Of a loaded submission of functions: the hyperparameters that its code ignores."""
+        own = self.own_files
+        if not own or len(self.code.files) > len(own.sources):
+            return []
+        words = own.words() | ({"dropout_rate", "aux_dropout_rate"} if self.aids else set())
+        defined = {node.name for node in own.nodes() if isinstance(node, ast.FunctionDef)}
+        if "update_params" not in defined or words & {"_asdict", "_fields"}:
+            return []
+        return [name for name in names if name not in words]
 
     def unload(self) -> None:
         self._loaded.close()

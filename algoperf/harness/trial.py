@@ -16,6 +16,7 @@ from algoperf.algorithms.delivery import Delivery
 from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
+from algoperf.errors import InexactResumeError
 from algoperf.harness import seeds
 from algoperf.harness.budget import Budget, Moment, usual_batch_size
 from algoperf.harness.checkpoints import Checkpoints
@@ -182,6 +183,11 @@ class Trial:
         return checkpoints if saves else None
 
     def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
+        if (wrapped := self._submission.wrapped) and not wrapped.fits(state["optimizer_state"]):
+            raise InexactResumeError(
+                f"{self._plan.folder} cannot go on: the optimizer's state has another structure "
+                "than in its checkpoint. To start again, use --overwrite."
+            )
         self.progress = Progress(**progress)
         if self.progress.outcome in (Outcome.MAX_STEPS, Outcome.MAX_TIME):
             self.progress.outcome = None  # The limit may have been raised.

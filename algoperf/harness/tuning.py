@@ -11,7 +11,7 @@ from absl import logging
 from algoperf import files
 from algoperf.algorithms import values
 from algoperf.algorithms.wrapped import WrappedSubmission
-from algoperf.errors import InputError
+from algoperf.errors import InputError, suggest
 from algoperf.harness import search_space as spaces
 from algoperf.harness.search_space import Point, SearchSpace
 from algoperf.harness.settings import RunSettings
@@ -56,7 +56,7 @@ def search_space(settings: RunSettings, given: Given, submission: Submission) ->
         return None
     if given.space:
         if fixed:
-            _explain_overlay(given, space, wrapped)
+            _explain_overlay(given, space)
         return space
     if wrapped and (rates := _rates_to_try(wrapped, fixed, count)):
         return [{"learning_rate": rate} | fixed for rate in rates]
@@ -78,14 +78,18 @@ def _overlaid(space: SearchSpace, fixed: Point, wrapped: WrappedSubmission | Non
     return spaces.with_fixed(spaces.without(space, replaced), fixed)
 
 
-def _explain_overlay(given: Given, space: SearchSpace, wrapped: WrappedSubmission | None) -> None:
+def _explain_overlay(given: Given, space: SearchSpace) -> None:
     assert given.space and given.fixed
     if rest := ", ".join(name for name in spaces.middle_point(space) if name not in given.fixed):
         logging.info("%s still sets %s.", given.path, rest)
-    searched = spaces.middle_point(given.space)
-    # Nothing tells which names a submission of functions takes, and it ignores the others.
-    if not wrapped and (added := ", ".join(name for name in given.fixed if name not in searched)):
-        logging.warning("%s has no %s. Does the submission read that?", given.path, added)
+
+
+def require_read(given: Given, source: SubmissionSource) -> None:
+    """Nothing tells which names a submission of functions takes, and it ignores the others."""
+    if not source.wrapped and (unread := source.never_reads(given.fixed or ())):
+        known = spaces.middle_point(given.space or [{}])
+        advice = suggest(unread[0], known) if known else "Drop it."
+        raise InputError(f"--hparams: the code of {source.name} never reads {unread[0]}. {advice}")
 
 
 def as_read(given: Given, space: SearchSpace | None) -> Point | None:

@@ -112,7 +112,7 @@ def _findings(
 class _Worker:
     def __init__(self, scratch: Path) -> None:
         self._log = tempfile.TemporaryFile("w+", errors="replace", dir=scratch)  # noqa: SIM115
-        self._environment = _environment(scratch)
+        self._environment = placement.environment_for_checks(tempfile.mkdtemp(dir=scratch))
         self._process: subprocess.Popen[str] | None = None
         self._is_closed = False
 
@@ -153,13 +153,3 @@ class _Worker:
             process.kill()
             process.wait()
         self._log.close()
-
-
-def _environment(scratch: Path) -> dict[str, str]:
-    return placement.unlaunched_environment() | {
-        **placement.ON_THE_CPU,
-        "OMP_NUM_THREADS": "1",
-        # Compiling takes far longer than six steps do, and the resumed trial need not repeat it.
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        placement.UNTIMED_CACHE: tempfile.mkdtemp(dir=scratch),
-    }

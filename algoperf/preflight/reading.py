@@ -62,7 +62,7 @@ def hyperparameter_names(source: SubmissionSource, point: Point) -> Iterator[Pro
         if isinstance(node, ast.Attribute) and _is_argument(node.value) and node.attr[0] != "_"
     }
     required = read - set(_guarded(nodes))
-    mentioned = set(_words(nodes))
+    mentioned = source.own_files.words()
     if "model_dropout" in source.aids:
         mentioned |= {"dropout_rate", "aux_dropout_rate"}
     unused = [name for name in point if name not in mentioned]
@@ -93,11 +93,3 @@ def _guarded(nodes: list[ast.AST]) -> Iterator[str]:
                 ast.Name("getattr"), [owner, ast.Constant(str(name)), _]
             ) if _is_argument(owner):
                 yield name
-
-
-def _words(nodes: list[ast.AST]) -> Iterator[str]:
-    """Whatever could read a hyperparameter, under any name for the tuple."""
-    for node in nodes:
-        match node:
-            case ast.Attribute(attr=word) | ast.Constant(str(word)):
-                yield word

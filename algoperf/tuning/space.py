@@ -85,6 +85,7 @@ def read(
     if wrapped and not is_given:
         settings = dataclasses.replace(settings, tuning_search_space=none)
     given = tuning.read(settings, source)
+    tuning.require_read(given, source)
     fixed = given.fixed or {}
     regularisers = tuple(
         name for name in _REGULARISERS if not (wrapped and wrapped.factory.takes(name))

@@ -39,3 +39,8 @@ def test_a_submission_sees_the_device(own):
     check = "assert batch['inputs'].device.type == pytorch_setup()[2].type == 'xla'"
     flags = own(top="from algoperf.pytorch_utils import pytorch_setup", update=check)
     train(flags, "test", engine="xla", precision="bf16")
+
+
+def test_a_second_trial_would_not_compile_and_is_refused(flags):
+    finished = runner(flags | {"engine": "xla", "num_tuning_trials": 2}, env={"PJRT_DEVICE": "CPU"})
+    assert finished.returncode == 2 and "a job of its own" in finished.stderr

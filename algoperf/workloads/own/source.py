@@ -31,20 +31,20 @@ class Source:
         # Last on the path: a sibling called jax.py must not hide JAX.
         if (folder := str(self.path.parent)) not in sys.path:
             sys.path.append(folder)
-        self._module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
-        self._module.__file__ = str(self.path)
-        exec(compile(text, self.path, "exec"), vars(self._module))
-        self.definition, self.module = definition, self._module
+        self.module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
+        self.module.__file__ = str(self.path)
+        exec(compile(text, self.path, "exec"), vars(self.module))
+        self.definition = definition
         data = {name: value for name, value in definition.data.items() if name != "workers"}
         self.model = self._function("model", 0, dict(definition.model))
         self.loss = self._function("loss", 2)
         self.dataset = functools.cache(self._function("dataset", 1, data))
-        self.metrics = self._function("metrics", 2) if hasattr(self._module, "metrics") else None
+        self.metrics = self._function("metrics", 2) if hasattr(self.module, "metrics") else None
 
     def _function(
         self, name: str, positions: int, keywords: Mapping[str, Any] | None = None
     ) -> Callable[..., Any]:
-        function = getattr(self._module, name, None)
+        function = getattr(self.module, name, None)
         if not callable(function):
             raise InputError(f"{self.path} lacks the function {_FORMS[name]}.")
         offered = accepted(function, **dict.fromkeys(_OFFERED.get(name, ())))
