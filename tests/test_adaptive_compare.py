@@ -36,7 +36,7 @@ def Rateless(params):
 def Touchy(params, lr=1e-3):
     if lr > 0.02:
         raise ValueError("too high")
-    if ARMED.exists():
+    if lr > 1e-3 and ARMED.exists():
         ARMED.unlink()
         os._exit(3)
     return torch.optim.Adam(params, lr)

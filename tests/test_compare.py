@@ -37,7 +37,7 @@ class Signing(torch.optim.SGD):
 
     def step(self):
         self.steps += 1
-        if self.steps == 1:
+        if self.steps == 5:  # The probe of its schedule takes fewer.
             with (HERE / "register").open("a") as file:
                 print(os.getpid(), os.getppid(), *os.sched_getaffinity(0), file=file)
         if self.steps == {step} and (HERE / "armed").exists():
@@ -117,7 +117,7 @@ def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
     assert algoperf.score(study["experiment_dir"], output_dir=tmp_path, report=False) == scores
 
     algoperf.compare(mine(tmp_path, "'edited'"), "adamw", **study | {"trials": 1})
-    assert len(register(tmp_path)) == 3 and "Changed since the last run: source." in caplog.text
+    assert len(register(tmp_path)) == 3 and "\n  mine.py was " in caplog.text
     (aside,) = study["experiment_dir"].glob(".set_aside/mine/study_0/mnist_pytorch/*")
     assert read_json(aside / "trial_2/result.json") == first["mine/study_0/mnist_pytorch/trial_2"]
 

@@ -21,6 +21,7 @@ from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json
 
 import algoperf
 from algoperf.cli.main import main
+from algoperf.studies import slots
 
 FORMATS = Path(__file__).absolute().parent / "formats"
 each_sample = pytest.mark.parametrize("sample", sorted(FORMATS.glob("*.zip")), ids=lambda p: p.stem)
@@ -83,6 +84,22 @@ def test_a_mini_run_keeps_the_definition_and_the_points_that_it_began_with(unpac
     assert algoperf.score("experiments", report=False)["scale"] == "mini"
     with pytest.raises(algoperf.InputError, match="overrides was"):
         algoperf.run(**flags, config="model.width=2")
+
+
+@pytest.mark.parametrize("sample", [FORMATS / "mini/adaptive.zip"], ids=["adaptive"])
+def test_an_adaptive_comparison_keeps_its_verdict_and_its_trials(unpacked, caplog, monkeypatch):
+    stored, scores = read_json(unpacked / "scores.json"), algoperf.score("study", report=False)
+    for before, after in zip(stored["submissions"], scores["submissions"], strict=True):
+        assert (after["name"], after["verdict"]) == (before["name"], before["verdict"])
+        assert after["speedup"] == pytest.approx(before["speedup"])
+    monkeypatch.setattr(slots, "describe", lambda *_: "1 core")
+    caplog.set_level("INFO", "absl")
+    flags = {"workloads": "mnist", "trials": 2, "studies": 2, "check": False, "dry_run": True}
+    algoperf.compare(
+        "nadamw", "torch.optim.SGD", **flags, data_dir=DATA_DIR, experiment_dir="study"
+    )
+    assert "That is 8 trials, of which 8 are done" in caplog.text
+    assert "Kept from another release of algoperf: 8 trials" in caplog.text
 
 
 @each_sample

@@ -30,7 +30,12 @@ _STANDARD_CLASSES = (
     *(collections.OrderedDict, collections.defaultdict, collections.Counter, collections.deque),
     types.SimpleNamespace,
 )
-_STATELESS = (types.ModuleType, type, python_logging.Logger, type(threading.Lock()))
+_STATELESS: tuple[type, ...] = (
+    types.ModuleType,
+    type,
+    python_logging.Logger,
+    type(threading.Lock()),
+)
 _LOST = object()
 _VARIABLE = "variable "
 

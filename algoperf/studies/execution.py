@@ -26,6 +26,10 @@ from algoperf.studies.plan import Algorithm, Plan, Trial, Workload
 from algoperf.studies.replay import Replay
 
 
+class _CrashError(InputError):
+    pass
+
+
 class Executor(contextlib.ExitStack):
     """Within its scope it holds the folder's lock, and whatever processes it has started."""
 
@@ -65,7 +69,7 @@ class Executor(contextlib.ExitStack):
                 Path(output.name), self.plan.settings.hang_sec, function, *arguments
             )
             if answer.crash:
-                raise InputError(f"{subject} failed. {answer.crash}\n{output.read()[-4000:]}")
+                raise _CrashError(f"{subject} failed. {answer.crash}\n{output.read()[-4000:]}")
         if answer.refusal:
             raise answer.refusal
         return answer.value
@@ -77,7 +81,11 @@ class Executor(contextlib.ExitStack):
             settings = plan.settings.for_run(
                 plan.framework, plan.workloads[0].written, **algorithm.flags
             )
-            return self.ask(f"Loading {algorithm.name}", tasks.read_space, settings)
+            loading = f"Loading {algorithm.name}", tasks.read_space, settings
+            try:
+                return self.ask(*loading, True)
+            except _CrashError:  # If it was the optimizer's step, that is for a trial to show.
+                return self.ask(*loading, False)
 
         spaces = self.pool.threads.map(space, plan.algorithms)
         names = (each.name for each in plan.algorithms)

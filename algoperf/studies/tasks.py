@@ -12,6 +12,7 @@ from typing import Any
 from absl import logging as absl_logging
 
 from algoperf import engines, workloads
+from algoperf.algorithms.delivery import Delivery
 from algoperf.definitions import Definition
 from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
@@ -80,10 +81,10 @@ def changed_meanwhile(what: str, owner: str | None) -> InputError:
     )
 
 
-def read_space(settings: RunSettings) -> space.Space:
+def read_space(settings: RunSettings, probes: bool) -> space.Space:
     engine, source = engines.start_engine(settings.framework), runner.source_of(settings)
     prober = probing.Prober(source, settings.workload, runner.definition_of(settings), engine)
-    return space.read(settings, source, prober.find)
+    return space.read(settings, source, prober.find if probes else lambda _: Delivery())
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:
