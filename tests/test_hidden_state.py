@@ -188,3 +188,11 @@ def test_a_comparison_starts_such_a_trial_again(mine, tmp_path):
     whole, cut = (next(tmp_path.glob(f"{x}/mine/*/*/trial_1")) for x in ("whole", "cut"))
     assert curve(cut) == curve(whole)
     assert {row["preemption_count"] for row in eval_rows(cut)} == {1}
+
+
+def test_globals_that_go_with_a_cache_are_missed(train, monkeypatch):
+    monkeypatch.setattr(exactness, "rehearse", lambda *_: exactness.Rehearsal())
+    code = stepping("global T, F; T += 1; F = lambda: T; adam(self, F())", "T = 0")
+    train(code, max_global_steps=4)
+    with pytest.raises(InputError, match=r"lacks the variable \w+\.T"):
+        train(code, resume_last_run=True)

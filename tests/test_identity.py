@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 import sys
 import textwrap
 
@@ -201,6 +202,10 @@ def test_a_workloads_imports_count_too(flags, package, monkeypatch, tmp_path):
     edit(path, monkeypatch)
     with pytest.raises(InputError, match=r"__init__\.py was"):
         algoperf.run(**flags, resume_last_run=True)
+    (tmp_path / "task.py").write_text((tmp_path / "task.py").read_text() + "# Mended.")
+    with pytest.raises(InputError, match=r"task\.py was"):
+        algoperf.run(**flags, resume_last_run=True)
+    assert algoperf.run(**flags, resume_last_run=True, allow_code_change=True)[0].global_step > 2
 
 
 @pytest.mark.parametrize(("asked", "kept"), [(None, [8, 12]), (True, [1, 4, 8, 12]), (False, [12])])
@@ -264,6 +269,9 @@ def test_seconds_of_two_sittings_are_timed_again(tmp_path, caplog):
     caplog.set_level("INFO", "absl")
     algoperf.compare("nadamw", **study)
     early = starts(root, "nadamw")
+    (tmp_path / "broken.py").write_text("import torch, absent")
+    with pytest.raises(InputError, match="absent"):
+        algoperf.compare("nadamw", tmp_path / "broken.py", **study | {"check": True})
     algoperf.compare("nadamw", "copy=nadamw", **study, cost="steps")
     assert starts(root, "nadamw") == early
 
@@ -280,9 +288,39 @@ def test_seconds_of_two_sittings_are_timed_again(tmp_path, caplog):
 
 
 def test_a_state_of_another_structure_is_refused(flags, mine):
-    path = mine("import optax\nsubmission = jax_submission(optax.adam)")
+    path = mine("import optax\nsubmission = jax_submission(optax.lion)")
     flags |= {"framework": "jax", "optimizer": str(path)}
     algoperf.run(**flags, max_global_steps=4)
-    path.write_text(path.read_text().replace("adam", "lion"))
+    path.write_text(path.read_text().replace("lion", "adam"))
     with pytest.raises(InputError, match="another structure"):
         algoperf.run(**flags, resume_last_run=True, allow_code_change=True)
+
+
+def test_a_checkout_that_hides_an_installed_package_is_the_one_that_counts(package, tmp_path):
+    hidden, used = package(), tmp_path / "checkout"
+    shutil.copytree(hidden.parents[1], used)
+    (used := used / hidden.parent.name / "__init__.py").write_text(OPTIMIZER)
+    (path := tmp_path / "work/mine.py").parent.mkdir()
+    path.write_text(
+        f"import sys, torch\nsys.path.insert(0, {str(used.parents[1])!r})\n"
+        f"from {used.parent.name} import Mine"
+    )
+    study = STUDY | {"studies": 1, "experiment_dir": tmp_path / "study"}
+    algoperf.compare(f"mine={path}:Mine", **study)
+    first = starts(tmp_path / "study", "mine")
+    edit(used)
+    algoperf.compare(f"mine={path}:Mine", **study)
+    assert starts(tmp_path / "study", "mine") > first
+
+
+def test_a_jax_trial_of_the_first_releases_keeps_their_schedule(flags, mine):
+    code = "import optax\nsubmission = jax_submission(optax.sgd, batch_sizes={'mnist': 8})"
+    flags |= {"optimizer": str(mine(code))}
+    flags |= {"framework": "jax", "scale": "mini", "hparams": "lr=0.1", "eval_splits": "validation"}
+    flags |= {"config": ["step_hint=10", "eval_period_steps=5"]}
+    (part,) = algoperf.run(**flags, max_global_steps=10)
+    meta_data = read_json(path := part.folder / "meta_data_0.json")
+    path.write_text(json.dumps({x: meta_data[x] for x in meta_data if x != "rate_delivery"}))
+    algoperf.run(**flags, resume_last_run=True)
+    *_, at_its_end, last = (row["validation/loss"] for row in eval_rows(part.folder))
+    assert last == at_its_end

@@ -229,15 +229,19 @@ def test_in_jax_it_follows_them_too(train, mine):
 
 @pytest.mark.parametrize("where", ["mine.py", "a package"])
 def test_the_probe_does_not_disturb_the_trial(train, mine, seen, tmp_path, monkeypatch, where):
-    counting = descent(after="Descent.calls += 1; seen.append(Descent.calls)")
-    path = mine(counting + "    Descent.calls = 0\n")
+    counting = descent(
+        after="Descent.calls += 1; LOG['a'].append(0); SUM.add_(1); "
+        "seen.append((Descent.calls, len(LOG['a']), SUM.item(), Descent.warm)); Descent.warm = True"
+    )
+    counting += "    Descent.calls, Descent.warm = 0, False\n"
+    path = mine(counting + "    LOG, SUM = {'a': []}, torch.zeros(())")
     if where == "a package":
         (tmp_path / "library").mkdir()
         path.rename(tmp_path / "library/counting_descent.py")
         monkeypatch.syspath_prepend(tmp_path / "library")
         path = mine("from counting_descent import submission")
     train(path)
-    assert len(seen) > 40 and seen[-40:] == list(range(1, 41))
+    assert len(seen) > 40 and seen[-40:] == [(n, n, n, n > 1) for n in range(1, 41)]
 
 
 @pytest.mark.slow_cases("jax")
@@ -264,3 +268,17 @@ def test_ordinary_optimizers_are_scheduled_in_the_usual_way(name):
     assert (
         sources.resolve(name, framework_of(name)).load().wrapped.probe(workload, {}) == Delivery()
     )
+
+
+def test_no_rates_are_made_up_for_an_optimizer_that_ignores_them(flags):
+    flags |= {"optimizer": "pytorch_optimizer.AdaFactor", "max_global_steps": 1}
+    first, second = algoperf.run(**flags, num_tuning_trials=2)
+    assert first.hyperparameters == second.hyperparameters and second.error is None
+
+
+def test_a_sweep_may_have_points_that_need_no_decay(flags, space):
+    points = [{"schedule": each, "end_factor": 0.1} for each in ("constant", "cosine")]
+    results = algoperf.run(**flags | space(points), optimizer="adamw", max_global_steps=1)
+    with pytest.raises(InputError, match="end_factor would have no effect"):
+        algoperf.run(**flags | space(points[:1]), optimizer="adamw", overwrite=True)
+    assert all(result.error is None and result.folder.exists() for result in results)

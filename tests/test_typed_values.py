@@ -108,8 +108,13 @@ def test_the_closure_may_be_none():
 
 def test_a_submission_of_functions_gets_the_types_of_its_search_space(own, space, seen):
     points = [{"flag": "false", "mode": "off", "rate": 1}, {"flag": True, "mode": "a", "rate": 2}]
+    odd = {"decoupled_weight_decay": True, "momentum": True, "adjust_lr": "rms", "log_lr": -3}
+    odd |= {"warm": "off", "freq": 10}
+    points = [point | odd for point in points]
     flags = own(init="seen.append(hyperparameters._asdict())") | space(points, 1)
     algoperf.run(**flags, hparams="other=no", max_global_steps=1)
-    assert seen == [{"flag": False, "mode": "off", "rate": 1, "other": False}]
+    assert seen == [{"flag": False, "mode": "off", "rate": 1, "other": False} | odd]
+    with pytest.raises(InputError, match="freq must be a whole number"):
+        algoperf.run(**flags, hparams="freq=6.53")
     with pytest.raises(InputError, match="flag must be true or false, not 'never'"):
         algoperf.run(**flags, hparams="flag=never")

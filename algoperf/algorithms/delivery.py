@@ -22,6 +22,8 @@ class Delivery(NamedTuple):
     """Why, if none of them does."""
     ignores_rate: bool = False
     summary: str = "delivered"
+    is_official: bool = False
+    """Whether the trial began with the baseline's schedule, as all did in the first releases."""
 
     def __str__(self) -> str:
         return f"unscheduled: {self.unscheduled}" if self.unscheduled else self.summary

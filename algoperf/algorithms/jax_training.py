@@ -71,7 +71,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
             recipe.rate_share,
             step_hint=self._schedule_steps(workload),
             xp=jnp,
-            reaches_zero=self._rate_reaches_zero,
+            reaches_zero=self._reaches_zero,
         )
         in_state = jax_probe.rates_in_state(make, rate, params) if self.delivery.places else {}
         step = _Step(workload, recipe, make, rate, in_state, share, self.micro_batches)
@@ -89,7 +89,11 @@ class JaxSubmission(wrapped.WrappedSubmission):
         return Trainer(state, step.train_step, eval_weights)
 
     def fits(self, restored: Any) -> bool:
-        return not isinstance(restored, Trainer) or _paths_in(restored.state) == self._paths
+        """A step may have added to the state, or put a tree in a leaf's place."""
+        if not isinstance(restored, Trainer):
+            return True
+        paths = {path[:end] for path in _paths_in(restored.state) for end in range(len(path) + 1)}
+        return paths.issuperset(self._paths)
 
 
 class State(NamedTuple):
@@ -268,8 +272,8 @@ def _eval_params(own: Callable[[Any, Any], Any] | None, state: State, params: An
     return own(state.optimizer, params) if own else state.average
 
 
-def _paths_in(state: State) -> list[str]:
-    return [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(state)]
+def _paths_in(state: State) -> list[tuple[str, ...]]:
+    return [tuple(map(str, path)) for path, _ in jax.tree.leaves_with_path(state)]
 
 
 def _is_transform(value: Any) -> bool:

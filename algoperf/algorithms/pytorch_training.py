@@ -57,7 +57,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         optimizers = self._optimizers(workload, parameters.of_pytorch(workload, model), arguments)
         recipe = self._settled(recipe, any(map(pytorch_evaluation.has_modes, optimizers)))
         trainer = Trainer(workload, model, optimizers, recipe, self.micro_batches)
-        trainer.schedule(self._schedule_steps(workload), self._rate_reaches_zero, self.delivery)
+        trainer.schedule(self._schedule_steps(workload), self._reaches_zero, self.delivery)
         return trainer
 
     def _optimizers(

@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 from algoperf.errors import InputError
+from algoperf.rules import RATE_NAMES
 
 UNKNOWN = inspect.Parameter.empty
 
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _KINDS = {"bool": "true or false", "int": "a whole number", "float": "a number", "str": "a word"}
-_NOT_NEGATIVE = re.compile(r"(.*_)?(lr|learning_rate|weight_decay|eps|epsilon)")
+_NOT_NEGATIVE = re.compile(r"lr|learning_rate|weight_decay|eps|epsilon")
 _SHARE = re.compile(r"(one_minus_)?(betas|beta[12]|b[12]|momentum)|dropout_rate|label_smoothing")
 _COUNT = re.compile(r"(.*_)?(k|steps|period|freq|frequency|interval|every|rank|iters?)|(n|num)_.*")
 _SEQUENCE = re.compile(r"\b(tuple|list|sequence|iterable)\b", re.IGNORECASE)
@@ -35,14 +36,30 @@ def read(name: str, value: Any, default: Any = UNKNOWN, annotation: Any = UNKNOW
         return None if "Optional" in stated else "none"
     if type(value) in (bool, int, float, str, type(None)):
         value = _converted(name, value, default, _kinds(name, default, stated))
-    if type(value) in (int, float):
-        _require_possible(name, value, default)
+    highest = _highest(name, default)
+    if type(value) in (int, float) and highest and not 0 <= value <= highest:
+        limits = "0 or more" if math.isinf(highest) else "from 0 to 1"
+        raise InputError(f"{name} must be {limits}, not {value!r}.")
     return value
+
+
+def read_like(name: str, value: Any, examples: list[Any]) -> Any:
+    """For a name that no signature describes, but that has these values in a search space."""
+    examples = [read("", each) for each in examples if each is not None]
+    kinds = {type(each) for each in examples}
+    if name in RATE_NAMES or not examples:
+        return read(name, value)
+    if kinds <= {int, float}:
+        is_count = kinds == {int} and _COUNT.fullmatch(name)
+        return read(name, value, min(examples), int if is_count else float)
+    if kinds == {bool}:
+        return read(name, value, examples[0])
+    return value if str in kinds else read("", value)
 
 
 def _kinds(name: str, default: Any, stated: str) -> list[str]:
     """Of those that can be typed. None of them means that nothing is known."""
-    is_real = _NOT_NEGATIVE.fullmatch(name) or _SHARE.fullmatch(name)
+    is_real = _highest(name, default) is not None
     kinds = set(re.findall(r"\b(?:bool|int|float|str)\b", stated))
     if not is_real and (_ANYTHING.search(stated) or (stated and not kinds and default is None)):
         return []
@@ -51,7 +68,7 @@ def _kinds(name: str, default: Any, stated: str) -> list[str]:
         kinds = {"int" if abs(default) > 1 or _COUNT.fullmatch(name) else "float"}
     elif type(default) is not int:
         kinds.add(type(default).__name__)
-    if is_real and not isinstance(default, bool):
+    if is_real:
         kinds.add("float")
     if "float" in kinds and not isinstance(default, bool) and (is_real or "Array" in stated):
         kinds.discard("bool")  # JAX's annotations admit any scalar.
@@ -70,7 +87,8 @@ def _converted(name: str, value: Any, default: Any, kinds: list[str]) -> Any:
         raise InputError(f"{name} must be true or false, not none.")
     if value is None or (isinstance(value, str) and "str" in kinds):
         return value
-    if isinstance(value, str) and ("bool" in kinds or not kinds):
+    is_a_flag = "bool" in kinds or (not kinds and str(value).lower() not in ("on", "off"))
+    if isinstance(value, str) and is_a_flag:
         value = _WORDS.get(value.strip().lower(), value)
     if not kinds or type(value).__name__ in kinds or (type(value) is int and "float" in kinds):
         return value
@@ -82,10 +100,11 @@ def _converted(name: str, value: Any, default: Any, kinds: list[str]) -> Any:
     raise InputError(f"{name} must be {expected}, not {value!r}.")
 
 
-def _require_possible(name: str, value: float, default: Any) -> None:
-    """An optimizer whose own default lies outside a range means something else by the name."""
-    for names, highest in ((_NOT_NEGATIVE, math.inf), (_SHARE, 1)):
-        applies = type(default) not in (int, float) or 0 <= default <= highest
-        if names.fullmatch(name) and applies and not 0 <= value <= highest:
-            limits = "0 or more" if math.isinf(highest) else "from 0 to 1"
-            raise InputError(f"{name} must be {limits}, not {value!r}.")
+def _highest(name: str, default: Any) -> float | None:
+    """Of a number that cannot be negative. A default of another sort shows another meaning."""
+    is_number = type(default) in (int, float)
+    ending = re.sub(r".*_(?=lr$|learning_rate$|weight_decay$)", "", name) if is_number else name
+    highest = math.inf if _NOT_NEGATIVE.fullmatch(ending) else 1 if _SHARE.fullmatch(name) else None
+    if isinstance(default, bool | str) or (is_number and not 0 <= default <= (highest or 0)):
+        return None
+    return highest

@@ -2,7 +2,7 @@
 
 import abc
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Protocol
 
@@ -31,6 +31,7 @@ class WrappedSubmission(abc.ABC):
     framework: str
     micro_batches = 1
     delivery = Delivery()
+    is_resumed = False
     batch_ratio = Fraction(1)
     """The batch size, over the one that `step_hint` counts steps of."""
 
@@ -85,20 +86,36 @@ class WrappedSubmission(abc.ABC):
         given = {**self._defaults, **point}
         return [name for name in fields if name in given and not self.factory.takes(name)]
 
-    def _settled(self, recipe: Recipe, has_own_eval_weights: bool) -> Recipe:
-        recipe = recipe.settled(has_own_eval_weights)
+    def require_decay(self, points: Sequence[Mapping[str, Any]]) -> None:
+        """Refuses settings of the decay, if none of the points has one."""
+        recipes = [self.configure(point)[0] for point in points]
+        if all(recipe.schedule == "constant" for recipe in recipes):
+            for recipe in recipes:
+                self._refuse_decay(recipe)
+
+    def _refuse_decay(self, recipe: Recipe) -> None:
         # A default that goes with another schedule may stay, when a trial chooses the constant one.
         usual = Recipe(**{x: self._defaults[x] for x in self._asked({}, DECAY_FIELDS)})
-        for name in DECAY_FIELDS if recipe.schedule == "constant" else ():
+        for name in DECAY_FIELDS:
             if getattr(recipe, name) != getattr(usual, name):
                 raise InputError(
                     f"{name} would have no effect, since the schedule is constant. Drop it, or "
                     "give schedule=cosine."
                 )
+
+    def _settled(self, recipe: Recipe, has_own_eval_weights: bool) -> Recipe:
+        if recipe.schedule == "auto" and has_own_eval_weights and not self.is_resumed:
+            self._refuse_decay(recipe)
+        recipe = recipe.settled(has_own_eval_weights)
         return recipe.unscheduled() if self.delivery.unscheduled else recipe
 
     def _schedule_steps(self, workload: spec.Workload) -> int:
-        return max(1, workload.step_hint // self.batch_ratio)
+        ratio = 1 if self.delivery.is_official else self.batch_ratio
+        return max(1, workload.step_hint // ratio)
+
+    @property
+    def _reaches_zero(self) -> bool:
+        return self._rate_reaches_zero or self.delivery.is_official
 
     def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
         """What a hyperparameter comes to at a point; None if there is none of that name."""

@@ -117,9 +117,9 @@ def remove(folder: Path) -> None:
         path.unlink()
 
 
-def unheld(folder: Path) -> dict[str, str]:
-    """By class, a place in the state of what the newest checkpoint could not hold."""
-    for path in _newest_first(folder):
+def unheld(folder: Path, step: int | None = None) -> dict[str, str]:
+    """By class, a place in the state of what that checkpoint or the newest could not hold."""
+    for path in [folder / f"checkpoint_{step}"] if step else _newest_first(folder):
         # Damage is for `restore` to deal with.
         with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
             return json.loads(archive.read(_HEADER)).get("unheld", {})

@@ -16,6 +16,7 @@ from algoperf.engines import placement
 from algoperf.errors import InexactResumeError
 from algoperf.harness.search_space import Point
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.snapshot import described
 from algoperf.harness.tuning import NO_SEARCH_SPACE
 
 CURE = "Keep all that changes in the optimizer state, as arrays and plain values."
@@ -65,7 +66,7 @@ def rehearse(settings: RunSettings, point: Point | None) -> Rehearsal:
 def require(folder: Path, rehearsal: Rehearsal, unheld: Mapping[str, str]) -> None:
     """`unheld` gives, by class, a place in the state of what the trial's checkpoint lacks."""
     lacking = [name for name in unheld if name not in rehearsal.harmless]
-    reasons = [f"Its checkpoint lacks the {name} at state{unheld[name]}." for name in lacking]
+    reasons = [f"Its checkpoint lacks {described(name, unheld[name])}." for name in lacking]
     if rehearsal.fault:
         reasons.insert(0, f"After a resume, a short trial of it {rehearsal.fault}.")
     if reasons:

@@ -25,6 +25,8 @@ _FRAMEWORKS = {
 # Too large to read at each start, and never edited in place.
 _KNOWN_BY_VERSION = {"scipy", "tensorflow"}.union(*_FRAMEWORKS.values())
 _CONTAINERS = (dict, list, tuple, set, types.CellType, staticmethod, classmethod)
+# Before any submission could add to it.
+_SEARCH_PATH = frozenset(sys.path)
 _loaded_digests: dict[Path, tuple[object, str | None]] = {}
 
 
@@ -34,8 +36,8 @@ class LoadedCode:
     def __init__(self, folder: Path, own: Iterable[Path] = (), is_bundled: bool = False) -> None:
         """The `own` files have been read already, and will not be read again."""
         self.files: dict[str, str] = {}
-        self.paths: dict[str, str] = {}
-        """Where each file lies, from the folder."""
+        self.paths: dict[str, tuple[str, bool]] = {}
+        """Where each file lies, from the folder, and whether plain Python finds it by name."""
         self.packages: dict[str, str] = {}
         self.namespaces: dict[str, dict[str, Any]] = {}
         """Of the modules in which an optimizer might keep state."""
@@ -51,6 +53,11 @@ class LoadedCode:
     @property
     def has_imported_more(self) -> bool:
         return len(sys.modules) != len(self._imported)
+
+    @property
+    def imported_namespaces(self) -> dict[str, dict[str, Any]]:
+        """Those that outlive a load."""
+        return {name: x for name, x in self.namespaces.items() if _file_of(x) not in self._own}
 
     def follow(self, *roots: Any) -> None:
         later = [sys.modules[name] for name in sys.modules.keys() - self._imported]
@@ -119,19 +126,22 @@ class LoadedCode:
 
     def _note(self, file: Path, name: str, digest: str | None) -> None:
         if digest:
-            self.files[name], self.paths[name] = digest, os.path.relpath(file, self.folder)
+            path, roots = os.path.relpath(file, self.folder), file.parents[: len(Path(name).parts)]
+            was_added = roots[-1] in map(_resolved, set(sys.path) - _SEARCH_PATH)
+            self.files[name], self.paths[name] = digest, (path, name != path and not was_added)
 
 
-def files_on_disk(folder: Path, paths: Mapping[str, str]) -> dict[str, str]:
+def files_on_disk(folder: Path, paths: Mapping[str, Any]) -> dict[str, str]:
     """What a run would find now in place of these files, without running any of them."""
 
-    def locate(name: str, path: str) -> Path:
+    def locate(name: str, path: str, by_name: bool) -> Path:
         top, *rest = Path(name).parts
-        places = _places(top.removesuffix(".py")) if name != path else []
+        has_moved = name != path and not (folder / path).exists()
+        places = _places(top.removesuffix(".py")) if by_name or has_moved else []
         found = (place.joinpath(*rest) for place in places)
         return next(filter(Path.is_file, found), folder / path)
 
-    digests = {name: _digest([locate(name, path)]) for name, path in paths.items()}
+    digests = {name: _digest([locate(name, *where)]) for name, where in paths.items()}
     return {name: digest for name, digest in digests.items() if digest}
 
 

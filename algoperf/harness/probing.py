@@ -32,14 +32,22 @@ class Prober:
             delivery = self.find(spaces.middle_point(space or [{}]))
             for point in spaces.extreme_points(space or [{}]):
                 wrapped.require_effect(point, delivery)
+            wrapped.require_decay(spaces.extreme_points(space or [{}]))
+
+    def without_idle_rates(self, space: SearchSpace | None) -> SearchSpace | None:
+        """For points that were made up around the default rate, which is the first."""
+        if self._source.wrapped and isinstance(space, list) and len(space) > 1:
+            return space[:1] * len(space) if self.find(space[0]).ignores_rate else space
+        return space
 
     def delivery_for(self, plan: TrialPlan) -> Delivery | None:
         """A trial that goes on keeps the schedule that it had."""
         if not (wrapped := self._source.wrapped):
             return None
         if plan.continues:
-            stored = plan.continues.get("rate_delivery")
-            return Delivery(**stored) if stored else unchecked("it began in an earlier release")
+            if stored := plan.continues.get("rate_delivery"):
+                return Delivery(**stored)
+            return unchecked("it began in an earlier release")._replace(is_official=True)
         delivery = self.find(point := plan.hyperparameters or {})
         wrapped.require_effect(point, delivery)
         if delivery.unscheduled:

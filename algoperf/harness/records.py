@@ -97,9 +97,9 @@ def read_hyperparameters(folder: Path) -> dict[str, Any] | None:
 
 
 def read_flags(folder: Path) -> dict[str, Any]:
-    """Of the newest start."""
-    path = folder / f"flags_{count_starts(folder) - 1}.json"
-    return files.read_json(path) if path.exists() else {}
+    """Of the newest start that lived to write them."""
+    paths = (folder / f"flags_{start}.json" for start in reversed(range(count_starts(folder))))
+    return next(map(files.read_json, filter(Path.exists, paths)), {})
 
 
 def write_meta_data(folder: Path, start: int, meta_data: dict[str, Any]) -> None:

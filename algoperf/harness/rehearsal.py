@@ -128,7 +128,7 @@ def _answer(settings: RunSettings) -> tuple[str, list[str]]:
     whole = run_apart(settings)
     if whole.result.error or whole.result.global_step <= _RESUME_AT:
         raise SystemExit("a short trial on the CPU ended early")
-    unheld = checkpoints.unheld(whole.result.folder)
+    unheld = checkpoints.unheld(whole.result.folder, _RESUME_AT)
     verdict, resumed = resume(settings, whole, _RESUME_AT, run_apart)
     if verdict is Verdict.UNREPEATABLE:
         raise SystemExit("two trials with one seed differ")

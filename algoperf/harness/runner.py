@@ -82,9 +82,6 @@ def run_trials(
         setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
         settings = setup.settings
         numbers = planning.trial_numbers(settings, space)
-        # A comparison and a check pass whole points, with all that the search space had.
-        if settings.tuning_search_space != tuning.NO_SEARCH_SPACE and not is_rehearsal:
-            tuning.require_read(given, source)
         if engine.name == "xla" and len(numbers) > 1:
             raise InputError(
                 "--engine=xla keeps compiled code, so only the first trial would pay for it. Give "
@@ -95,8 +92,12 @@ def run_trials(
         description = Description(setup, prepared, stated, tuning.as_read(given, space))
         _require_agreement(engine, vars(settings) | description.about)
         prober = probing.Prober(source, settings.workload, definition, engine)
-        if not settings.resume_last_run:
+        space = space if given.space else prober.without_idle_rates(space)
+        if engine.on_main(lambda: not (settings.resume_last_run and any(folder.glob("trial_*")))):
             prober.require_effect(space)
+            # A comparison and a check pass whole points, with all that the search space had.
+            if settings.tuning_search_space != tuning.NO_SEARCH_SPACE and not is_rehearsal:
+                tuning.require_read(given, source)
         is_own_space = bool(given.space and (settings.tuning_search_space or not source.is_bundled))
 
         def claim_and_plan() -> list[tuple[TrialPlan, Rehearsal | None]]:

@@ -113,9 +113,8 @@ class Snapshotter:
         skeleton = self._encode(state, "", encoding := _Encoding())
         for name in encoding.unheld.keys() - self.unheld.keys():
             logging.warning(
-                "A checkpoint cannot hold the %s at state%s. If that changes, the trial will not "
-                "be able to resume.",
-                *(name, encoding.unheld[name]),
+                "A checkpoint cannot hold %s. If that changes, the trial cannot resume.",
+                described(name, encoding.unheld[name]),
             )
         self.unheld = dict(encoding.unheld)
         if changed := self._changed_variables():
@@ -170,8 +169,12 @@ class Snapshotter:
             for label, value, node, is_whole in self._encoded_variables()
             if repr(node) != repr(self._first_variables.get(label, _LOST))
         ]
-        is_held = all(is_whole for _, _, is_whole in changed)
-        return {label: value for label, value, _ in changed if is_held}
+        if all(is_whole for _, _, is_whole in changed):
+            return {label: value for label, value, _ in changed}
+        for label, value, is_whole in changed:
+            if is_whole and not isinstance(value, bool):
+                self.unheld[_VARIABLE + label] = ""
+        return {}
 
     def _codec(self, value: Any, has_origin: bool) -> Codec | None:
         if isinstance(value, self._stateless):
@@ -292,6 +295,11 @@ class Snapshotter:
         if codec.mutable:
             restored[node["id"]] = value
         return value
+
+
+def described(name: str, path: str) -> str:
+    """An entry of `unheld`."""
+    return f"the {name} at state{path}" if path else f"the {name}"
 
 
 def _without_lost(parts: Parts, codec: Codec, initial: Any) -> Parts:

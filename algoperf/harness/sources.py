@@ -175,7 +175,7 @@ class SubmissionSource(abc.ABC):
         namespace = self._namespace()
         self.code.follow(vars(namespace))
         # A package that it imports does not run anew.
-        self._loaded.callback(Variables(self.code.namespaces).reset)
+        self._loaded.enter_context(Variables(self.code.imported_namespaces).kept())
         self.wrapped = self._wrapped_in(namespace)
         submission = Submission(namespace, self.wrapped, self._label)
         aids.adapt(submission, self.aids)

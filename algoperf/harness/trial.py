@@ -86,7 +86,7 @@ class Trial:
         engine.seed(seeds.derive(plan.seed, "global"))
         self._submission = setup.submission_file.load()
         if wrapped := self._submission.wrapped:
-            wrapped.delivery = self._delivery
+            wrapped.delivery, wrapped.is_resumed = self._delivery, bool(plan.continues)
             wrapped.batch_ratio = Fraction(setup.batch_size, usual_batch_size(setup.definition))
         if setup.settings.profile:
             self._submission.profile_with(self.profiler)
@@ -183,7 +183,8 @@ class Trial:
         return checkpoints if saves else None
 
     def _continue_from(self, progress: dict[str, Any], state: dict[str, Any]) -> None:
-        if (wrapped := self._submission.wrapped) and not wrapped.fits(state["optimizer_state"]):
+        wrapped = self._submission.wrapped
+        if wrapped and self._plan.earlier_versions and not wrapped.fits(state["optimizer_state"]):
             raise InexactResumeError(
                 f"{self._plan.folder} cannot go on: the optimizer's state has another structure "
                 "than in its checkpoint. To start again, use --overwrite."

@@ -102,10 +102,8 @@ def typed(space: SearchSpace, stated: SearchSpace | None) -> SearchSpace:
     points = spaces.extreme_points(stated or [{}])
 
     def read(name: str, value: Any) -> Any:
-        kinds = {type(values.read(name, point[name])) for point in points if name in point}
-        kinds = {float if kind is int else kind for kind in kinds}
-        typed = values.read(name, value, annotation=kinds.pop() if len(kinds) == 1 else Any)
-        return value if str in kinds else list(typed) if isinstance(typed, tuple) else typed
+        typed = values.read_like(name, value, [point[name] for point in points if name in point])
+        return list(typed) if isinstance(typed, tuple) else typed
 
     return spaces.mapped(space, read)
 

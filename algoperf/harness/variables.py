@@ -1,12 +1,17 @@
 """The state that a submission keeps outside its optimizer state: in globals, classes, closures."""
 
+import collections
 import contextlib
 import copy
+import math
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from algoperf.engines.codecs import is_plain_object
+
+_ARRAYS = ("ndarray", "Tensor")
+_LARGEST_ARRAY = 10**6
 
 
 class Variables:
@@ -19,10 +24,6 @@ class Variables:
         for module, namespace in sorted(namespaces.items()):
             for name, value in list(namespace.items()):
                 self.include(value, f"{module}.{name}")
-        self._at_first: dict[str, tuple[Any, Any]] = {
-            label: (value, copy.copy(value) if type(value) in (list, dict, set) else None)
-            for label, value in self.read().items()
-        }
 
     def include(self, value: Any, label: str) -> None:
         """The variables that it holds, if it is one of the submission's classes or functions."""
@@ -61,17 +62,37 @@ class Variables:
         elif holder is not None:
             setattr(holder, name, value)
 
-    def reset(self) -> None:
-        """Except for flags, which tend to say that something has been set up for the process."""
-        now = self.read()
-        for label, (value, contents) in self._at_first.items():
-            if now.get(label, value) is not value and not isinstance(value, bool):
-                self.write(label, value)
-            if type(value) is list:
-                value[:] = contents
-            elif contents is not None:
-                value.clear()
-                value.update(contents)
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """Afterwards they are as they are now, with the containers and small arrays in them."""
+        before, copies = self.read(), {}
+        waiting = list(before.values())
+        while waiting:
+            value = waiting.pop()
+            if type(value).__module__ in self._namespaces and is_plain_object(value):
+                value = getattr(value, "__dict__", None)
+            if id(value) in copies:
+                continue
+            if isinstance(value, dict | list | set | collections.deque):
+                copies[id(value)] = value, copy.copy(value)
+                waiting += value.values() if isinstance(value, dict) else value
+            elif type(value).__name__ in _ARRAYS and math.prod(value.shape) <= _LARGEST_ARRAY:
+                copies[id(value)] = value, value.copy() if hasattr(value, "copy") else value.clone()
+        yield
+        for label, value in self.read().items():
+            if label not in before and not isinstance(value, types.ModuleType):
+                self._delete(label)
+            elif before.get(label, value) is not value:
+                self.write(label, before[label])
+        for value, contents in copies.values():
+            _refill(value, contents)
+
+    def _delete(self, label: str) -> None:
+        owner, _, name = label.rpartition(".")
+        if isinstance(holder := self._holders[owner], dict):
+            del holder[name]
+        else:
+            delattr(holder, name)
 
     def _hold(self, holder: Any, label: str) -> None:
         self._seen.add(id(holder))
@@ -83,6 +104,19 @@ class Variables:
             return False
         is_theirs = type(value).__module__ in self._namespaces
         return is_theirs or hasattr(type(value), "state_dict") or not is_plain_object(value)
+
+
+def _refill(target: Any, contents: Any) -> None:
+    if type(target).__name__ in _ARRAYS:
+        with contextlib.suppress(ValueError, RuntimeError):  # It is read-only.
+            target[...] = contents
+    elif _identities(target) != _identities(contents):
+        target.clear()
+        (target.update if isinstance(target, dict | set) else target.extend)(contents)
+
+
+def _identities(container: Any) -> list[int]:
+    return list(map(id, [*container, *(container.values() if isinstance(container, dict) else ())]))
 
 
 def _contents(holder: Any) -> Mapping[str, Any]:

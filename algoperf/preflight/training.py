@@ -9,6 +9,7 @@ from algoperf.harness import checkpoints, exactness, rehearsal
 from algoperf.harness.records import Outcome
 from algoperf.harness.rehearsal import Run, Verdict
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.snapshot import described
 from algoperf.preflight import findings
 from algoperf.preflight.findings import Problem
 
@@ -70,7 +71,9 @@ def _resume(settings: RunSettings, whole: Run) -> Iterator[Problem]:
         )
         return
     unheld = checkpoints.unheld(whole.result.folder).items()
-    unsaved = [f"A checkpoint cannot hold the {name} at state{path}." for name, path in unheld]
+    unsaved = [
+        f"A checkpoint cannot hold {described(name, path)}." for name, path in unheld if path
+    ]
     verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT)
     if verdict is Verdict.FAILS:
         problem = findings.from_traceback(resumed.result.error or "")

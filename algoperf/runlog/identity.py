@@ -92,6 +92,8 @@ def differences(before: Record, after: Record) -> list[Difference]:
             found.append(Difference(kind, field, before[field], after[field]))
     if before.get("submission_sha256") == after.get("submission_sha256"):
         found = [each for each in found if each.field != "submission"]  # It was only renamed.
+    if any(each.field == "workload_code" for each in found):  # The fingerprint covers that file.
+        found = [each for each in found if each.field != "data_fingerprint"]
     return found
 
 

@@ -1,6 +1,7 @@
 """Writes the result that a crashed trial could not, so that it is a miss and not passed over."""
 
 import math
+import time
 
 from algoperf.harness import provenance, records, seeds
 from algoperf.harness.records import Outcome, TrialResult
@@ -27,6 +28,8 @@ def record(trial: Trial, settings: RunSettings, how: str) -> TrialResult:
         error=how,
         provenance={name: start[name] for name in start if not name.startswith("workload.")},
         folder=trial.folder,
+        started_at=time.time(),
+        ended_at=time.time(),
     )
     records.write_result(result)
     return result

@@ -107,7 +107,7 @@ class Executor(contextlib.ExitStack):
     def complete(self, agenda_now: Callable[[], Agenda]) -> Agenda:
         """`agenda_now` is asked again after each trial."""
         self._agenda_now = agenda_now
-        self._agenda = self.settled(agenda_now)
+        self._renew_agenda()
         if self._on_slurm:
             while missing := self.missing(self._agenda):
                 self.ledger.tidy(trial.run for trial in missing)
@@ -116,6 +116,10 @@ class Executor(contextlib.ExitStack):
             self._run_here()
         self.ledger.tidy(trial.run for trial in self._agenda.trials)
         return self._agenda
+
+    def _renew_agenda(self) -> None:
+        self._agenda = self.settled(self._agenda_now)
+        self.ledger.tidy(self.ledger.to_time_again)  # At once, so that a kill leaves no mixture.
 
     def _run_here(self) -> None:
         compiled = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -155,7 +159,7 @@ class Executor(contextlib.ExitStack):
         if answer.crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
             result = crashes.record(trial, self.plan.settings_of(trial), answer.crash)
         self.ledger.record(trial, result)
-        self._agenda = self.settled(self._agenda_now)
+        self._renew_agenda()
         self.forecast.ended(trial, result, self.left(self._agenda))
         if self.ledger.has_failed(trial):
             error = answer.crash or (result and result.error) or ""

@@ -42,7 +42,7 @@ class Ledger:
         self._results: dict[Trial, TrialResult | None] = {}
         self._attempted: set[Trial] = set()
         self._tidied: set[Run] = set()
-        self._to_time_again: set[Run] = set()
+        self.to_time_again: set[Run] = set()
         self._code: dict[str, dict[str, Any]] = {}
 
     def wanted(self, run: Run) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Ledger:
         if run in self._tidied or not any(map(self.result, run.trials)):
             return False
         if self._survey(run).valid == run.folder:
-            self._to_time_again.add(run)
+            self.to_time_again.add(run)
         self._surveys[run] = self._survey(run)._replace(valid=None)
         self._results |= dict.fromkeys(run.trials)
         return True
@@ -121,7 +121,7 @@ class Ledger:
             valid = self._survey(run).valid
             with files.storing(run.folder):
                 if valid != run.folder and any(run.folder.glob("trial_*/")):
-                    name = _TIMED_AGAIN if run in self._to_time_again else "earlier"
+                    name = _TIMED_AGAIN if run in self.to_time_again else "earlier"
                     _move(run.folder, _unused(self._aside(run) / name))
                 if valid and valid != run.folder:
                     files.remove(run.folder)

@@ -13,7 +13,7 @@ from algoperf.studies.plan import Plan, Run
 
 
 def time_again(plan: Plan, ledger: Ledger, agenda: Agenda) -> bool:
-    """Sets aside each workload's timed runs, if those still to run could not make up for them."""
+    """Gives up each workload's timed runs, if those still to run could not make up for them."""
     settings = plan.settings
     if settings.scale == "full" or settings.verdict_cost != "seconds":
         return False
@@ -37,6 +37,4 @@ def time_again(plan: Plan, ledger: Ledger, agenda: Agenda) -> bool:
             "--cost=examples they would count as they are.",
             *(count(len(stale), "earlier run"), plan.root / SET_ASIDE),
         )
-        if not settings.dry_run:
-            ledger.tidy(stale)  # All at once, so that an interruption leaves no mixture.
     return bool(stale)

@@ -98,6 +98,7 @@ def read(
         wrapped.configure(fixed)
         start, delivery = fixed, probe(fixed)
         wrapped.require_effect(fixed, delivery)
+        wrapped.require_decay([fixed])
     else:
         # A submission of functions has no defaults, so the file beside it says where to start.
         usual = spaces.middle_point(given.space or [{}])
