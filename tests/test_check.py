@@ -56,7 +56,7 @@ def assert_one(found, status, message, cure):
             "give them to an optimizer",
         ),
         (
-            {"top": "steps = []", "update": f"steps.append(0)\n{SHIFT.format('len(steps)')}"},
+            {"top": "steps = iter(range(9))", "update": f"n = next(steps)\n{SHIFT.format('n')}"},
             "failed",
             "A checkpoint loses state",
             "Keep all that changes in the optimizer state",

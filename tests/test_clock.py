@@ -92,7 +92,8 @@ def test_self_tuning_multiplies_the_budget(timed, rules, budget):
 
 
 def test_fault_5_the_budget_holds_without_evals(timed, seen):
-    result = timed({"skip_evals": True}, update="spend(7)", prepare="seen.append(global_step)")
+    flags = {"skip_evals": True, "save_intermediate_checkpoints": True}
+    result = timed(flags, update="spend(7)", prepare="seen.append(global_step)")
     assert (result.outcome, result.global_step, seen) == ("budget_spent", 9, [])
     assert checkpoint_steps(result.folder) == [1, 3, 5, 7, 9]
     assert not (result.folder / "eval_measurements.csv").exists()

@@ -76,7 +76,7 @@ loss = lambda outputs, targets: {size} * (outputs - targets) ** 2
 def test_fp16_warns_where_we_do_not(own, caplog):
     algoperf.run(**own(), precision="fp16", max_global_steps=1)
     assert "no loss scaling" in caplog.text
-    with pytest.raises(InputError, match="started with precision fp16"):
+    with pytest.raises(InputError, match="precision was fp16"):
         algoperf.run(**own(), resume_last_run=True)
 
 

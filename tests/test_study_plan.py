@@ -176,7 +176,7 @@ def test_each_kind_of_change_is_noticed(tmp_path):
         ("precision", "bf16"): "precision",
         ("micro_batches", 2): "micro_batches",
     }.items():
-        assert set(changes(**dict([change]))) - {"workload.rules"} == {name}
+        assert set(changes(**dict([change]))) - {"workload.rules", "workload.overrides"} == {name}
 
 
 def test_trials_of_another_origin_are_left_alone(tmp_path):

@@ -62,10 +62,12 @@ GROUPS = {
 @both_frameworks
 def test_each_group_keeps_its_rate_under_the_schedule(mine, framework):
     path = quadratic_path(mine(GROUPS[framework]), framework, START, TARGETS, warmup_factor=0.25)
-    expected = {
-        name: w + (0.5 if name == "bias" else 0.25) * (TARGETS[1][name] - w)
-        for name, w in START.items()
-    }
+    expected = START
+    for share, target in ((0.25, TARGETS[0]), (0.5, TARGETS[1])):
+        expected = {
+            name: w + share * (1 if name == "bias" else 0.5) * (target[name] - w)
+            for name, w in expected.items()
+        }
     assert_close(path[1], laid_out(expected, framework), 1e-6)
 
 

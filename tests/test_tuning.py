@@ -6,6 +6,7 @@ import math
 import pytest
 from simulated_tuning import TARGET, Landscape, observation, tune, verdicts
 
+from algoperf.algorithms.delivery import Delivery
 from algoperf.harness import runner
 from algoperf.harness.search_space import Range
 from algoperf.harness.settings import RunSettings
@@ -123,7 +124,7 @@ def space_of(algorithm, framework="pytorch", **flags):
     settings = RunSettings(framework=framework, workload="any", optimizer=algorithm, **flags)
     source = runner.source_of(settings)
     try:
-        return space.read(settings, source)
+        return space.read(settings, source, lambda _: Delivery())
     finally:
         source.unload()
 

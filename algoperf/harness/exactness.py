@@ -19,7 +19,10 @@ from algoperf.harness.settings import RunSettings
 from algoperf.harness.snapshot import described
 from algoperf.harness.tuning import NO_SEARCH_SPACE
 
-CURE = "Keep all that changes in the optimizer state, as arrays and plain values."
+CURE = (
+    "Keep all that changes in the optimizer state, as arrays and plain values. Iterators and "
+    "generators are not saved."
+)
 _LONGEST_SEC = 300
 _AS_IN_THE_RUN = (
     *("framework", "workload", "submission_path", "optimizer", "rules", "tuning_ruleset"),

@@ -48,7 +48,7 @@ class LoadedCode:
 
     def begin(self) -> None:
         """Call before the files run."""
-        self._imported, self.namespaces = set(sys.modules), {}
+        self._imported = set(sys.modules)
 
     @property
     def has_imported_more(self) -> bool:

@@ -54,7 +54,10 @@ class OwnFiles:
     def words(self) -> set[str]:
         """Whatever could read a hyperparameter, under any name for the tuple."""
         attributes = {node.attr for node in self.nodes() if isinstance(node, ast.Attribute)}
-        constants = (node.value for node in self.nodes() if isinstance(node, ast.Constant))
+        # A tuple takes no name as an index, so group["lr"] reads none of it.
+        keys = {node.slice for node in self.nodes() if isinstance(node, ast.Subscript)}
+        keys = set() if "_asdict" in attributes else keys
+        constants = (x.value for x in self.nodes() if isinstance(x, ast.Constant) and x not in keys)
         return attributes | {each for each in constants if isinstance(each, str)}
 
     def imports(self, *names: str) -> bool:

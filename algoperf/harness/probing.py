@@ -8,6 +8,7 @@ from absl import logging
 
 from algoperf import workloads
 from algoperf.algorithms.delivery import Delivery, unchecked
+from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.errors import REFUSALS
@@ -15,6 +16,7 @@ from algoperf.harness import search_space as spaces
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.search_space import Point, SearchSpace
 from algoperf.harness.sources import SubmissionSource
+from algoperf.harness.variables import Variables
 
 
 class Prober:
@@ -28,7 +30,7 @@ class Prober:
         self._found: dict[str, Delivery] = {}
 
     def require_effect(self, space: SearchSpace | None) -> None:
-        if wrapped := self._source.wrapped:
+        if wrapped := self._wrapped():
             delivery = self.find(spaces.middle_point(space or [{}]))
             for point in spaces.extreme_points(space or [{}]):
                 wrapped.require_effect(point, delivery)
@@ -36,13 +38,13 @@ class Prober:
 
     def without_idle_rates(self, space: SearchSpace | None) -> SearchSpace | None:
         """For points that were made up around the default rate, which is the first."""
-        if self._source.wrapped and isinstance(space, list) and len(space) > 1:
+        if self._source.is_wrapped and isinstance(space, list) and len(space) > 1:
             return space[:1] * len(space) if self.find(space[0]).ignores_rate else space
         return space
 
     def delivery_for(self, plan: TrialPlan) -> Delivery | None:
         """A trial that goes on keeps the schedule that it had."""
-        if not (wrapped := self._source.wrapped):
+        if not (wrapped := self._wrapped()):
             return None
         if plan.continues:
             if stored := plan.continues.get("rate_delivery"):
@@ -64,6 +66,10 @@ class Prober:
             self._found[key] = self._engine.gather(self._probe(point))[0]
         return self._found[key]
 
+    def _wrapped(self) -> WrappedSubmission | None:
+        source = self._source
+        return (source.wrapped or source.load().wrapped) if source.is_wrapped else None
+
     def _probe(self, point: Point) -> Delivery:
         wrapped, definition = self._source.load().wrapped, self._definition
         assert wrapped
@@ -72,8 +78,9 @@ class Prober:
             tiny = self._workload, "smoke", definition.rules, length, wrapped.framework
             definition = load_definition(*tiny)
         workload = workloads.build_workload(definition, wrapped.framework)
+        variables = Variables(self._source.code.imported_namespaces)
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
+            with variables.kept(), contextlib.redirect_stdout(io.StringIO()):
                 return wrapped.probe(workload, point)
         except REFUSALS:
             raise

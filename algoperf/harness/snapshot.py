@@ -111,7 +111,7 @@ class Snapshotter:
         """The skeleton, and the arrays that it names by their content's hash."""
         self._find_addresses()
         skeleton = self._encode(state, "", encoding := _Encoding())
-        for name in encoding.unheld.keys() - self.unheld.keys():
+        for name in [name for name in encoding.unheld if name not in self.unheld]:
             logging.warning(
                 "A checkpoint cannot hold %s. If that changes, the trial cannot resume.",
                 described(name, encoding.unheld[name]),

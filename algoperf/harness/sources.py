@@ -12,6 +12,7 @@ import importlib.util
 import os
 import pkgutil
 import re
+import sys
 import types
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -149,7 +150,8 @@ class SubmissionSource(abc.ABC):
     code: LoadedCode
     is_bundled = False
     wrapped: WrappedSubmission | None = None
-    """That of the last load."""
+    """While it is loaded."""
+    is_wrapped = False
     own_files: OwnFiles | None = None
     search_space: Path | None = None
     """The one that comes with it."""
@@ -161,7 +163,8 @@ class SubmissionSource(abc.ABC):
         self._label = label
         self._framework = framework
         self._micro_batches = micro_batches
-        self._loaded = contextlib.ExitStack()
+        self._loaded, self._until_next_load = contextlib.ExitStack(), contextlib.ExitStack()
+        self._of_the_caller = set(sys.modules)
 
     @abc.abstractmethod
     def _namespace(self) -> Any:
@@ -170,13 +173,17 @@ class SubmissionSource(abc.ABC):
     def load(self) -> Submission:
         """Runs the files anew, so that no trial inherits another's module-level state."""
         self.unload()
+        self._until_next_load.close()
         self._loaded.enter_context(aids.while_loaded(self.aids))
         self.code.begin()
         namespace = self._namespace()
         self.code.follow(vars(namespace))
-        # A package that it imports does not run anew.
-        self._loaded.enter_context(Variables(self.code.imported_namespaces).kept())
+        # A package does not run anew. One that the caller has imported may collect their results.
+        imported = self.code.imported_namespaces
+        theirs = {name: imported[name] for name in imported.keys() - self._of_the_caller}
+        self._until_next_load.enter_context(Variables(theirs).kept())
         self.wrapped = self._wrapped_in(namespace)
+        self.is_wrapped = self.wrapped is not None
         submission = Submission(namespace, self.wrapped, self._label)
         aids.adapt(submission, self.aids)
         for adapter in self.adapters:
@@ -196,6 +203,7 @@ class SubmissionSource(abc.ABC):
 
     def unload(self) -> None:
         self._loaded.close()
+        self.wrapped, self.code.namespaces = None, {}
 
     def _wrapped_in(self, namespace: Any) -> WrappedSubmission | None:
         wrapped = getattr(namespace, "submission", None)

@@ -86,10 +86,14 @@ def _explain_overlay(given: Given, space: SearchSpace) -> None:
 
 def require_read(given: Given, source: SubmissionSource) -> None:
     """Nothing tells which names a submission of functions takes, and it ignores the others."""
-    if not source.wrapped and (unread := source.never_reads(given.fixed or ())):
-        known = spaces.middle_point(given.space or [{}])
+    if source.is_wrapped or not given.fixed:
+        return
+    known = spaces.middle_point(given.space or [{}])
+    if unread := source.never_reads(given.fixed):
         advice = suggest(unread[0], known) if known else "Drop it."
         raise InputError(f"--hparams: the code of {source.name} never reads {unread[0]}. {advice}")
+    if known and (added := ", ".join(name for name in given.fixed if name not in known)):
+        logging.warning("%s has no %s. Does the submission read that?", given.path, added)
 
 
 def as_read(given: Given, space: SearchSpace | None) -> Point | None:

@@ -78,14 +78,19 @@ class Variables:
                 waiting += value.values() if isinstance(value, dict) else value
             elif type(value).__name__ in _ARRAYS and math.prod(value.shape) <= _LARGEST_ARRAY:
                 copies[id(value)] = value, value.copy() if hasattr(value, "copy") else value.clone()
-        yield
+        try:
+            yield
+        finally:
+            self._put_back(before)
+            for value, contents in copies.values():
+                _refill(value, contents)
+
+    def _put_back(self, before: dict[str, Any]) -> None:
         for label, value in self.read().items():
             if label not in before and not isinstance(value, types.ModuleType):
                 self._delete(label)
             elif before.get(label, value) is not value:
                 self.write(label, before[label])
-        for value, contents in copies.values():
-            _refill(value, contents)
 
     def _delete(self, label: str) -> None:
         owner, _, name = label.rpartition(".")

@@ -137,6 +137,7 @@ class Ledger:
 
     def _survey(self, run: Run) -> _Survey:
         if run not in self._surveys:
+            self._data(run.workload)  # Missing data is reported before the plan.
             changes = self._changes_in(run.folder, run)
             aside = sorted(self._aside(run).glob("*/"), reverse=True)
             earlier = (each for each in aside if not each.name.startswith(_TIMED_AGAIN))

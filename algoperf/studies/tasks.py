@@ -57,11 +57,12 @@ def train(
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
     definition = runner.definition_of(settings)
-    facts = plan.algorithm_facts(settings) | provenance.workload_facts(definition)
+    facts = plan.algorithm_facts(settings)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
         facts["data_fingerprint"] = workloads.find_data(
             definition, runner.locations(settings)
         ).fingerprint
+    facts |= provenance.workload_facts(definition)
     changed = [each.subject for each in identity.differences(planned, facts)]
     if facts["search space"] != planned["search space"]:
         changed.append("the search space")
