@@ -173,7 +173,7 @@ def test_an_edit_made_meanwhile_stops_it(line, tmp_path, capsys):
 
 
 def test_a_failed_trial_is_no_miss(line, tmp_path, capsys):
-    path = line(code=CODE.replace("** 2", "** missing"))
+    path = line(code=CODE.replace("** 2", "** (missing if len(targets) == 16 else 2)"))
     assert main(command(path, tmp_path, trials=2)) == 1
     assert "NameError" in capsys.readouterr().err
     assert not list(tmp_path.glob("**/calibration.json"))

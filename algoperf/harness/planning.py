@@ -85,6 +85,11 @@ def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
             f"--hparam_start_index and --hparam_end_index select none of the {count} trials. "
             "They count from 0 within --num_tuning_trials, and the end is excluded."
         )
+    if settings.engine == "xla" and len(numbers) > 1:
+        raise InputError(
+            "--engine=xla keeps compiled code, so only the first trial would pay for it. Give "
+            "each trial a job of its own, with --hparam_start_index and --hparam_end_index."
+        )
     return numbers
 
 

@@ -46,12 +46,10 @@ from algoperf.rules import RULES
 from algoperf.runlog import identity
 from algoperf.scoring import trials as scoring
 
-# Ranks that differ in one of these would wait for each other for ever, or mix their results.
+# Besides their identity, ranks that differ in one of these would wait for each other for ever.
 _SAME_ON_ALL_RANKS = (
-    *("workload", "scale", "rules", "overrides", "data_fingerprint", "submission_sha256"),
-    *("batch_size", "precision", "tuning_ruleset", "micro_batches", "rng_seed", "hparams"),
-    *("max_global_steps", "max_time_sec", "eval_splits", "skip_evals", "stop_at_validation_target"),
-    *("save_checkpoints", "experiment_name", "checkpoint_period_sec", "count_passes"),
+    *("rng_seed", "max_global_steps", "max_time_sec", "eval_splits", "stop_at_validation_target"),
+    *("save_checkpoints", "experiment_name", "checkpoint_period_sec"),
 )
 
 
@@ -82,15 +80,10 @@ def run_trials(
         setup, space = _set_up(settings, engine, definition, prepared, source, given, watcher, now)
         settings = setup.settings
         numbers = planning.trial_numbers(settings, space)
-        if engine.name == "xla" and len(numbers) > 1:
-            raise InputError(
-                "--engine=xla keeps compiled code, so only the first trial would pay for it. Give "
-                "each trial a job of its own, with --hparam_start_index and --hparam_end_index."
-            )
         # A user's own definition is read again, since finding its data has filled in the counts.
         stated = definition_of(settings) if "source" in definition else definition
         description = Description(setup, prepared, stated, tuning.as_read(given, space))
-        _require_agreement(engine, vars(settings) | description.about)
+        _require_agreement(engine, settings, description.meta_data())
         prober = probing.Prober(source, settings.workload, definition, engine)
         space = space if given.space else prober.without_idle_rates(space)
         if engine.on_main(lambda: not (settings.resume_last_run and any(folder.glob("trial_*")))):
@@ -213,13 +206,16 @@ def _set_up(
     return setup, space
 
 
-def _require_agreement(engine: Engine, known: dict[str, Any]) -> None:
-    first, *others = engine.gather({name: known[name] for name in _SAME_ON_ALL_RANKS})
-    for rank, other in enumerate(others, start=1):
-        if name := next((name for name in first if other[name] != first[name]), None):
+def _require_agreement(engine: Engine, settings: RunSettings, meta_data: identity.Record) -> None:
+    flags = {name: getattr(settings, name) for name in _SAME_ON_ALL_RANKS}
+    (flags, first), *others = engine.gather((flags, identity.identity_of(meta_data)))
+    for rank, (its_flags, other) in enumerate(others, start=1):
+        found = [(x, flags[x], its_flags[x]) for x in flags if flags[x] != its_flags[x]]
+        found += [(x.subject, x.before, x.after) for x in identity.differences(first, other)]
+        for name, ours, theirs in found:
             raise InputError(
-                f"Rank 0 has {name} {first[name]}, but rank {rank} has {other[name]}. The "
-                "processes of one job need the same flags, code and data."
+                f"Rank 0 has {name} {ours}, but rank {rank} has {theirs}. The processes of one job "
+                "need the same flags, code and data."
             )
 
 
