@@ -75,6 +75,7 @@ def test_a_value_has_the_type_of_its_argument(tmp_path, read, make, name, text, 
         (bare, "period", "6.53", "a whole number"),
         (bare, "steps", "1.5", "a whole number"),
         (bare, "lr", "yes", "a number"),
+        (bare, "lr", "none", "a number"),
     ],
 )
 def test_the_impossible_is_refused(tmp_path, read, make, name, text, message):

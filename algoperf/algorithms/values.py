@@ -32,8 +32,11 @@ def read(name: str, value: Any, default: Any = UNKNOWN, annotation: Any = UNKNOW
     takes_a_number = re.search(r"\b(int|float)\b", _WITH_ITEMS.sub("", stated))
     if isinstance(default, list | tuple) and value is not None and not takes_a_number:
         raise InputError(f"{name} takes a list in brackets, such as {default}, not {value!r}.")
-    if value is None and isinstance(default, str) and stated and "None" not in stated:
-        return None if "Optional" in stated else "none"
+    may_be_none = default is None or re.search("None|Optional", stated)
+    if name in RATE_NAMES and str(value).lower() in ("none", "null") and not may_be_none:
+        raise InputError(f"{name} must be a number, not none.")  # optax would climb the loss.
+    if value is None and isinstance(default, str) and stated and not may_be_none:
+        return "none"
     if type(value) in (bool, int, float, str, type(None)):
         value = _converted(name, value, default, _kinds(name, default, stated))
     highest = _highest(name, default)
