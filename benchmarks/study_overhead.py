@@ -5,6 +5,7 @@
 The first is the comparison of `make demo`, unless arguments name another. Prepare the data first.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -77,6 +78,8 @@ def planning(folder: Path, example: records.TrialResult) -> None:
     ledger.tidy(trial.run for trial in trials)
     for trial in trials:
         trial.folder.mkdir()
+        meta_data = {"format_version": 1} | example.provenance | ledger.wanted(trial.run)
+        (trial.folder / "meta_data_0.json").write_text(json.dumps(meta_data))
         shutil.copy(example.folder / "result.json", trial.folder)
 
     def reading() -> float:

@@ -156,8 +156,9 @@ class Ledger:
             for name, value in self._conditions(run).items()
             if stored.get(name) != value
         ]
+        wanted = self.wanted(run)
         for start in filter(None, map(records.last_start, trials)):
-            now = self.wanted(run) | self._code_now(run, start)
+            now = wanted | self._code_now(run, start)
             changes += self._counted(identity.differences(start, now))
         return changes
 
