@@ -1,9 +1,10 @@
 PYTHON ?= python3
+GPU_PYTHON ?= 3.12
 BIN := .venv/bin
 DATA := .cache/data
 in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
-.PHONY: demo test test-all soak lint format bench gpu-check slurm-check xla-check
+.PHONY: demo test test-all soak lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/algoperf compare examples/demo.yaml --data_dir=$(DATA) --experiment_dir=experiments/demo
@@ -48,6 +49,8 @@ bench: .cache/baselines/installed
 	$(BIN)/python benchmarks/imagenet_stream.py --workload=imagenet_resnet
 	$(BIN)/python benchmarks/imagenet_stream.py --workload=imagenet_vit
 	$(BIN)/python benchmarks/image_models.py
+	$(call in_both,device_memory.py)
+	$(call in_both,checkpoint_memory.py)
 
 # TensorFlow stays apart, since it pins packages that JAX needs too.
 .cache/baselines/installed: .venv/installed
@@ -56,8 +59,20 @@ bench: .cache/baselines/installed
 	.cache/baselines/bin/pip install --quiet tensorflow
 	touch $@
 
-gpu-check: .venv/installed
-	$(BIN)/python scripts/gpu_check.py
+# With the machine's own torch and JAX, so this installs into no environment and needs no network.
+gpu-check:
+	$(if $(wildcard .cache/wheels/*.whl),$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target=.cache/gpu .cache/wheels/*.whl)
+	PYTHONPATH=.:.cache/gpu $(PYTHON) scripts/gpu_check.py $(FLAGS)
+
+# What an image for machine learning tends to lack, to take along to a machine with no network.
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --dest=.cache/wheels \
+		--python-version=$(GPU_PYTHON) --platform=manylinux_2_28_x86_64 --platform=manylinux2014_x86_64 \
+		cffi google-crc32c jraph==0.0.6.dev0 ml-collections pycparser schedulefree soundfile
+
+image-check: .venv/installed
+	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)
+	DATA=$(DATA) scripts/image_check.sh
 
 slurm-check: .venv/installed
 	tests/hardware/slurm.sh $(BIN)/pytest tests/hardware/test_slurm.py

@@ -17,9 +17,15 @@ def pytorch_setup() -> tuple[bool, int, torch.device, int]:
     return pytorch_process.layout()
 
 
-def pytorch_init(use_pytorch_ddp: bool, rank: int, profiler: Profiler) -> None:
-    """Gives the GPUs to PyTorch alone and, under DDP, joins the process group."""
-    pytorch_process.start(use_pytorch_ddp, rank)
+def pytorch_init(
+    use_pytorch_ddp: bool, rank: int, profiler: Profiler, limit_tf_threads: bool = True
+) -> None:
+    """Gives the GPUs to PyTorch alone and, under DDP, joins the process group.
+
+    With `limit_tf_threads`, TensorFlow gets one thread on each rank but the first.
+    """
+    torch.backends.cudnn.benchmark = True
+    pytorch_process.start(use_pytorch_ddp, rank, limit_tf_threads=limit_tf_threads)
     if use_pytorch_ddp:
         profiler.set_local_rank(rank)
 

@@ -2,7 +2,16 @@
 # Runs `algoperf COMMAND ...` on the image's volumes; with no command, `algoperf run`.
 set -euo pipefail
 data=${ALGOPERF_DATA:-/data}
-experiments=${ALGOPERF_EXPERIMENTS:-/experiments}
+# MLCommons' image writes to /experiment_runs. Ours has that folder only if it is mounted.
+if [[ -d /experiment_runs ]]; then usual=/experiment_runs; else usual=/experiments; fi
+experiments=${ALGOPERF_EXPERIMENTS:-$usual}
+
+# With `docker run --user`, the user has no name or home, and the compilers' caches need both.
+export USER=${USER:-algoperf}
+if [[ ! -w ${HOME:-} ]]; then
+    HOME=$(mktemp -d)
+    export HOME
+fi
 
 command=run
 if [[ $# -gt 0 && $1 != -* ]]; then

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # The images' install steps. They work in any Python environment.
 #   install.sh dependencies cpu|cuda-pytorch|cuda-jax    with setup.cfg and constraints.txt beside it
+#                                                        CUDA=12 (the default) or 13 picks the build
 #   install.sh package FOLDER                            which holds the wheel and entrypoint.sh
 set -euo pipefail
 here=$(dirname "$0")
+cuda=${CUDA:-12}
 
 pinned() { pip install --constraint "$here/constraints.txt" "$@"; }
 
@@ -26,9 +28,15 @@ case "$1 $2" in
         pinned --no-deps ${index:+--index-url "$index"} torch
         pinned --requirement <(requirements all dev tensorflow) ;;
     "dependencies cuda-pytorch")
-        pinned --requirement <(requirements all dev tensorflow jax) ;;
+        if [[ $cuda == 12 ]]; then
+            # PyPI's later releases are built for CUDA 13. This is the one that rules v1.0 ran with.
+            pip install --constraint <(grep -v '^torch==' "$here/constraints.txt") \
+                --requirement <(requirements all dev tensorflow jax) 'torch~=2.9.0'
+        else
+            pinned --requirement <(requirements all dev tensorflow jax)
+        fi ;;
     "dependencies cuda-jax")
-        pinned --requirement <(requirements all dev tensorflow pytorch) "jax[cuda12]" ;;
+        pinned --requirement <(requirements all dev tensorflow pytorch) "jax[cuda$cuda]" ;;
     "package "*)
         pip install --no-deps "$2"/*.whl
         install "$2/entrypoint.sh" "$(dirname "$(command -v algoperf)")/algoperf-entrypoint" ;;

@@ -1,24 +1,28 @@
 """What only a GPU can show: `make gpu-check`. It needs no network.
 
-    python scripts/gpu_check.py [--engine=cpu] [--jobs=N] [WORKLOAD...]
+    python scripts/gpu_check.py [--engine=cpu] [--jobs=N] [--report=FILE] [WORKLOAD...]
 
-Each workload runs at smoke scale in both frameworks and all precisions, and at full size against
-the benchmark's figures; PyTorch also under DDP with one rank, and compiled. Then, with nothing
-else running, a full-size step is timed. With --engine=cpu the same code runs without a GPU.
+In each framework that is installed, each workload runs at smoke scale in all precisions, and at
+full size against the benchmark's figures; in PyTorch also compiled, and under DDP. Then, with
+nothing else running, a full-size step is timed. With --engine=cpu the same code runs without a GPU.
 """
 
 import argparse
 import concurrent.futures
 import functools
+import importlib.metadata
+import itertools
 import math
 import multiprocessing
 import os
+import platform
+import re
 import statistics
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +30,7 @@ import algoperf
 from algoperf import engines, random_utils, workloads
 from algoperf.conformance.subject import Subject
 from algoperf.definitions import load_definition, workload_names
+from algoperf.engines import gpus
 from algoperf.engines.placement import Request
 from algoperf.harness.device_settings import PRECISIONS
 from algoperf.harness.sources import resolve
@@ -33,6 +38,7 @@ from algoperf.rules import FRAMEWORKS
 from algoperf.system import usable_cores
 
 TIMED_STEPS = 5
+PACKAGES = re.compile(r"torch$|triton|jax(lib|.cuda.*)?$|flax|optax|numpy$|nvidia.(cudnn|nccl)")
 Check = tuple[str, Callable[[], str]]
 
 
@@ -88,35 +94,57 @@ def step_time(name: str, framework: str, engine_name: str) -> str:
     )
 
 
-def untimed_checks(names: list[str], engine: str) -> Iterator[Check]:
-    precisions = [each for each in PRECISIONS if each != "tf32" or engine == "gpu"]
-    for name in names:
-        for framework in FRAMEWORKS:
-            where = name, framework, engine
-            yield f"{name} {framework} figures", functools.partial(figures, *where)
-            for precision in precisions:
-                check = functools.partial(smoke, *where, precision=precision)
-                yield f"{name} {framework} {precision}", check
-    run = functools.partial(smoke, names[0], "pytorch", engine)
-    backend = "nccl" if engine == "gpu" else "gloo"
-    yield f"{backend} with one rank", functools.partial(run, nproc=1, dist_backend=backend)
-    yield "torch.compile", functools.partial(run, torch_compile=True, config="torch_compile=true")
+def untimed_checks(names: list[str], frameworks: list[str], engine: str) -> Iterator[Check]:
+    has_tf32 = engine == "gpu" and all(float(each) >= 8 for each in gpus.query("compute_cap"))
+    precisions = [each for each in PRECISIONS if each != "tf32" or has_tf32]
+    for name, framework in itertools.product(names, frameworks):
+        where = name, framework, engine
+        yield f"{name} {framework} figures", functools.partial(figures, *where)
+        for precision in precisions:
+            check = functools.partial(smoke, *where, precision=precision)
+            yield f"{name} {framework} {precision}", check
+        if framework == "pytorch" and is_compiled(name):
+            yield f"{name} compiled", functools.partial(smoke, *where, torch_compile=True)
+    if "pytorch" in frameworks:
+        ranks = 2 if engine == "cpu" or len(gpus.visible()) > 1 else 1
+        check = functools.partial(smoke, names[0], "pytorch", engine, nproc=ranks)
+        yield f"{names[0]} under DDP with --nproc={ranks}", check
 
 
-def attempt(check: Check) -> bool:
+def is_compiled(name: str) -> bool:
+    definition = load_definition(name, "smoke")
+    return definition.torch_compile or definition.get("gpu", {}).get("compile_loss", False)
+
+
+def attempt(check: Check) -> str:
     try:
-        print(f"passed  {check[0]}: {check[1]()}", flush=True)
+        return f"passed  {check[0]}: {check[1]()}"
     except Exception:
-        print(f"FAILED  {check[0]}\n{traceback.format_exc()}", flush=True)
-        return False
-    return True
+        return f"FAILED  {check[0]}\n{traceback.format_exc()}"
 
 
-def count_failures(checks: list[Check], jobs: int) -> int:
-    # A process each, since the two frameworks cannot share one.
-    spawn = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool:
-        return list(pool.map(attempt, checks)).count(False)
+def attempt_apart(check: Check) -> str:
+    """A process each, since the two frameworks cannot share one, and a driver may kill it."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(attempt, check).result()
+        except concurrent.futures.BrokenExecutor:
+            return f"FAILED  {check[0]}\nIts process died."
+
+
+def outcomes(checks: Iterable[Check], jobs: int) -> Iterator[str]:
+    with concurrent.futures.ThreadPoolExecutor(jobs) as threads:
+        yield from threads.map(attempt_apart, checks)
+
+
+def machine() -> Iterator[str]:
+    yield f"algoperf {algoperf.__version__}, Python {platform.python_version()}"
+    yield f"{platform.platform()}, {usable_cores()} cores"
+    yield f"GPUs: {', '.join(gpus.query('name')) or 'none'}; driver: {gpus.driver_version()}"
+    versions = {f"{each.name} {each.version}" for each in importlib.metadata.distributions()}
+    yield ", ".join(sorted(each for each in versions if PACKAGES.match(each.split()[0])))
+    for framework in itertools.filterfalse(engines.is_installed, FRAMEWORKS):
+        yield f"skipped {framework}, which is not installed"
 
 
 def main() -> int:
@@ -124,6 +152,7 @@ def main() -> int:
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--engine", choices=("gpu", "cpu"), default="gpu")
     parser.add_argument("--jobs", type=int, default=min(8, usable_cores()))
+    parser.add_argument("--report", type=Path, default=Path("gpu_report.txt"))
     options = parser.parse_args()
     definitions = map(load_definition, workload_names())
     names = options.workloads or sorted({each.base_name for each in definitions if "code" in each})
@@ -131,15 +160,26 @@ def main() -> int:
         XLA_PYTHON_CLIENT_PREALLOCATE="false", OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1"
     )
 
-    began = time.perf_counter()
-    failures = count_failures(list(untimed_checks(names, options.engine)), options.jobs)
+    if not (frameworks := list(filter(engines.is_installed, FRAMEWORKS))):
+        parser.error("this Python has neither framework. Choose another: make gpu-check PYTHON=...")
+    untimed = untimed_checks(names, frameworks, options.engine)
     timed: list[Check] = [
         (f"{name} {framework} step", functools.partial(step_time, name, framework, options.engine))
-        for name in names
-        for framework in FRAMEWORKS
+        for name, framework in itertools.product(names, frameworks)
     ]
-    failures += count_failures(timed, jobs=1)
-    print(f"{failures} failed, in {time.perf_counter() - began:.0f} s")
+    began, failures = time.perf_counter(), 0
+    # A line at a time, so that a check that hangs leaves the report of those before it.
+    with options.report.open("w", buffering=1) as report:
+
+        def say(line: str) -> None:
+            print(line, flush=True)
+            print(line.replace(f"{Path.home()}/", "~/"), file=report)
+
+        for line in itertools.chain(machine(), outcomes(untimed, options.jobs), outcomes(timed, 1)):
+            failures += line.startswith("FAILED")
+            say(line)
+        say(f"{failures} failed, in {time.perf_counter() - began:.0f} s")
+    print(f"Report: {options.report}")
     return int(failures > 0)
 
 

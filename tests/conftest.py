@@ -14,6 +14,7 @@ from algoperf.workloads.mnist import DATASETS
 
 # Two test processes share the cores, and small models gain nothing from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # `make gpu-check` is for GPUs.
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 import zipfile
 
 import numpy as np
@@ -33,11 +34,21 @@ CHUNK = 2**16
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves `files`. It drops each connection after `limit` bytes, and may ignore ranges."""
+    """Serves `files`. It drops each connection after `limit` bytes, and may ignore ranges.
+
+    It first gives the `replies`. `signed/NAME` leads to a new link, which may `expire`.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
-            content = httpd.files.get(self.path[1:])
+            if httpd.replies:
+                return self.reply(*httpd.replies.pop(0))
+            if self.path.startswith("/signed/"):
+                httpd.links.append(f"/{self.path.removeprefix('/signed/')}?{len(httpd.starts)}")
+                return self.reply(302, {"Location": httpd.links[-1]})
+            if "?" in self.path and httpd.expire.pop():
+                return self.reply(403)
+            content = httpd.files.get(self.path[1:].partition("?")[0])
             if content is None:
                 return self.send_error(404)
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -48,6 +59,13 @@ def server(monkeypatch):
             self.end_headers()
             return self.wfile.write(body[: httpd.limit])
 
+        def reply(self, status, headers=(), body=b""):
+            self.send_response(status)
+            for header in dict(headers, **{"Content-Length": len(body)}).items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
         def log_message(self, *_):
             pass
 
@@ -56,11 +74,12 @@ def server(monkeypatch):
         return downloads.RemoteFile(url, len(content), hashlib.sha256(content).hexdigest())
 
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(downloads.time, "sleep", lambda _: None)
+    monkeypatch.setattr(time, "sleep", lambda seconds: httpd.waits.append(seconds))
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         vars(httpd).update(
             files={"file": CONTENT}, limit=None, ranges=True, starts=[], remote=remote
         )
+        vars(httpd).update(replies=[], waits=[], links=[], expire=[])
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
         httpd.shutdown()
@@ -79,6 +98,32 @@ def test_a_later_command_goes_on_from_the_partial_file(server, tmp_path, ranges)
     server.ranges = ranges
     assert downloads.download(server.remote("file", CONTENT), tmp_path).read_bytes() == CONTENT
     assert server.starts == [100_000]
+
+
+def test_a_busy_server_is_asked_again_ever_more_slowly_or_when_it_says(server, tmp_path):
+    server.replies = [(500,), (502,), (503,), (504,), (429, {"Retry-After": 37})]
+    assert downloads.download(server.remote("file", CONTENT), tmp_path).read_bytes() == CONTENT
+    assert server.waits == [1, 2, 4, 37]
+
+
+def test_a_server_that_stays_down_is_named_and_the_bytes_are_kept(server, tmp_path):
+    (tmp_path / "file.partial").write_bytes(CONTENT[:1000])
+    server.replies = [(503,)] * 100
+    with pytest.raises(InputError, match=r"503.*go on from byte 1,000"):
+        downloads.download(server.remote("file", CONTENT), tmp_path)
+    assert (tmp_path / "file.partial").read_bytes() == CONTENT[:1000]
+
+
+def test_a_link_that_has_expired_is_replaced(server, tmp_path):
+    server.limit, server.expire = 2 * CHUNK, [False, True, False, True, True, False]
+    fetched = downloads.download(server.remote("signed/file", CONTENT), tmp_path)
+    assert fetched.read_bytes() == CONTENT
+    assert server.starts == [0, 2 * CHUNK, 4 * CHUNK] and len(server.links) == 6
+
+
+def test_a_page_of_apology_does_not_get_into_the_file(server, tmp_path):
+    server.replies = [(200, {}, b"<html>Back soon</html>")]
+    assert downloads.download(server.remote("file", CONTENT), tmp_path).read_bytes() == CONTENT
 
 
 def test_a_download_that_stalls_gives_up_and_keeps_its_bytes(server, tmp_path):

@@ -31,7 +31,7 @@ if sys.argv[1] == "before":
 absl_logging.get_absl_logger().setLevel("INFO")
 use_ddp, rank, device, _ = pytorch_utils.pytorch_setup()
 timer = profiler.Profiler()
-pytorch_utils.pytorch_init(use_ddp, rank, timer)
+pytorch_utils.pytorch_init(use_ddp, rank, timer, *[False] * (sys.argv[1] == "unlimited"))
 imported = "jax" in sys.modules or "tensorflow" in sys.modules
 import jax, tensorflow
 
@@ -47,14 +47,15 @@ pathlib.Path(__file__).with_name(f"{rank}.json").write_text(json.dumps({
 """
 
 
-@pytest.mark.parametrize(("when", "ranks"), [("before", 1), ("after", 2)])
-@pytest.mark.slow_cases("after")
+@pytest.mark.parametrize(("when", "ranks"), [("before", 1), ("after", 2), ("unlimited", 2)])
+@pytest.mark.slow_cases("after", "unlimited")
 def test_init(tmp_path, when, ranks):
     (tmp_path / "tensorflow.py").write_text(RECORDING_TENSORFLOW)
     (tmp_path / "init.py").write_text(INIT)
     finished = python(tmp_path / "init.py", when, ranks=ranks, env={"JAX_PLATFORMS": ""})
     assert finished.returncode == 0, finished.stderr
     one_thread = [f"call.threading.set_{x}_op_parallelism_threads(1)" for x in ("intra", "inter")]
+    one_thread *= when != "unlimited"
     for rank in range(ranks):
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == {
             "imported": when == "before",

@@ -18,6 +18,8 @@ from support import read_rows
 
 from algoperf import InputError
 from algoperf.cli.main import main
+from algoperf.definitions import load_definition
+from algoperf.definitions.fields import leaves
 
 each_kind = pytest.mark.parametrize("kind", ["plain", "adaptive"])
 
@@ -319,3 +321,48 @@ def test_no_output_names_the_user_or_an_absolute_path(tmp_path, kind, monkeypatc
         assert content["command"] == (
             "algoperf compare 'a.py:A' b=b.py ./c.py --data_dir=d '--experiment_dir=my runs'"
         )
+
+
+@pytest.fixture
+def ours(logs):
+    """Studies on the official hardware, which need about 500 steps and 100 s."""
+    facts = dict(leaves(load_definition("wmt").to_dict(), "workload."))
+    facts |= {"format_version": 1, "scale": "full", "rules": "v1.0", "tuning_ruleset": "self"}
+    facts |= {"gpu_count": 4, "gpu_model_name": "NVIDIA A100-SXM4-40GB"}
+    for study in range(4):
+        rows = [(30, 1, 0), (99, 499, 30), (100 + study, 500 + study, 31)]
+        trial = write_rows(logs / f"mine/study_{study}/wmt_jax/trial_1", rows, "bleu")
+        (trial / "meta_data_0.json").write_text(json.dumps(facts))
+    return logs
+
+
+def test_our_logs_meet_the_references_in_steps(ours):
+    write_logs(ours, {"baseline": {"wmt": [100, 100.1, 100.2, 100.3]}})
+    content = scored(ours)
+    found = content["submissions"]["mine"]
+    assert (content["cost"], found["verdict"]) == ("steps", "faster")
+    assert found["speedups"] == {"seconds": None, "steps": pytest.approx(1001.5 / 501.5)}
+    with pytest.raises(InputError, match=r"differ in the harness.*--cost=steps"):
+        scored(ours, cost="seconds")
+    assert mine(ours, cost="seconds", allow_unequal="harness")["speedup"] is None
+
+
+def test_our_seconds_get_no_verdict_among_the_published_entries(ours):
+    flags = {"with_published": True, "workloads": "wmt"}
+    with pytest.raises(InputError, match=r"differ in the harness.*entries' logs beside yours"):
+        scored(ours, **flags)
+    content = scored(ours, **flags, allow_unequal="harness")
+    found = content["submissions"]["mine"]
+    assert (found["speedup"], found["verdict"]) == (None, "not enough evidence")
+    assert "unequal harness" in content["development"]
+
+
+def test_the_references_scoring_command_works(logs, tmp_path):
+    write_logs(logs, {name: {"wmt": [20_000]} for name in ("a", "b", "c")})
+    flags = [f"--submission_directory={logs}", f"--output_dir={tmp_path}/out", "--nostrict"]
+    flags += ["--compute_performance_profiles", "--self_tuning_ruleset", "--exclude_submissions=c"]
+    assert main(["score", *flags, "--noreport"]) == 0
+    content = json.loads((tmp_path / "out/scores.json").read_text())
+    assert (content["tuning_ruleset"], len(content["submissions"])) == ("self", 2)
+    assert (tmp_path / "out/performance_profile_score.csv").exists()
+    assert main(["score", str(logs), *flags]) == main(["score"]) == 2

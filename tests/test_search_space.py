@@ -42,6 +42,7 @@ def read(tmp_path):
         TEXT.replace("1e-4", '"1e-4"').replace("0.001", '" 1E-3"').replace(" 3,", ' "3",').encode(),
         TEXT.replace('"log"', '"Log"').replace('"linear"', '"LINEAR "').encode(),
         TEXT.replace('"min"', '"Min"').encode(),
+        TEXT.replace('"linear"', '"uniform"').encode(),
     ],
 )
 def test_files_as_people_save_them(read, content):

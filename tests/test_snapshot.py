@@ -44,7 +44,7 @@ def round_trip(initialise, train):
     saver = snapshotter(first)
     train(first)
     skeleton, arrays = saver.save(first)
-    stored = {name: array.copy() for name, array in arrays.items()}
+    stored = {name: read().copy() for name, read in arrays.items()}
     restorer = snapshotter(initialise())
     return first, restorer.restore(json.loads(json.dumps(skeleton)), lambda n: stored[n].copy())
 
@@ -281,7 +281,7 @@ def test_a_state_that_lost_its_model_does_not_fit():
     state = {"model": torch.nn.Linear(1, 1)}
     skeleton, arrays = snapshotter(state).save(state)
     with pytest.raises(MismatchError, match=r"state\['model'\]"):
-        snapshotter({}).restore(skeleton, arrays.get)
+        snapshotter({}).restore(skeleton, lambda name: arrays[name]())
 
 
 @pytest.mark.parametrize("name", ["this:Anything", "subprocess:Popen"])

@@ -36,6 +36,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 7703, eval_period_time_sec: 120}
   v0.6: {max_allowed_runtime_sec: 7703, eval_period_time_sec: 120}
+  v1.0:
+    gpu: {jax_memory_fraction: 0.8}
 
 frameworks:
   pytorch: {eval_batch_size: 8192, num_eval_train_examples: 83279872}

@@ -34,6 +34,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 8859, eval_period_time_sec: 80, step_hint: 36189}
   v0.6: {max_allowed_runtime_sec: 4430, eval_period_time_sec: 80}
+  v1.0:
+    gpu: {compile_loss: true}
 
 variants:
   model_size:

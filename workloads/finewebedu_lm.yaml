@@ -34,6 +34,10 @@ model:
   mlp_width: 4096  # after the gate
   layers: 12
 
+rules:
+  v1.0:
+    gpu: {compile_loss: true, jax_memory_fraction: 0.8}
+
 scales:
   mini:
     calibration: "0e2dbe734cc2"  # docs/mini.md

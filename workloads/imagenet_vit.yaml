@@ -47,6 +47,9 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 77520, eval_period_time_sec: 420, step_hint: 186666}
   v0.6: {max_allowed_runtime_sec: 69768, eval_period_time_sec: 420}
+  v1.0:
+    torch_compile: true
+    gpu: {compile_loss: true, jax_memory_fraction: 0.8}
 
 variants:
   glu:
@@ -74,6 +77,7 @@ scales:
     max_allowed_runtime_sec: 19.0  # nominal
     eval_period_time_sec: 0.76  # nominal
     eval_batch_size: 128
+    torch_compile: false
     num_train_examples: 12000
     num_eval_train_examples: 250
     num_validation_examples: 1500

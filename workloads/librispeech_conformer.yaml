@@ -44,6 +44,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 61068, eval_period_time_sec: 1440, step_hint: 80000}
   v0.6: {max_allowed_runtime_sec: 58015, eval_period_time_sec: 1440}
+  v1.0:
+    gpu: {expandable_segments: true, cudnn_benchmark: false, jax_memory_fraction: 0.8}
 
 variants:
   attention_temperature:

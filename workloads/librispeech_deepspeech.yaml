@@ -44,6 +44,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 55506, eval_period_time_sec: 1440, step_hint: 48000}
   v0.6: {max_allowed_runtime_sec: 44405, eval_period_time_sec: 1440}
+  v1.0:
+    gpu: {compile_loss: true, jax_memory_fraction: 0.8}
 
 variants:
   tanh:

@@ -37,6 +37,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 18477, eval_period_time_sec: 240, step_hint: 80000}
   v0.6: {max_allowed_runtime_sec: 12011, eval_period_time_sec: 240}
+  v1.0:
+    gpu: {compile_loss: true}
 
 variants:
   gelu:

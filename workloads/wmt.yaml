@@ -38,6 +38,8 @@ model:
 rules:
   v0.5: {max_allowed_runtime_sec: 48151, eval_period_time_sec: 840, step_hint: 133333}
   v0.6: {max_allowed_runtime_sec: 43336, eval_period_time_sec: 840}
+  v1.0:
+    gpu: {compile_loss: true}
 
 variants:
   post_ln:

@@ -5,7 +5,6 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from algoperf.cli import flags
@@ -34,14 +33,15 @@ def main(arguments: Sequence[str]) -> int:
         print(flags.describe(ScoreSettings, _USAGE))
         return 0
     values, words = flags.parse(ScoreSettings, arguments)
-    if len(words) != 1:
+    if len(words) > 1:
         raise InputError("Write `algoperf score DIR`, and give all else as --flag=value.")
     settings = ScoreSettings(**values)
+    folder = settings.folder(*words)
     show_logs()
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.scoring.scorer import score_logs, write_files
 
-    scoring = score_logs(Path(words[0]), settings)
+    scoring = score_logs(folder, settings)
     show(scoring)
     print(f"\nResults: {write_files(scoring, settings)}")
     return 0

@@ -1,16 +1,19 @@
 """Fetches raw files, over HTTP or from the user's package index, and checks their SHA-256."""
 
+import contextlib
 import dataclasses
 import hashlib
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import requests
 from absl import logging
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
 
 from algoperf import files
 from algoperf.data.progress import byte_progress
@@ -20,6 +23,21 @@ _CHUNK_BYTES = 2**16
 _TIMEOUT_SEC = 60
 _ATTEMPTS_WITHOUT_PROGRESS = 3
 _OFFLINE_CURE = "Or fetch it elsewhere, and give its folder to `algoperf data prepare --archives`."
+# A busy server gets about 4 minutes, or what its Retry-After asks for. No network shows in seconds.
+_RETRY = Retry(
+    total=9, connect=4, backoff_factor=0.5, status_forcelist=(408, 429, 500, 502, 503, 504)
+)
+
+
+@contextlib.contextmanager
+def get(url: str, **headers: str) -> Iterator[requests.Response]:
+    """The reply, whose body is still to be read."""
+    with requests.Session() as session:
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(max_retries=_RETRY))
+        with session.get(url, headers=headers, stream=True, timeout=_TIMEOUT_SEC) as reply:
+            reply.raise_for_status()
+            yield reply
 
 
 def sha256(path: Path) -> str:
@@ -41,7 +59,10 @@ class RemoteFile:
         return self.url.rpartition("/")[2]
 
     def fetch(self, destination: Path) -> None:
-        """Goes on from wherever an earlier attempt, or an earlier process, stopped."""
+        """Goes on from wherever an earlier attempt, or an earlier process, stopped.
+
+        Each attempt starts at `url`, so a signed link that has expired is replaced.
+        """
         partial = destination.with_name(destination.name + files.PARTIAL_SUFFIX)
         partial.touch()
         failures = 0
@@ -57,15 +78,21 @@ class RemoteFile:
                     f"Cannot download {self.url}: {problem}. Run the command again to go on from "
                     f"byte {start:,}. {_OFFLINE_CURE}"
                 )
-            time.sleep(0.5 * failures)
         partial.replace(destination)
 
     def _append_to(self, partial: Path, start: int) -> None:
         headers = {"Accept-Encoding": "identity", "Range": f"bytes={start}-"}
-        with requests.get(self.url, headers=headers, stream=True, timeout=_TIMEOUT_SEC) as reply:
-            reply.raise_for_status()
+        with get(self.url, **headers) as reply:
             # A server that ignores the range sends again what we already have.
             offset = start if reply.status_code == requests.codes.partial_content else 0
+            # Such as a proxy's page of apology, which would spoil all that follows it.
+            if (length := reply.headers.get("Content-Length")) not in (
+                None,
+                str(self.size - offset),
+            ):
+                raise requests.RequestException(
+                    f"the server offers {length} bytes, not {self.size - offset}"
+                )
             with partial.open("ab") as file, byte_progress(self.name, self.size, start) as advance:
                 for chunk in reply.iter_content(_CHUNK_BYTES):
                     advance(file.write(chunk[max(0, start - offset) :]))

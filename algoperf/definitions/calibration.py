@@ -11,7 +11,7 @@ from algoperf import files
 from algoperf.definitions.fields import leaves
 
 FIELD = "calibration"
-_BESIDE_THE_POINT = (FIELD, "code", "rules")
+_BESIDE_THE_POINT = (FIELD, "code", "rules", "gpu")
 
 
 def is_calibrated(definition: ConfigDict) -> bool:
@@ -25,7 +25,7 @@ def seal(definition: ConfigDict, **changes: Any) -> str:
     facts = {
         name: float(value) if type(value) is int else value
         for name, value in fields.items()
-        if name not in _BESIDE_THE_POINT
+        if name.partition(".")[0] not in _BESIDE_THE_POINT
     }
     if "source" in definition:
         facts["source"] = files.read_text(Path(definition.source))

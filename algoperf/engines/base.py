@@ -60,6 +60,10 @@ class Engine(abc.ABC):
     def local_device_count(self) -> int:
         return self.device_count // self.world_size
 
+    def stage(self, batch: Any) -> Any:
+        """What a loader's thread can do towards `place`, which takes the result."""
+        return batch
+
     @abc.abstractmethod
     def place(self, batch: Any) -> Any:
         """This process's NumPy share of a batch, as a submission receives it."""
@@ -86,6 +90,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def gather(self, value: _T) -> list[_T]:
         """Collective. Every rank's picklable value, in rank order."""
+
+    def to_main(self, content: bytes, source: int) -> bytes:
+        """Collective. The main rank gets the content of that other rank; the rest may get none."""
+        return self.gather(content)[source]
 
     @abc.abstractmethod
     def all_ranks_failed(self) -> bool:
@@ -121,6 +129,9 @@ class Engine(abc.ABC):
 
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
         """Compiles the model in place."""
+
+    def compiled(self, function: Callable[..., _T]) -> Callable[..., _T]:
+        return function
 
     def fair_conditions(self) -> contextlib.AbstractContextManager[Any]:
         """Spans a trial, and keeps off its time whatever is not the algorithm's doing."""

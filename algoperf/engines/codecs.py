@@ -43,6 +43,12 @@ class Codec(NamedTuple):
     """Besides `id`, a number that stands for the object in this process only."""
 
 
+class OnDevice(NamedTuple):
+    """A part that is saved as the array which `read` gives. No copy stays on the host."""
+
+    read: Callable[[], np.ndarray]
+
+
 def instance_of(*classes: type) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, classes)
 

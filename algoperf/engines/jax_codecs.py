@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from algoperf.engines.codecs import Codec, Parts, instance_of
+from algoperf.engines.codecs import Codec, OnDevice, Parts, instance_of
 
 
 def _is_typed_key(value: Any) -> bool:
@@ -35,12 +35,23 @@ def _sharding(description: Parts) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*description["spec"]))
 
 
+def _on_device(array: jax.Array) -> OnDevice:
+    def read() -> np.ndarray:
+        # An array keeps its copy on the host, so the copy is made from a short-lived alias.
+        shards = [shard.data for shard in array.addressable_shards]
+        return np.asarray(
+            jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
+        )
+
+    return OnDevice(read)
+
+
 def _split_array(array: jax.Array) -> Parts:
     # A weak type changes later promotions, and a sharding the order of sums.
     parts: Parts = {"weak_type": array.weak_type, "sharding": _describe(array.sharding)}
     if array.is_fully_addressable or array.is_fully_replicated:
-        return parts | {"data": np.asarray(array)}
-    shards = {shard.device.id: np.asarray(shard.data) for shard in array.addressable_shards}
+        return parts | {"data": _on_device(array)}
+    shards = {shard.device.id: _on_device(shard.data) for shard in array.addressable_shards}
     return parts | {"shape": array.shape, "shards": shards}
 
 

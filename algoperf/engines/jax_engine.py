@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
+import importlib.util
 import os
 import pickle
 import time
@@ -23,6 +25,7 @@ from algoperf.system import ranks_on_this_host
 
 BATCH_AXIS = "batch"
 _T = TypeVar("_T")
+_MEMORY_FRACTIONS = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 _HALF_TYPES = {"bf16": jnp.bfloat16, "fp16": jnp.float16}
 
 
@@ -64,6 +67,10 @@ class JaxEngine(base.Engine):
             jax.config.update("jax_platforms", os.environ["JAX_PLATFORMS"] or None)
         if request.engine == "cpu":
             jax.config.update("jax_platforms", "cpu")
+        elif request.engine != "gpu" and os.environ.get("JAX_PLATFORMS") == "cpu":
+            request = dataclasses.replace(request, engine="cpu")  # The user has said so.
+        if request.jax_memory_fraction and os.environ.keys().isdisjoint(_MEMORY_FRACTIONS):
+            os.environ[_MEMORY_FRACTIONS[0]] = f"{request.jax_memory_fraction:.2f}"
         if placement.launched_world_size() > 1 and not jax.distributed.is_initialized():
             _join_processes(request.timeout_sec)
         self.rank = jax.process_index()
@@ -77,7 +84,7 @@ class JaxEngine(base.Engine):
         gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
         self.gpu_names = [gpu.device_kind for gpu in gpus]
         # Where a host has several processes, each sees one of its GPUs.
-        request.require_gpus(len(gpus) * ranks_on_this_host())
+        request.require_gpus(len(gpus) * ranks_on_this_host(), "jax", _cuda_of_plugin())
         alone = "dp" if self.device_count > 1 else jax.default_backend()
         self.name = "ddp" if self.world_size > 1 else alone
         has_tf32 = bool(gpus) and all(_has_tf32(gpu) for gpu in gpus)
@@ -189,6 +196,10 @@ def _cache_in(folder: str | None) -> None:
 @jax.jit
 def _is_finite(params: spec.ParameterContainer) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+
+
+def _cuda_of_plugin() -> str | None:
+    return next((x for x in ("13", "12") if importlib.util.find_spec(f"jax_cuda{x}_plugin")), None)
 
 
 def _has_tf32(gpu: Any) -> bool:

@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import MutableMapping
 
+from algoperf.engines import gpus
 from algoperf.errors import InputError
 
 LOOPBACK = "127.0.0.1"
@@ -17,6 +18,13 @@ UNTIMED_CACHE = "ALGOPERF_UNTIMED_JAX_CACHE"
 """Names a folder in which trials whose seconds do not count may share what JAX has compiled."""
 _JAX_PLATFORMS_AT_FIRST = "ALGOPERF_JAX_PLATFORMS"
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
+
+
+class NoGpuError(InputError):
+    """Made from the cause and the cure, since a comparison has other flags than a run."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,6 +37,9 @@ class Request:
     backend: str | None = None
     timeout_sec: int | None = None
     limits_split_size: bool = False
+    expandable_segments: bool = False
+    cudnn_benchmark: bool = True
+    jax_memory_fraction: float | None = None
 
     def settle_precision(self, has_tf32: bool) -> str:
         if self.precision == "tf32" and not has_tf32:
@@ -37,14 +48,19 @@ class Request:
             )
         return self.precision or ("tf32" if self.allow_tf32 and has_tf32 else "fp32")
 
-    def require_gpus(self, found: int) -> None:
-        """CUDA lists the chosen GPUs up to the first one that it lacks."""
+    def require_gpus(self, found: int, package: str, cuda: str | None) -> None:
+        """`cuda` is the version that the framework's package was built for."""
+        if not found and self.engine != "cpu" and gpus.are_present():
+            raise NoGpuError(
+                f"This host has GPUs, but {package} sees none. {gpus.why_unseen(package, cuda)}",
+                "To train on the CPU, add --engine=cpu.",
+            )
         if self.gpu_ids and found < len(self.gpu_ids):
-            raise _no_such_gpu(self.gpu_ids[found])
+            raise _no_such_gpu(self.gpu_ids[found])  # CUDA lists those before the first it lacks.
         if self.engine == "gpu" and not found:
-            raise InputError(
-                "--engine=gpu, but the framework finds no GPU. Check the driver, that its CUDA "
-                "build is installed, and CUDA_VISIBLE_DEVICES; or use --engine=cpu."
+            raise NoGpuError(
+                "--engine=gpu, but the framework finds no GPU.",
+                "Check the driver and CUDA_VISIBLE_DEVICES, or use --engine=cpu.",
             )
 
 
@@ -63,9 +79,10 @@ def show_only(gpu_ids: tuple[int, ...]) -> None:
 
 
 def _no_such_gpu(gpu_id: int) -> InputError:
-    return InputError(
-        f"GPU {gpu_id} is not there. --gpu_ids and --num_gpus count from 0 among the GPUs that "
-        "nvidia-smi lists, or among those of CUDA_VISIBLE_DEVICES if that is set."
+    return NoGpuError(
+        f"GPU {gpu_id} is not there.",
+        "--gpu_ids and --num_gpus count from 0 among the GPUs that nvidia-smi lists, or among "
+        "those of CUDA_VISIBLE_DEVICES if that is set.",
     )
 
 

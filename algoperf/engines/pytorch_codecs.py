@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from algoperf.engines.codecs import Codec, Parts, instance_of, object_codec, value_codec
+from algoperf.engines.codecs import Codec, OnDevice, Parts, instance_of, object_codec, value_codec
 from algoperf.engines.pytorch_process import unwrap
 
 _WRAPPER = "(wrapper)"
@@ -28,7 +28,8 @@ def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 def _split_storage(storage: torch.UntypedStorage) -> Parts:
-    return {"bytes": _bytes_of(storage).numpy(force=True), "device": storage.device.type}
+    content = OnDevice(lambda: _bytes_of(storage).numpy(force=True))
+    return {"bytes": content, "device": storage.device.type}
 
 
 def _join_storage(parts: Parts, target: Any, _: type) -> torch.UntypedStorage:

@@ -36,12 +36,15 @@ class PytorchEngine(Engine):
     def __init__(self, request: Request) -> None:
         if request.limits_split_size:
             _add_allocator_option("max_split_size_mb:256")
+        if request.expandable_segments:
+            _add_allocator_option("expandable_segments:True")
         self._device = self._choose_device(request)
         self._on_gpu = self._device.type == "cuda"
         has_tf32 = self._on_gpu and torch.cuda.is_tf32_supported()
         self.precision = request.settle_precision(has_tf32)
         use_tf32 = has_tf32 and self.precision != "fp32"
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = use_tf32
+        torch.backends.cudnn.benchmark = request.cudnn_benchmark
 
         pytorch_process.choose(self._device, is_data_parallel=request.engine == "dp")
         use_ddp, local_rank, _, gpus = pytorch_process.layout()
@@ -50,6 +53,7 @@ class PytorchEngine(Engine):
         self._gpus = [self._device] if self._on_gpu else []
         if request.engine == "dp":
             self._gpus = [torch.device("cuda", index) for index in range(gpus)]
+        self._copies = torch.cuda.Stream(self._device) if self._on_gpu else None
         self.gpu_names = [torch.cuda.get_device_name(gpu) for gpu in self._gpus]
         self.device_count = self.world_size * max(len(self._gpus), 1)
         alone = request.engine if request.engine in ("dp", "xla") else "gpu" if gpus else "cpu"
@@ -67,7 +71,7 @@ class PytorchEngine(Engine):
             torch.device("cpu") if request.engine == "cpu" else pytorch_process.default_device()
         )
         gpus = torch.cuda.device_count() if device.type == "cuda" else 0
-        request.require_gpus(gpus)
+        request.require_gpus(gpus, "torch", torch.version.cuda)
         if gpus and (workers := ranks_on_this_host()) > gpus:
             raise InputError(
                 f"{workers} processes on this host need a GPU each, but there are {gpus}. Start "
@@ -77,12 +81,28 @@ class PytorchEngine(Engine):
             raise InputError("--dist_backend=nccl needs GPUs. Use gloo.")
         return device
 
+    def stage(self, batch: Any) -> Any:
+        return map_leaves(self._pinned, batch) if self._on_gpu else batch
+
     def place(self, batch: Any) -> Any:
         return map_leaves(self._to_gpu if self._on_gpu else torch.from_numpy, batch)
 
-    def _to_gpu(self, array: np.ndarray) -> torch.Tensor:
+    def _pinned(self, array: np.ndarray) -> torch.Tensor:
+        # A new thread starts on GPU 0, where pinning would leave a context for each rank.
+        with torch.cuda.device(self._device):
+            return torch.from_numpy(array).pin_memory()
+
+    def _to_gpu(self, array: np.ndarray | torch.Tensor) -> torch.Tensor:
+        assert self._copies is not None
         # A copy from pageable memory would wait for the previous step.
-        return torch.from_numpy(array).pin_memory().to(self._device, non_blocking=True)
+        pinned = array if isinstance(array, torch.Tensor) else self._pinned(array)
+        # On a stream of its own, the copy runs beside the steps that are still queued.
+        with torch.cuda.stream(self._copies):
+            tensor = pinned.to(self._device, non_blocking=True)
+        steps = torch.cuda.current_stream(self._device)
+        steps.wait_stream(self._copies)
+        tensor.record_stream(steps)
+        return tensor
 
     def to_host(self, outputs: Any) -> Any:
         return map_leaves(lambda tensor: tensor.numpy(force=True), outputs)
@@ -96,7 +116,8 @@ class PytorchEngine(Engine):
             torch.cuda.synchronize(gpu)
 
     def is_finite(self, params: nn.Module) -> bool:
-        return all(parameter.isfinite().all() for parameter in params.parameters())
+        finite = [parameter.isfinite().all() for parameter in params.parameters()]
+        return not finite or bool(torch.stack(finite).all())
 
     def maximum(self, values: Sequence[float]) -> list[float]:
         if self.world_size == 1:
@@ -105,6 +126,14 @@ class PytorchEngine(Engine):
 
     def gather(self, value: _T) -> list[_T]:
         return pytorch_collectives.gather_objects_over(self._host_group, value)
+
+    def to_main(self, content: bytes, source: int) -> bytes:
+        parcel = [content]
+        if self.rank == source:
+            dist.send_object_list(parcel, 0, self._host_group)
+        elif self.is_main:
+            dist.recv_object_list(parcel, source, self._host_group)
+        return parcel[0]
 
     def all_ranks_failed(self) -> bool:
         if self.world_size > 1:
@@ -143,6 +172,9 @@ class PytorchEngine(Engine):
     def compile(self, params: nn.Module) -> None:
         # In place, so that parameter names gain no prefix.
         params.compile()
+
+    def compiled(self, function: Callable[..., _T]) -> Callable[..., _T]:
+        return torch.compile(function)
 
     def seed(self, seed: int) -> None:
         super().seed(seed)

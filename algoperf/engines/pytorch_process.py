@@ -67,16 +67,20 @@ def unwrap(model: nn.Module) -> nn.Module:
 
 
 def start(
-    use_ddp: bool, local_rank: int, backend: str | None = None, timeout_sec: int | None = None
+    use_ddp: bool,
+    local_rank: int,
+    backend: str | None = None,
+    timeout_sec: int | None = None,
+    limit_tf_threads: bool = True,
 ) -> None:
     """Safe to repeat."""
     is_follower = use_ddp and (placement.launched_rank() != 0 or local_rank != 0)
     _keep_jax_on_cpu()
+    one_thread = is_follower and limit_tf_threads
     # The hook runs now if TensorFlow is already imported, else whenever it is.
     wrapt.register_post_import_hook(
-        lambda tensorflow: _restrain_tensorflow(tensorflow, is_follower), "tensorflow"
+        lambda tensorflow: _restrain_tensorflow(tensorflow, one_thread), "tensorflow"
     )
-    torch.backends.cudnn.benchmark = True
     if not use_ddp:
         return
     if is_follower:

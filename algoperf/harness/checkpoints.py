@@ -1,9 +1,14 @@
 """Checkpoint files: one zip archive a step, written by the main rank for all ranks."""
 
+import collections
 import contextlib
+import functools
+import itertools
 import json
 import re
+import types
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +18,11 @@ from absl import logging
 from algoperf import files
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError, require_format
-from algoperf.harness.snapshot import MismatchError, Snapshotter
+from algoperf.harness.snapshot import Arrays, MismatchError, Snapshotter
 
 FORMAT_VERSION = 2
 _HEADER = "checkpoint.json"
+_Piece = tuple[str, bytes]
 
 
 class Checkpoints:
@@ -32,23 +38,43 @@ class Checkpoints:
         skeleton, arrays = self._snapshotter.save(state)
         skeletons, names = zip(*self._engine.gather((skeleton, set(arrays))), strict=True)
         # What the ranks have in common has one name, and is neither sent nor stored twice.
-        for own in self._engine.gather({name: arrays[name] for name in arrays.keys() - names[0]}):
-            arrays |= own
+        own = {name: read for name, read in arrays.items() if name in names[0]}
+        senders = {
+            name: rank for rank, some in enumerate(names) for name in sorted(some - names[0])
+        }
         unheld = self._engine.gather(self._snapshotter.unheld)
         header = {
             "format_version": FORMAT_VERSION,
             "progress": progress,
             "ranks": skeletons,
-            "arrays": list(arrays),
+            "arrays": [*own, *senders],
             "unheld": {name: path for each in unheld for name, path in each.items()},
         }
 
+        pieces = self._sent_to_main(arrays, senders)
+
         def store() -> None:
-            _write(self._folder / f"checkpoint_{step}", header, arrays)
+            try:
+                _write(self._folder / f"checkpoint_{step}", header, own, pieces)
+            finally:
+                _exhaust(pieces)  # After a full disk, the other ranks are still sending.
             for path in _newest_first(self._folder)[keep:] if keep else ():
                 path.unlink()
 
+        if not self._engine.is_main:
+            _exhaust(pieces)
         self._engine.on_main(store)
+
+    def _sent_to_main(self, arrays: Arrays, senders: dict[str, int]) -> Iterator[_Piece]:
+        """Collective. Each array's file, in pieces, so that no rank holds another's state."""
+        for name, sender in senders.items():
+            send = functools.partial(self._engine.to_main, source=sender)
+            if sender == self._engine.rank:
+                _write_array(types.SimpleNamespace(write=send), arrays[name]())
+                send(b"")
+            else:
+                while content := send(b""):
+                    yield name, content
 
     def restore(self, initial: Any, wrapper: Any) -> tuple[dict[str, Any], Any] | None:
         """The progress and state of the newest sound checkpoint, if there is one.
@@ -132,12 +158,24 @@ def _newest_first(folder: Path) -> list[Path]:
     return [folder / match[0] for match in newest]
 
 
-def _write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def _exhaust(pieces: Iterator[_Piece]) -> None:
+    collections.deque(pieces, maxlen=0)
+
+
+def _write(path: Path, header: dict[str, Any], own: Arrays, others: Iterator[_Piece]) -> None:
     with files.atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_HEADER, json.dumps(header), zipfile.ZIP_DEFLATED)
-        for name, array in arrays.items():
+        for name, read in own.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, allow_pickle=False)
+                _write_array(entry, read())
+        for name, pieces in itertools.groupby(others, lambda piece: piece[0]):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                entry.writelines(content for _, content in pieces)
+
+
+def _write_array(file: Any, array: np.ndarray) -> None:
+    """NumPy writes 16 MiB at a time."""
+    np.lib.format.write_array(file, array, allow_pickle=False)
 
 
 def _verify(path: Path) -> None:

@@ -31,7 +31,7 @@ class Description:
             "batch_size": setup.batch_size,
             "micro_batches": settings.micro_batches,
             "framework": settings.framework,
-            "torch_compile": setup.compiles,
+            "torch_compile": any(setup.compiles),
             "count_passes": settings.count_passes,
             "skip_evals": settings.skip_evals,
             "allow_code_change": settings.allow_code_change,

@@ -56,12 +56,15 @@ def as_started(definition: Definition, run_folder: Path) -> Definition:
     asked = {"scale": definition.scale, "rules": definition.rules}
     if not start or identity.differences(start, asked | {"overrides": dict(definition.overrides)}):
         return definition
-    changes = identity.differences(start, provenance.workload_facts(definition))
+    changes = identity.differences(start, facts := provenance.workload_facts(definition))
     is_recalibrated = any(each.field == f"workload.{calibration.FIELD}" for each in changes)
     is_a_release = "own" not in definition and identity.differences(
         start, provenance.describe_release()
     )
-    if not (is_recalibrated or (changes and is_a_release)):
+    is_compiled_anew = "workload.gpu.compile_loss" in facts.keys() - start.keys() and (
+        start.get("torch_compile") or (definition.scale == "full" and start.get("gpu_count"))
+    )
+    if not (is_recalibrated or (is_a_release and (changes or is_compiled_anew))):
         return definition
     logging.warning("%s goes on with the earlier definition that it began with.", run_folder)
     fields: Fields = {}

@@ -73,6 +73,18 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
     }
 
 
+def devices_in_words(framework: str, engine: Engine) -> str:
+    if engine.gpu_names:
+        devices = f"{engine.device_count} x {' and '.join(dict.fromkeys(engine.gpu_names))}"
+    elif engine.name in ("xla", "tpu"):
+        devices = f"{engine.device_count} x {engine.name}"
+    else:
+        devices = f"the CPU ({cpu_model_name()}, {usable_cores()} cores)"
+    processes = f", in {engine.world_size} processes" if engine.world_size > 1 else ""
+    software = f"{framework} {engine.version} in {engine.precision}"
+    return f"Training on {devices}{processes}, with {software}."
+
+
 def describe_submission(source: SubmissionSource) -> dict[str, Any]:
     own = source.own_files
     commit = own and _output_of("git", "-C", str(own.folder), "rev-parse", "HEAD")

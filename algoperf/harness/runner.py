@@ -27,11 +27,13 @@ from algoperf.harness import (
     mirrors,
     planning,
     probing,
+    provenance,
     rank_log,
     records,
     tuning,
 )
 from algoperf.harness.budget import budget_for
+from algoperf.harness.compiles import Compiles
 from algoperf.harness.description import Description
 from algoperf.harness.exactness import Rehearsal
 from algoperf.harness.interrupts import Interrupts
@@ -73,7 +75,7 @@ def run_trials(
 
     with contextlib.ExitStack() as run_scope:
         run_scope.callback(source.unload)
-        engine = _start_engine(settings)
+        engine = _start_engine(settings, definition)
         folder = folders.locate(settings, source.name, definition.name, engine.world_size)
         if settings.resume_last_run or (settings.is_split_job and not settings.overwrite):
             definition = engine.on_main(lambda: planning.as_started(definition, folder))
@@ -142,7 +144,8 @@ def locations(settings: RunSettings) -> store.Locations:
     )
 
 
-def _start_engine(settings: RunSettings) -> Engine:
+def _start_engine(settings: RunSettings, definition: Definition) -> Engine:
+    gpu = definition.get("gpu", {})
     request = Request(
         engine=settings.engine,
         gpu_ids=settings.chosen_gpus,
@@ -151,8 +154,13 @@ def _start_engine(settings: RunSettings) -> Engine:
         backend=settings.dist_backend,
         timeout_sec=settings.dist_timeout_sec,
         limits_split_size=settings.set_pytorch_max_split_size,
+        expandable_segments=gpu.get("expandable_segments", False),
+        cudnn_benchmark=gpu.get("cudnn_benchmark", True),
+        jax_memory_fraction=gpu.get("jax_memory_fraction"),
     )
-    return engines.start_engine(settings.framework, request)
+    engine = engines.start_engine(settings.framework, request)
+    logging.info("%s", provenance.devices_in_words(settings.framework, engine))
+    return engine
 
 
 def _set_up(
@@ -198,7 +206,7 @@ def _set_up(
         budget=budget_for(definition, settings.tuning_ruleset, batch_size),
         batch_size=batch_size,
         eval_batch_size=submission.eval_batch_size(definition),
-        compiles=_compiles(settings, definition, engine),
+        compiles=Compiles.of(settings, definition, engine),
         interrupts=Interrupts(),
         watcher=watcher if watcher and engine.is_main else Watcher(),
         now=now,
@@ -217,13 +225,6 @@ def _require_agreement(engine: Engine, settings: RunSettings, meta_data: identit
                 f"Rank 0 has {name} {ours}, but rank {rank} has {theirs}. The processes of one job "
                 "need the same flags, code and data."
             )
-
-
-def _compiles(settings: RunSettings, definition: Definition, engine: Engine) -> bool:
-    wanted = settings.torch_compile
-    if wanted is None:
-        wanted = bool(engine.gpu_names) and definition.scale == "full"
-    return wanted and definition.torch_compile and engine.can_compile
 
 
 def _rehearsed(setup: Setup, plan: TrialPlan) -> Rehearsal | None:

@@ -274,7 +274,7 @@ def _range(name: str, fields: dict[str, Any]) -> Range:
     if missing := [key for key in _RANGE_KEYS if key not in fields]:
         raise _Invalid(f'{name} lacks {missing[0]}; a range needs "min", "max" and "scaling"')
     scaling = str(fields["scaling"]).strip().lower()
-    if scaling not in ("linear", "log"):
+    if scaling not in ("linear", "uniform", "log"):
         raise _Invalid(f'{name}.scaling must be "linear" or "log", not {fields["scaling"]!r}')
     low, high = (_bound(f"{name}.{key}", fields[key]) for key in ("min", "max"))
     if low > high:

@@ -150,7 +150,8 @@ class RunSettings(DeviceSettings):
         _SPEED,
         bool,
         None,
-        "Compiles the model, where the workload allows. If not given: on a GPU at full scale.",
+        "Compiles the model and the loss, where the workload allows. If not given: on a GPU at "
+        "full scale.",
     )
     set_pytorch_max_split_size: bool = setting(
         _SPEED, bool, False, "Keeps CUDA's allocator from splitting blocks above 256 MB."

@@ -15,14 +15,17 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from absl import logging
 
 from algoperf.engines import codecs
-from algoperf.engines.codecs import Codec, Parts
+from algoperf.engines.codecs import Codec, OnDevice, Parts
 from algoperf.harness.variables import Variables
+
+Arrays: TypeAlias = dict[str, Callable[[], np.ndarray]]
+"""By the hash of its content, what reads each array. It holds until the state changes."""
 
 _PRIMITIVES = (type(None), bool, int, float, str)
 _STANDARD_CLASSES = (
@@ -49,7 +52,7 @@ def _name(value: Any) -> str:
 
 
 def _is_array(value: Any) -> bool:
-    return type(value) is np.ndarray and not value.dtype.hasobject
+    return type(value) is OnDevice or (type(value) is np.ndarray and not value.dtype.hasobject)
 
 
 def _join_array(parts: Parts, target: Any, _: type) -> np.ndarray:
@@ -62,8 +65,8 @@ def _join_array(parts: Parts, target: Any, _: type) -> np.ndarray:
 
 
 class _Blob:
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+    def __init__(self, array: np.ndarray | OnDevice) -> None:
+        self.read = array.read if isinstance(array, OnDevice) else lambda: array
 
 
 _ARRAY = Codec("array", _is_array, lambda array: {"data": _Blob(array)}, _join_array, bulk=True)
@@ -72,7 +75,7 @@ _ARRAY = Codec("array", _is_array, lambda array: {"data": _Blob(array)}, _join_a
 @dataclasses.dataclass
 class _Encoding:
     seen: dict[int, tuple[int, Any]] = dataclasses.field(default_factory=dict)
-    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    arrays: Arrays = dataclasses.field(default_factory=dict)
     unheld: dict[str, str] = dataclasses.field(default_factory=dict)
     loses_an_object: bool = False
     is_of_variable: bool = False
@@ -107,8 +110,8 @@ class Snapshotter:
         self._find_addresses()
         self._first_variables = {label: node for label, _, node, _ in self._encoded_variables()}
 
-    def save(self, state: Any) -> tuple[Any, dict[str, np.ndarray]]:
-        """The skeleton, and the arrays that it names by their content's hash."""
+    def save(self, state: Any) -> tuple[Any, Arrays]:
+        """The skeleton, and the arrays that it names."""
         self._find_addresses()
         skeleton = self._encode(state, "", encoding := _Encoding())
         for name in [name for name in encoding.unheld if name not in self.unheld]:
@@ -213,10 +216,10 @@ class Snapshotter:
         if type(value) in _PRIMITIVES:
             return value
         if isinstance(value, _Blob):
-            return _store(value.array, encoding.arrays)
+            return _store(value.read, encoding.arrays)
         if id(value) in (seen := encoding.seen):
             return {"kind": "reference", "id": seen[id(value)][0]}
-        node: dict[str, Any] = {"class": _name(type(value))}
+        node: dict[str, Any] = {"class": _name(np.ndarray if _is_array(value) else type(value))}
         if has_origin := id(value) in self._origins:
             node["origin"] = self._origins[id(value)][0]
             if encoding.is_of_variable and not node["origin"].startswith(_VARIABLE):
@@ -313,15 +316,15 @@ def _without_lost(parts: Parts, codec: Codec, initial: Any) -> Parts:
     return parts
 
 
-def _store(array: np.ndarray, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    array = np.asarray(array, order="C")
+def _store(read: Callable[[], np.ndarray], arrays: Arrays) -> dict[str, Any]:
+    array = np.asarray(read(), order="C")
     digest = hashlib.sha256(f"{array.dtype} {array.shape}".encode())
     digest.update(array.reshape(-1).view(np.uint8).data)
-    node = {"kind": "blob", "name": digest.hexdigest()[:32]}
+    node, stored_type = {"kind": "blob", "name": digest.hexdigest()[:32]}, array.dtype
     if array.dtype.isbuiltin == 2:
         # The .npy format does not know added types, such as bfloat16.
-        node["dtype"], array = array.dtype.name, array.view(f"u{array.itemsize}")
-    arrays[node["name"]] = array
+        node["dtype"], stored_type = array.dtype.name, np.dtype(f"u{array.itemsize}")
+    arrays[node["name"]] = lambda: np.asarray(read(), order="C").view(stored_type)
     return node
 
 

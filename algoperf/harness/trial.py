@@ -21,6 +21,7 @@ from algoperf.harness import seeds
 from algoperf.harness.budget import Budget, Moment, usual_batch_size
 from algoperf.harness.checkpoints import Checkpoints
 from algoperf.harness.clock import Clock
+from algoperf.harness.compiles import Compiles
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.interrupts import Interrupted, Interrupts
 from algoperf.harness.logs import TrialLog
@@ -53,7 +54,7 @@ class Setup:
     budget: Budget
     batch_size: int
     eval_batch_size: int
-    compiles: bool
+    compiles: Compiles
     interrupts: Interrupts
     watcher: Watcher
     now: Callable[[], float]
@@ -107,8 +108,10 @@ class Trial:
             seeds.derive(plan.seed, "eval_train"),
         )
         self._params, self._model_state = workload.init_model_fn(self._keys.single("model"))
-        if setup.compiles:
+        if setup.compiles.model:
             engine.compile(self._params)
+        if setup.compiles.loss:
+            workload.loss_fn = engine.compiled(workload.loss_fn)  # type: ignore[method-assign]
         self._optimizer_state = self._submission.init_optimizer_state(
             workload,
             self._params,
@@ -141,7 +144,7 @@ class Trial:
         batches = setup.data.train_batches(setup.batch_size, seed, shard)
 
         def load(position: int) -> stream.Batch:
-            return workload.lay_out(batches(position))
+            return engine.stage(workload.lay_out(batches(position)))
 
         workers = setup.definition.data.workers
         # Ranks would make their bursts at different steps, and each wait for all the others'.

@@ -49,7 +49,7 @@ def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
         for each in _inequalities(pool)
     ]
     if not pool.is_as_planned and (faults := [x for x in found if x.spoils(settings.cost)]):
-        raise InputError(_refusal(faults))
+        raise InputError(_refusal(faults, has_steps=not pool.published))
     return [
         dataclasses.replace(
             each,
@@ -60,22 +60,22 @@ def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
     ]
 
 
-def ways_out(faults: Sequence[Inequality]) -> str:
+def ways_out(faults: Sequence[Inequality], has_steps: bool = True) -> str:
     names = ",".join(dict.fromkeys(each.name for each in faults))
-    in_steps = not any("steps" in each.costs for each in faults)
+    in_steps = has_steps and not any("steps" in each.costs for each in faults)
     asked = f"with --allow_unequal={names} to compare them as they are"
     return f"score with --cost=steps, or {asked}" if in_steps else f"score {asked}"
 
 
-def _refusal(faults: list[Inequality]) -> str:
+def _refusal(faults: list[Inequality], has_steps: bool) -> str:
     first = {each.name: each for each in reversed(faults)}.values()
     subjects = " and in ".join(each.subject for each in first)
     rules = " If all ran under other rules, give --rules and --tuning_ruleset."
     return listing(
         f"Results that differ in {subjects} cannot be scored together. Move one kind away, use "
-        f"--exclude_submissions, or {ways_out(faults)}."
-        + rules
-        * any(each.name == "rules" for each in faults),
+        f"--exclude_submissions, or {ways_out(faults, has_steps)}."
+        + " To compare steps, put the published entries' logs beside yours." * (not has_steps)
+        + rules * any(each.name == "rules" for each in faults),
         [value for each in first for value in each.values],
     )
 
@@ -84,6 +84,7 @@ def _inequalities(pool: Pool) -> Iterator[Inequality]:
     for name in pool.counted:
         trials = [x for entry in pool.studies for x in pool.trials_of(entry, name) if x.has_trained]
         yield from _of_identity(name, trials)
+        yield from _of_harness(pool, name, trials)
         yield from _of_machine(pool, name, trials)
         yield from _of_rules(pool, name, [trial for trial in trials if not trial.is_ours])
     for entry in pool.studies:
@@ -103,7 +104,7 @@ def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
             yield Inequality("data", f"the data of {workload}", lines)
         elif subject.kind == Kind.TASK:
             if (fact := field.removeprefix("workload.")) not in _IDLE_FACTS or fact == field:
-                costs = _SECONDS if fact == "data.workers" else COSTS
+                costs = _SECONDS if fact.startswith(("data.workers", "gpu.")) else COSTS
                 yield Inequality("definition", f"the {fact} of {workload}", lines, costs)
         elif field in ("precision", "micro_batches", "count_passes"):
             costs = COSTS if _changes_updates(field, values, trials) else _SECONDS
@@ -120,6 +121,17 @@ def _of_code(owner: str, subject: Subject, values: Values, trials: list[Trial]) 
     was_only_mended = any(trial.setup.get("allow_code_change") for trial in trials)
     what = f"the code of {owner} ({subject.name})"
     return Inequality("code", what, setups.lines(values), allowed=was_only_mended)
+
+
+def _of_harness(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Inequality]:
+    """The reference's loaders set the pace of several workloads, even on the same hardware."""
+    timed = (trial for trial in trials if trial.curve.seconds)
+    values = setups.stated(timed, lambda trial: "algoperf" if trial.is_ours else "the reference")
+    lines = setups.lines(values)
+    if pool.published:
+        lines.append("the reference for the published entries")
+    if "algoperf" in values and len(lines) > 1:
+        yield Inequality("harness", f"the harness on {workload}", lines, _SECONDS)
 
 
 def _of_machine(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Inequality]:

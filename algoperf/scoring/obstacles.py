@@ -48,6 +48,11 @@ class Obstacles:
         pool = self._pool
         if faults := [each for each in self._unequal if each.spoils(cost)]:
             yield f"the trials differ in {faults[0].subject}, so {ways_out(faults)}"
+        if cost == "seconds" and pool.is_ours(name) != pool.is_ours(pool.baseline):
+            yield (
+                "algoperf's seconds do not compare with the reference's, so score the logs of "
+                "both with --cost=steps"
+            )
         for side in (name, pool.baseline):
             if shared := [each for each in workloads if self._grids[cost][side][each].shares_seeds]:
                 yield (

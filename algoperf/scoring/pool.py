@@ -63,6 +63,10 @@ class Pool:
         chosen = runs.values() if workload is None else [runs.get(workload, {})]
         return [trial for studies in chosen for study in studies.values() for trial in study]
 
+    def is_ours(self, submission: str) -> bool:
+        """Whether algoperf ran it, and not the reference."""
+        return any(trial.is_ours for trial in self.trials_of(submission))
+
     def relative(self, trial: Trial) -> str:
         return str(trial.place.folder.relative_to(self.root))
 

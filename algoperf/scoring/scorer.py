@@ -26,13 +26,13 @@ class Scoring(NamedTuple):
         return tuned_outputs.as_json(self.findings, content) if self.findings else content
 
 
-def score(directory: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
+def score(directory: str | os.PathLike[str] | None = None, **flags: Any) -> dict[str, Any]:
     """Scores a folder of logs, and returns the content of `scores.json`.
 
     The keywords are the flags of `algoperf score`, and the same files are written.
     """
     settings = ScoreSettings(**flags)
-    scoring = score_logs(Path(directory), settings)
+    scoring = score_logs(settings.folder(directory), settings)
     write_files(scoring, settings)
     return scoring.as_json()
 
@@ -44,9 +44,13 @@ def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
         raise InputError(
             f"The comparison in {root} is unfinished. Go on with: {comparison.command}"
         )
-    cost = settings.cost or (comparison.cost if comparison else "seconds")
+    if comparison:
+        settings = dataclasses.replace(settings, cost=settings.cost or comparison.cost)
+    pool = gather(root, settings, notes, comparison)
+    is_mixed = len(set(map(pool.is_ours, pool.studies))) > 1 and not pool.published
+    cost = settings.cost or ("steps" if is_mixed else "seconds")
     settings = dataclasses.replace(settings, cost=cost)
-    results = compute(gather(root, settings, notes, comparison), settings, notes)
+    results = compute(pool, settings, notes)
     findings = None
     if comparison and comparison.is_adaptive:
         margin = comparison.margin if settings.margin is None else settings.margin

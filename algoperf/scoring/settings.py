@@ -1,7 +1,9 @@
 """Every setting of a scoring, once: the flags and `--help` are made from these fields."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from algoperf.errors import InputError, require_choice
 from algoperf.flag_fields import setting
@@ -11,10 +13,11 @@ COSTS = ("seconds", "steps", "examples")
 DEFAULT_MARGIN = 0.1
 CONDITIONS = (
     *("hardware", "framework", "precision", "micro_batches", "torch_compile", "count_passes"),
-    *("code", "data", "definition", "rules", "trials"),
+    *("code", "data", "definition", "rules", "trials", "harness"),
 )
 
 _WHICH, _HOW, _OUTPUT = "Which logs", "How to score", "Output"
+_THEIRS = "As in MLCommons' score_submissions.py"
 _NAMES = "Names, separated by commas."
 
 
@@ -44,7 +47,8 @@ class ScoreSettings:
         _HOW,
         str,
         "",
-        f"What is counted: {', '.join(COSTS)}. If not given: a comparison's own, or seconds.",
+        f"What is counted: {', '.join(COSTS)}. If not given: a comparison's own; steps, for our "
+        "logs beside the reference's; or seconds.",
     )
     margin: float | None = setting(
         _HOW, float, None, "As in `algoperf compare`, for a comparison that was tuned adaptively."
@@ -73,7 +77,17 @@ class ScoreSettings:
     output_dir: str = setting(_OUTPUT, str, "scoring_results", "Where the files go.")
     report: bool = setting(_OUTPUT, bool, True, "Writes report.html and the figures.")
 
+    submission_directory: str | None = setting(_THEIRS, str, None, "In place of DIR.")
+    self_tuning_ruleset: bool = setting(_THEIRS, bool, False, "Means --tuning_ruleset=self.")
+    compute_performance_profiles: bool = setting(
+        _THEIRS, bool, False, "Changes nothing, since they are always computed."
+    )
+
     def __post_init__(self) -> None:
+        if self.self_tuning_ruleset:
+            if self.tuning_ruleset not in (None, "self"):
+                raise InputError("Choose either --self_tuning_ruleset or --tuning_ruleset.")
+            object.__setattr__(self, "tuning_ruleset", "self")
         for field in ("include_submissions", "exclude_submissions", "workloads", "allow_unequal"):
             given = getattr(self, field) or ()
             lists = [given] if isinstance(given, str) else given
@@ -90,6 +104,12 @@ class ScoreSettings:
             require_margin(self.margin)
         if self.with_published and self.cost not in ("", "seconds"):
             raise InputError("The published entries have seconds only. Use --cost=seconds.")
+
+    def folder(self, given: str | os.PathLike[str] | None = None) -> Path:
+        folders = [each for each in (given, self.submission_directory) if each is not None]
+        if len(folders) != 1:
+            raise InputError("Write `algoperf score DIR`, or else give --submission_directory.")
+        return Path(folders[0])
 
 
 def require_margin(margin: float) -> None:

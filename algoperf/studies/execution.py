@@ -13,6 +13,7 @@ from absl import logging
 
 from algoperf import workloads
 from algoperf.data.progress import readable_size
+from algoperf.engines.placement import NoGpuError
 from algoperf.errors import InputError
 from algoperf.harness import folders, records, runner
 from algoperf.harness.records import Outcome
@@ -38,17 +39,21 @@ class Executor(contextlib.ExitStack):
         self.plan, settings = plan, plan.settings
         self._on_slurm = settings.executor == "slurm"
         if self._on_slurm:
-            slurm.require_slurm()
+            if not settings.dry_run:
+                slurm.require_slurm()
             self._shares = slots.shares(1, gpus_per_trial=0)  # For the checks.
             self.jobs = settings.jobs or slurm.JOBS
             cores, self._gpus = settings.slurm_cpus or 1, settings.gpus_per_trial or 0
+        elif settings.dry_run and settings.gpus_per_trial:  # It may be meant for another host.
+            self._shares = slots.shares(1, gpus_per_trial=0)
+            self.jobs, cores, self._gpus = settings.jobs or 1, 0, settings.gpus_per_trial
         else:
             self.jobs = settings.jobs or 1
             self._shares = slots.shares(self.jobs, settings.gpus_per_trial)
             cores, self._gpus = map(len, self._shares[0])
         self.resources = slots.describe(cores, self._gpus)
         self.ledger = Ledger(plan, self._fingerprint, self.resources)
-        self.forecast = Forecast(plan, self.jobs)
+        self.forecast = Forecast(plan, self.jobs, self._gpus)
         self._fingerprints: dict[tuple[str, ...], str | None] = {}
 
     def __enter__(self) -> "Executor":
@@ -70,8 +75,7 @@ class Executor(contextlib.ExitStack):
             )
             if answer.crash:
                 raise _CrashError(f"{subject} failed. {answer.crash}\n{output.read()[-4000:]}")
-        if answer.refusal:
-            raise answer.refusal
+        _raise_refusal(answer)
         return answer.value
 
     def replay(self) -> Replay:
@@ -140,18 +144,13 @@ class Executor(contextlib.ExitStack):
             self._record(running.pop(ended), ended.result())
 
     def _arguments(self, trial: Trial) -> tuple[RunSettings, Path, dict[str, Any]]:
-        limit, gpus = self.ledger.time_to_beat(trial), self._gpus or None
-        settings = self.plan.settings_of(trial, max_time_sec=limit, num_gpus=gpus)
+        devices: dict[str, Any] = {"num_gpus": self._gpus} if self._gpus else {"engine": "cpu"}
+        limit = self.ledger.time_to_beat(trial)
+        settings = self.plan.settings_of(trial, max_time_sec=limit, **devices)
         return settings, trial.folder, self.ledger.wanted(trial.run)
 
     def _record(self, trial: Trial, answer: Answer) -> None:
-        if self._gpus and str(answer.refusal).startswith("GPU "):
-            raise InputError(
-                "The framework does not see the GPUs. Install its CUDA build, or add "
-                "--gpus_per_trial=0."
-            )
-        if answer.refusal:
-            raise answer.refusal
+        _raise_refusal(answer)
         if edits := self.ledger.edits_behind(trial):
             raise tasks.changed_meanwhile(edits[0].subject, trial.run.algorithm.name)
         result = records.read_result(trial.folder)
@@ -181,3 +180,10 @@ class Executor(contextlib.ExitStack):
                 logging.info("The data of %s is not prepared yet (%s).", definition.name, size)
                 return None
         return workloads.find_data(definition, locations).fingerprint
+
+
+def _raise_refusal(answer: Answer) -> None:
+    if isinstance(answer.refusal, NoGpuError):
+        raise InputError(f"{answer.refusal.args[0]} {slots.USE_THE_CPU}")
+    if answer.refusal:
+        raise answer.refusal

@@ -20,9 +20,10 @@ _OUTCOMES = {
 class Forecast:
     """A workload's trials take what its earlier ones took; at first, their nominal budget."""
 
-    def __init__(self, plan: Plan, jobs: int) -> None:
-        self._jobs = jobs
-        multiplier = RULES[plan.settings.rules].budget_multiplier(plan.settings.ruleset)
+    def __init__(self, plan: Plan, jobs: int, gpus_per_trial: int) -> None:
+        self._jobs, self._gpus_per_trial = jobs, gpus_per_trial
+        self._is_full, self._rules = plan.settings.scale == "full", RULES[plan.settings.rules]
+        multiplier = self._rules.budget_multiplier(plan.settings.ruleset)
         self._budgets = {
             each.name: multiplier * each.definition.max_allowed_runtime_sec
             for each in plan.workloads
@@ -54,17 +55,32 @@ class Forecast:
             "[%d/%d] %s%s: %s.%s", self._ended, total, trial, rate, _outcome(trial, result), rest
         )
 
-    def time_for(self, trials: collections.Counter[str]) -> str:
+    def gpu_hours(self, trials: collections.Counter[str]) -> str | None:
+        hours = self._seconds_for(trials) / 3600
+        if self._gpus_per_trial:
+            return f"That is about {_rounded(hours * self._gpus_per_trial)} GPU-hours."
+        if not self._is_full:
+            return None
+        official = _rounded(hours * int(self._rules.hardware.split()[0]))
+        return f"The budgets are meant for {self._rules.hardware}: about {official} GPU-hours."
+
+    def _seconds_for(self, trials: collections.Counter[str]) -> float:
         def typical(name: str) -> float:
             known = self._seconds[name]
             return sum(known) / len(known) if known else self._budgets[name]
 
-        at_a_time = max(1, min(self._jobs, trials.total()))
-        seconds = sum(typical(name) * left for name, left in trials.items()) / at_a_time
+        return sum(typical(name) * left for name, left in trials.items())
+
+    def time_for(self, trials: collections.Counter[str]) -> str:
+        seconds = self._seconds_for(trials) / max(1, min(self._jobs, trials.total()))
         for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
             if seconds >= 2 * size:
                 return f"{seconds / size:.0f} {unit}"
         return f"{max(seconds, 1):.0f} s"
+
+
+def _rounded(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 10 else f"{hours:.2g}"
 
 
 def _outcome(trial: Trial, result: TrialResult | None) -> str:

@@ -90,6 +90,8 @@ def announce(executor: Executor, agenda: Agenda) -> None:
             *(roughly, left.total(), executor.jobs, executor.resources),
             *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
         )
+        if gpu_hours := executor.forecast.gpu_hours(left):
+            logging.info("%s", gpu_hours)
 
 
 def _explain_reuse(executor: Executor, agenda: Agenda) -> None:

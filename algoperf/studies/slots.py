@@ -5,17 +5,19 @@ import contextlib
 import os
 import pickle
 import queue
-import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from algoperf.engines import gpus as host_gpus
 from algoperf.engines.placement import unlaunched_environment
 from algoperf.errors import InputError, WorkerError
 from algoperf.studies.fork_server import Answer, Task
 from algoperf.system import usable_cores
+
+USE_THE_CPU = "To train on the CPU, add --gpus_per_trial=0."
 
 
 class Share(NamedTuple):
@@ -30,8 +32,10 @@ def describe(cores: int, gpus: int) -> str:
 
 
 def shares(jobs: int, gpus_per_trial: int | None) -> list[Share]:
-    cores, gpus = _cores(), _gpus()
+    cores, gpus = _cores(), host_gpus.visible()
     if gpus_per_trial is None:
+        if not gpus and host_gpus.are_present():
+            raise InputError(f"This host has GPUs. {host_gpus.why_unlisted()} {USE_THE_CPU}")
         gpus_per_trial = min(len(gpus), 1)
     if jobs > len(cores):
         raise InputError(f"--jobs={jobs} needs a core for each, but there are {len(cores)}.")
@@ -60,16 +64,6 @@ def _cores() -> list[int]:
         return path.read_text() if path.exists() else ""
 
     return sorted(sorted(os.sched_getaffinity(0)), key=siblings)
-
-
-def _gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in visible.split(",") if name and name != "-1"]
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listing = subprocess.run(query, capture_output=True, text=True, check=False)
-    return [] if listing.returncode else listing.stdout.split()
 
 
 class Slot:

@@ -1,9 +1,9 @@
-"""From text to the numbers that the model takes, at each scale."""
+"""From text or Parquet to the numbers that the model takes, at each scale."""
 
 import functools
 import gzip
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,33 +14,48 @@ from algoperf.data.downloads import GatedFile
 from algoperf.data.progress import byte_progress
 from algoperf.data.store import Dataset, Prepared, fingerprint_of_sizes
 from algoperf.data.workshop import Part, Workshop, stamp_of
-from algoperf.workloads.criteo1tb import census, logs, parsing
+from algoperf.workloads.criteo1tb import census, logs, parquet_days, parsing
 
-_PAGE = "https://ailab.criteo.com/download-criteo-1tb-click-logs-dataset/"
+_PAGE = "https://huggingface.co/datasets/criteo/CriteoClickLogs"
 # No checksums are published, so this matches no file, and the days count as unpacked files.
-_DAYS = GatedFile("the set of day_0.gz to day_23.gz", 0, "", _PAGE)
+_DAYS = GatedFile("the set of day_0.gz to day_23.gz, or of day=2015-* folders", 0, "", _PAGE)
 _ROW_BYTES = 4 * parsing.FEATURES + 1
 _SMOKE_ROWS = {0: 120, 1: 80, logs.HELD_OUT_DAY: 75}
 
 
-def raw_files(raw: Path) -> list[Path]:
-    """Of each day, its pieces if there are any; or else one file, the compressed one by choice."""
+def _sources(raw: Path) -> dict[str, list[Path]]:
+    """By the name of each prepared log, its raw files.
+
+    Of each day: its pieces; or else one text file, the compressed one by choice; or else Parquet.
+    """
     names = {path: name for path, name in logs.named(raw).items() if path.is_file()}
-    chosen = []
-    for day in sorted({name.day for name in names.values()}):
-        paths = [path for path, name in names.items() if name.day == day]
-        pieces = [path for path in paths if names[path].piece is not None]
-        chosen += pieces or [max(paths, key=lambda path: path.suffix == ".gz")]
+    in_parquet, chosen = parquet_days.files_by_day(raw), {}
+    for day in sorted({*(name.day for name in names.values()), *in_parquet}):
+        if paths := [path for path, name in names.items() if name.day == day]:
+            pieces = [path for path in paths if names[path].piece is not None]
+            texts = pieces or [max(paths, key=lambda path: path.suffix == ".gz")]
+            chosen |= {path.stem: [path] for path in texts}
+        else:
+            chosen[f"day_{day}"] = in_parquet[day]
     return chosen
 
 
-def _write_log(folder: Path, blocks: Iterable[tuple[int, bytes]], source: Path) -> None:
+def raw_files(raw: Path) -> list[Path]:
+    return [path for paths in _sources(raw).values() for path in paths]
+
+
+def _is_parquet(path: Path) -> bool:
+    return path.suffix == ".parquet"
+
+
+def _write_log(folder: Path, blocks: Iterable[tuple[bytes, Path, int]]) -> None:
+    """Each block is text, with its file and the number of its first line."""
     with (
         (folder / logs.INPUTS_FILE).open("wb") as inputs_file,
         (folder / logs.LABELS_FILE).open("wb") as labels_file,
     ):
-        for first_line, text in blocks:
-            inputs, labels = parsing.parse(text, source, first_line)
+        for block in blocks:
+            inputs, labels = parsing.parse(*block)
             inputs_file.write(inputs.data)
             labels_file.write(labels.data)
 
@@ -50,23 +65,34 @@ def _examples(found: list[logs.Log], folder: Path) -> dict[str, int]:
 
 
 def _build(workshop: Workshop) -> dict[str, int]:
-    paths = raw_files(workshop.raw)
-    with byte_progress("Parsing", sum(path.stat().st_size for path in paths)) as advance:
+    sources = _sources(workshop.raw)
+    size = sum(path.stat().st_size for path in raw_files(workshop.raw))
+    with byte_progress("Parsing", size) as advance:
 
-        def convert(path: Path, folder: Path) -> None:
-            _write_log(folder, read_line_blocks(path, parsing.BLOCK_BYTES), path)
-            advance(path.stat().st_size)
+        def blocks(paths: list[Path]) -> Iterator[tuple[bytes, Path, int]]:
+            for path in paths:
+                if _is_parquet(path):
+                    lines = parquet_days.line_blocks(path)
+                else:
+                    lines = read_line_blocks(path, parsing.BLOCK_BYTES)
+                yield from ((text, path, first_line) for first_line, text in lines)
+                advance(path.stat().st_size)
 
         workshop.make(
-            Part(path.stem, stamp_of([path]), functools.partial(convert, path)) for path in paths
+            Part(name, stamp_of(paths), functools.partial(_write_log, blocks=blocks(paths)))
+            for name, paths in sources.items()
         )
     # Not all that is in the folder: an earlier attempt may have had other files.
-    names = logs.named(workshop.raw)
-    found: list[logs.Log] = [
-        logs.PreparedLog(workshop.folder / path.stem, names[path]) for path in paths
-    ]
+    made = logs.named(workshop.folder).items()
+    found: list[logs.Log] = [logs.PreparedLog(x, name) for x, name in made if x.name in sources]
     examples = _examples(found, workshop.raw)
     workshop.is_published_data = examples == logs.PUBLISHED_EXAMPLES
+    if any(map(_is_parquet, sources.get(f"day_{logs.HELD_OUT_DAY}", ()))):
+        workshop.is_published_data = False
+        logging.warning(
+            "The order of the last day's rows decides which are for validation, and Parquet is not "
+            "known to keep it. Results will be unofficial, unless day_23.gz lies beside the days."
+        )
     return examples
 
 
@@ -93,7 +119,7 @@ def _build_from_census(workshop: Workshop) -> dict[str, int]:
     wheel = workshop.raw / census.WHEEL.name
     for name, text in census.as_click_logs(wheel).items():
         (folder := workshop.folder / name).mkdir()
-        _write_log(folder, [(1, text)], wheel)
+        _write_log(folder, [(text, wheel, 1)])
     return _examples(logs.prepared_logs(workshop.folder), wheel)
 
 

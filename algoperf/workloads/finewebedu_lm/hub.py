@@ -4,11 +4,10 @@ import os
 
 import requests
 
-from algoperf.data.downloads import RemoteFile
+from algoperf.data.downloads import RemoteFile, get
 from algoperf.errors import InputError
 
 _DATASET, _SAMPLE = "datasets/HuggingFaceFW/fineweb-edu", "sample/10BT"
-_TIMEOUT_SEC = 60
 
 
 def _url(path: str) -> str:
@@ -27,15 +26,15 @@ def parquet_files() -> list[RemoteFile]:
     """With the sizes and checksums that the Hub lists."""
     url = _url(f"api/{_DATASET}/tree/main/{_SAMPLE}")
     try:
-        reply = requests.get(url, timeout=_TIMEOUT_SEC)
-        reply.raise_for_status()
+        with get(url) as reply:
+            entries = reply.json()
         listed = [
             RemoteFile(
                 _url(f"{_DATASET}/resolve/main/{entry['path']}"),
                 int(entry["lfs"]["size"]),
                 entry["lfs"]["oid"],
             )
-            for entry in reply.json()
+            for entry in entries
             if entry["path"].endswith(".parquet")
         ]
         if not listed:

@@ -4,18 +4,17 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 from absl import logging
 
 from algoperf import files
-from algoperf.data import conversions
+from algoperf.data import conversions, parquet
 from algoperf.data.downloads import sha256
 from algoperf.data.progress import byte_progress
 from algoperf.data.store import Dataset, Prepared, fingerprint
 from algoperf.data.workshop import Part, Workshop, stamp_of
-from algoperf.errors import InputError, missing_extra
+from algoperf.errors import InputError
 from algoperf.workloads.finewebedu_lm import hub, reference_folder, speeches, tokenizer, tokens
 
 _TOKEN = np.dtype("<u2")
@@ -28,14 +27,6 @@ _DOCUMENTS_PER_READ = 256
 _SMOKE_WORDS = ("the", "then", "cat", "sat", "on", "a", "mat", "über", "1024", "it's")
 
 
-def _pyarrow() -> ModuleType:
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise missing_extra("pyarrow", "text") from None
-    return pyarrow
-
-
 def _parquet_files(raw: Path) -> list[Path]:
     """In the folder, or where a download of the whole repository puts them."""
     found = (sorted(folder.glob("[!.]*.parquet")) for folder in (raw, raw / "sample" / "10BT"))
@@ -43,25 +34,15 @@ def _parquet_files(raw: Path) -> list[Path]:
 
 
 def _texts(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
-    pyarrow, row = _pyarrow(), 0
-    try:
-        with pyarrow.parquet.ParquetFile(
-            path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-        ) as file:
-            if "text" not in file.schema_arrow.names:
-                raise ValueError("there is no column called text")
-            row_bytes = path.stat().st_size / max(1, file.metadata.num_rows)
-            for batch in file.iter_batches(
-                _DOCUMENTS_PER_READ, columns=["text"], use_threads=False
-            ):
-                for cell in batch["text"]:
-                    if not isinstance(text := cell.as_py(), str | None):
-                        raise ValueError(f"its text is of the type {cell.type}")
-                    yield text or ""
-                    row += 1
-                advance(round(len(batch) * row_bytes))
-    except (OSError, ValueError, pyarrow.ArrowException) as error:
-        raise InputError(f"Cannot read {path} from row {row:,} ({error}). Replace it.") from None
+    for first, batch, size in parquet.batches(path, ["text"], _DOCUMENTS_PER_READ):
+        for row, cell in enumerate(batch["text"], first):
+            try:
+                if not isinstance(text := cell.as_py(), str | None):
+                    raise ValueError(f"its text is of the type {cell.type}")
+            except ValueError as error:  # That, or bytes that are not UTF-8.
+                raise parquet.unreadable(path, row, error) from None
+            yield text or ""
+        advance(size)
 
 
 def _write_documents(documents: Iterable[np.ndarray], folder: Path) -> None:
@@ -153,7 +134,7 @@ def _build_from_speeches(workshop: Workshop) -> dict[str, int]:
 
 
 def _generate(raw: Path) -> None:
-    pyarrow, generator = _pyarrow(), np.random.default_rng(0)
+    pyarrow, generator = parquet.arrow(), np.random.default_rng(0)
     for number in range(2):
         texts = [" ".join(generator.choice(_SMOKE_WORDS, size)) for size in range(30)]
         table = pyarrow.table({"id": range(len(texts)), "text": texts})

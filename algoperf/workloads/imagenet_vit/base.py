@@ -11,7 +11,7 @@ from algoperf.workloads.model_settings import ModelSettings, require, setting
 LAYER_NORM_EPSILON = 1e-6
 MLP_BIAS_STDDEV = 1e-6
 
-_TEMPERATURE = 10_000
+TEMPERATURE = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +50,6 @@ class Transformer(ImageClassification):
 
 def position_code(rows: int, columns: int, width: int) -> np.ndarray:
     """[token, feature]: sines and cosines of the column, then of the row."""
-    frequencies = _TEMPERATURE ** -np.linspace(0, 1, width // 4)
+    frequencies = TEMPERATURE ** -np.linspace(0, 1, width // 4)
     y, x = (np.outer(axis, frequencies) for axis in np.indices((rows, columns)))
     return np.hstack([np.sin(x), np.cos(x), np.sin(y), np.cos(y)]).astype(np.float32)

@@ -1,6 +1,7 @@
 """The vision transformer, in PyTorch."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +27,16 @@ def _layer_norm(config: base.Architecture) -> nn.LayerNorm:
 def _attend(heads: int, *projections: Tensor) -> Tensor:
     queries, keys, values = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projections)
     return functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
+
+
+def _position_code(grid: Tensor) -> Tensor:
+    """`base.position_code`, made on the device: a copy would wait for the previous step."""
+    _, width, rows, columns = grid.shape
+    there: dict[str, Any] = {"dtype": torch.float64, "device": grid.device}
+    frequencies = base.TEMPERATURE ** -torch.linspace(0, 1, width // 4, **there)
+    tokens = torch.arange(rows * columns, **there)[:, None]
+    y, x = tokens // columns * frequencies, tokens % columns * frequencies
+    return torch.hstack([x.sin(), x.cos(), y.sin(), y.cos()]).to(grid.dtype)
 
 
 class Mlp(nn.Module):
@@ -120,25 +131,15 @@ class ViT(nn.Module):
         self.map = AttentionPooling(config) if config.use_map else None
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self._position_codes: dict[object, Tensor] = {}
 
     def forward(self, images: Tensor, dropout_rate: float = 0.0) -> Tensor:
         rate = dropout_rate if self.training else 0.0
         grid = self.conv_patch_extract(images)
         # Contiguous, or each residual sum would inherit the transposed layout.
-        x = grid.flatten(2).transpose(1, 2).contiguous() + self._position_code(grid)
+        x = grid.flatten(2).transpose(1, 2).contiguous() + _position_code(grid)
         x = self.encoder(functional.dropout(x, rate), rate)
         pooled = x.mean(dim=1) if self.map is None else self.map(x)
         return self.head(self.pre_logits(pooled).tanh())
-
-    def _position_code(self, grid: Tensor) -> Tensor:
-        """Kept, since a copy to the device would wait for the previous step."""
-        _, width, rows, columns = grid.shape
-        key = rows, columns, grid.device, grid.dtype
-        if key not in self._position_codes:
-            code = base.position_code(rows, columns, width)
-            self._position_codes[key] = torch.from_numpy(code).to(grid)
-        return self._position_codes[key]
 
 
 class Workload(base.Transformer, PytorchImages):
