@@ -194,7 +194,7 @@ def test_both_kinds_of_day_are_needed(tmp_path, day):
 def test_the_command_says_where_to_get_the_days(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(store.shutil, "disk_usage", lambda _: types.SimpleNamespace(free=2**50))
     assert main(["data", "prepare", "criteo1tb", f"--data_dir={tmp_path}"]) == 2
-    assert "ailab.criteo.com" in capsys.readouterr().err
+    assert "criteo/CriteoClickLogs" in capsys.readouterr().err
 
 
 def test_the_whole_set_is_official_and_stays_so_without_its_raw_files(
