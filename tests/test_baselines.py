@@ -1,6 +1,7 @@
 """Each bundled version follows its paper's rule, written out here in float64, and so the other."""
 
 import collections
+import inspect
 import math
 
 import jax
@@ -211,6 +212,10 @@ def test_muon_agrees_with_pytorchs_up_to_its_bfloat16(framework):
     assert_close(own_end("muon", framework, names, weight_decay=DECAY), expected, 0.01)
 
 
+@pytest.mark.skipif(
+    "consistent_rms" not in inspect.signature(optax.contrib.muon).parameters,
+    reason="this optax scales Muon's update in another way",
+)
 def test_muons_first_step_is_optaxs():
     """Later ones are not: optax corrects the momentum's bias."""
     params, target = ({"tall": laid_out(each, "jax")["tall"]} for each in (START, TARGETS[0]))

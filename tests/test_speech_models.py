@@ -196,8 +196,9 @@ def test_the_lstm_path_for_gpus_equals_the_one_for_cpus():
     lstm = torch.nn.LSTM(6, 3, batch_first=True, bidirectional=True)
     x, lengths = torch.randn(3, 9, 6, requires_grad=True), torch.tensor([4, 8, 1])
     found = []
-    for run in (models.run_packed, models.run_unpacked):
-        outputs = pytorch_layers.masked(run(lstm, x, lengths), torch.tensor(paddings(lengths, 9)))
+    padded = torch.tensor(paddings(lengths, 9))
+    for run in (models.run_packed(lstm, x, lengths, padded), models.run_unpacked(lstm, x, lengths)):
+        outputs = pytorch_layers.masked(run, padded)
         found.append([outputs, *torch.autograd.grad(outputs.sin().sum(), [x, *lstm.parameters()])])
     torch.testing.assert_close(*found)
 

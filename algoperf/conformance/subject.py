@@ -85,8 +85,9 @@ class Subject:
         weights = self.smoke.perturbed()
         if self.framework == "pytorch" or not self.row.jax_evals_in_float64:
             return evaluator.evaluate(*self.smoke.native(weights))
-        import jax
+        import jax.experimental
 
-        with jax.enable_x64():
+        in_float64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
+        with in_float64():
             doubled = {name: array.astype(float) for name, array in weights.items()}
             return evaluator.evaluate(*self.smoke.native(doubled))

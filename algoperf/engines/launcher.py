@@ -51,11 +51,13 @@ def launch(job: Job, arguments: Sequence[str]) -> int:
         defaults["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     with _process_state_kept():
         os.environ.update(defaults | dict(os.environ))
-        if job.framework == "jax":  # Its installation has no PyTorch, and so not that launcher.
-            return _status(_run_workers(job, ["-u", *arguments]))
-        from algoperf.engines import pytorch_launcher
+        run_workers = _run_workers  # JAX's installation has no PyTorch, and so not that launcher.
+        if job.framework == "pytorch":
+            from algoperf.engines import pytorch_launcher
 
-        return _status(pytorch_launcher.run_workers(job, ["-u", *arguments]))
+            if pytorch_launcher.WAITS_FOR_CHECKPOINTS:
+                run_workers = pytorch_launcher.run_workers
+        return _status(run_workers(job, ["-u", *arguments]))
 
 
 @contextlib.contextmanager

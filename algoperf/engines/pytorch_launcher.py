@@ -13,6 +13,9 @@ from algoperf.engines import placement
 from algoperf.engines.launcher import GRACE_AFTER_SIGNAL_SEC, Job
 from algoperf.errors import InputError
 
+# Older ones kill their workers 30 s after a signal, however large the checkpoint.
+WAITS_FOR_CHECKPOINTS = hasattr(LaunchConfig, "shutdown_timeout")
+
 
 def run_workers(job: Job, arguments: Sequence[str]) -> dict[int, int]:
     """The exit codes of the ranks that failed first."""

@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from algoperf.engines import placement
 from algoperf.engines.base import silence_info_logs
+from algoperf.errors import InputError
 
 _chosen_device: torch.device | None = None
 _is_data_parallel = False
@@ -92,7 +93,14 @@ def start(
         if not is_follower and not launcher_listens and "MASTER_PORT" in os.environ:
             placement.require_free_port(int(os.environ["MASTER_PORT"]))
         timeout = datetime.timedelta(seconds=timeout_sec) if timeout_sec else None
-        dist.init_process_group(backend or ("nccl" if on_gpu else "gloo"), timeout=timeout)
+        try:
+            dist.init_process_group(backend or ("nccl" if on_gpu else "gloo"), timeout=timeout)
+        except (dist.DistStoreError, dist.DistNetworkError) as error:
+            raise InputError(
+                f"The processes did not meet at {os.environ['MASTER_ADDR']}:"
+                f"{os.environ['MASTER_PORT']}. Start the command on each host, with its own "
+                f"--node_rank. PyTorch says: {str(error).splitlines()[0]}"
+            ) from None
         atexit.register(_leave_process_group)
 
 

@@ -14,7 +14,6 @@ from algoperf import jax_sharding_utils, spec
 from algoperf.workloads.base import DefinedWorkload
 
 _SMALL_MODEL = 2_000_000
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 class JaxWorkload(DefinedWorkload):
@@ -33,7 +32,7 @@ class JaxWorkload(DefinedWorkload):
             return jax.jit(self._scaled_variables)
         # XLA would spend about a second on optimising the code of each random array.
         size = sum(math.prod(each.shape_tuple) for each in jax.tree.leaves(self.param_shapes))
-        options = _UNOPTIMISED if size < _SMALL_MODEL else {"xla_backend_optimization_level": 1}
+        options = _unoptimised() if size < _SMALL_MODEL else {"xla_backend_optimization_level": 1}
         return jax.jit(self._scaled_variables, compiler_options=options)
 
     def _scaled_variables(self, rng: jax.Array) -> spec.ModelInitState:
@@ -66,6 +65,16 @@ class JaxWorkload(DefinedWorkload):
     @functools.cached_property
     def _compiled_eval(self) -> Callable[..., Any]:
         return jax.jit(functools.partial(self.eval_outputs, rng=np.zeros(2, np.uint32)))
+
+
+@functools.cache
+def _unoptimised() -> dict[str, Any]:
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:  # Later versions of XLA have lost the second option.
+        options.popitem()
+    return options
 
 
 def softmax_cross_entropy(

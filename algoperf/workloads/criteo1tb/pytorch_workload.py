@@ -90,10 +90,11 @@ class Dlrm(nn.Module):
         return self.top_mlp(torch.cat([dense, features], dim=1), dropout_rate)
 
     def _look_up(self, ids: Tensor) -> Tensor:
-        """Each chunk gives the rows that it holds. Joining the chunks would copy 2 GiB."""
         chunks = [getattr(self, f"embedding_chunk_{index}") for index in range(base.CHUNKS)]
         size, width = chunks[0].shape
         rows = ids.flatten().long() % self.architecture.vocab_size
+        if not rows.is_cpu:  # Copying 2 GiB is quick there, and `nonzero` makes the host wait.
+            return functional.embedding(rows, torch.cat(chunks)).view(*ids.shape, width)
         owners = rows // size
         found = chunks[0].new_zeros(len(rows), width)
         for index, chunk in enumerate(chunks):

@@ -70,7 +70,8 @@ def _follow(flow: Dataflow, jaxpr: core.Jaxpr, arguments: Sequence[Value]) -> li
 
 def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value]:
     name, settings = equation.primitive.name, equation.params
-    inner = list(core.jaxprs_in_params(settings))
+    held = (getattr(each, "jaxpr", each) for each in jax.tree.leaves(dict(settings)))
+    inner = [each for each in held if isinstance(each, core.Jaxpr)]
     if name == "scan":
         return _loop(flow, inner[0], operands, settings["num_consts"], settings["num_carry"])
     if name == "while":

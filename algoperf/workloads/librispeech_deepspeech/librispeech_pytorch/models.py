@@ -56,14 +56,20 @@ class Recurrent(NormalisedLayer):
         self.lstm = nn.LSTM(config.width, config.width // 2, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, paddings: Tensor, lengths: Tensor) -> Tensor:
+        x = self.normalise(x, paddings)
         # cuDNN fuses packed sequences. The CPU's fused kernel takes only whole ones.
-        run = run_unpacked if x.is_cpu else run_packed
-        return masked(run(self.lstm, self.normalise(x, paddings), lengths), paddings)
+        if x.is_cpu:
+            return masked(run_unpacked(self.lstm, x, lengths), paddings)
+        return masked(run_packed(self.lstm, x, lengths, paddings), paddings)
 
 
-def run_packed(lstm: nn.LSTM, x: Tensor, lengths: Tensor) -> Tensor:
-    packed = rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
-    return rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=x.shape[1])[0]
+def run_packed(lstm: nn.LSTM, x: Tensor, lengths: Tensor, paddings: Tensor) -> Tensor:
+    # Left to sort the examples itself, packing would copy their order to the device and back.
+    order = (paddings != 0).sum(dim=1).argsort(stable=True)
+    longest_first = lengths.sort(descending=True).values
+    packed = rnn.pack_padded_sequence(x.index_select(0, order), longest_first, batch_first=True)
+    x, _ = rnn.pad_packed_sequence(lstm(packed)[0], batch_first=True, total_length=x.shape[1])
+    return x.index_select(0, order.argsort())
 
 
 # On most CPUs, the fused kernel has no half precision.
