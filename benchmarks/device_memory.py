@@ -38,6 +38,11 @@ FULL_LENGTHS = {
     "wmt": {12: 256},
 }
 SPEECH_FRAMES = 500
+# For a CPU, XLA would run operations side by side, and recompute long before that is needed.
+AS_FOR_A_GPU = (
+    "--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "--xla_disable_hlo_passes=cse_barrier_expander",
+)
 
 
 class Meter:
@@ -194,6 +199,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=RULES[DEFAULT_RULES].workloads)
     options = parser.parse_args()
     os.environ.update(JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(DEVICES))
+    os.environ["XLA_FLAGS"] = " ".join(AS_FOR_A_GPU)
     for name in options.workloads:
         definition = load_definition(name, framework=options.framework)
         is_jax = options.framework == "jax"

@@ -1,6 +1,7 @@
 """Any tree of arrays comes back from a checkpoint file bit for bit."""
 
 import tempfile
+import weakref
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ from hypothesis.extra import numpy as arrays
 from support import both_frameworks
 
 from algoperf import engines
+from algoperf.engines.codecs import Codec, OnDevice, instance_of
 from algoperf.harness.checkpoints import Checkpoints
 from algoperf.harness.snapshot import Snapshotter
 
@@ -48,3 +50,27 @@ def test_state_and_progress_come_back(framework, data, step):
         progress, state = checkpoints(folder).restore({}, wrapper=None)
     assert progress == {"global_step": step}
     assert jax.tree.map(exactly, state) == jax.tree.map(exactly, {"tree": tree})
+
+
+def test_saving_holds_one_array_of_a_device_on_the_host_at_a_time(tmp_path):
+    alive, most = weakref.WeakValueDictionary(), []
+
+    class Remote:
+        def __init__(self, number):
+            self.number = number
+
+        def read(self):
+            alive[len(most)] = array = np.full(4, self.number)
+            most.append(len(alive))
+            return array
+
+    def split(remote):
+        return {"data": OnDevice(remote.read)}
+
+    codec = Codec("remote", instance_of(Remote), split, lambda parts, *_: parts["data"], bulk=True)
+    state = [Remote(number) for number in range(5)]
+    engine = engines.start_engine("pytorch")
+    checkpoints = Checkpoints(tmp_path, engine, Snapshotter(None, [codec]))
+    checkpoints.save(1, {}, state, keep=1)
+    assert max(most) == 1
+    assert [each[0] for each in checkpoints.restore(None, None)[1]] == [*range(5)]

@@ -17,6 +17,15 @@ from algoperf.workloads.language.jax_base import JaxLanguage
 
 _NORMAL = nn.initializers.normal(base.STDDEV)
 _Norm = functools.partial(nn.RMSNorm, base.EPSILON)
+_MOST_KEPT_SCORES = 2**20  # Of a sequence.
+
+
+def attention(queries: Array, keys: Array, values: Array) -> Array:
+    """At full length the gradient computes the scores again. Kept, they would overfill 40 GB."""
+    attend = functools.partial(jax.nn.dot_product_attention, scale=1.0, is_causal=True)
+    _, length, heads, _ = queries.shape
+    is_long = heads * length**2 > _MOST_KEPT_SCORES
+    return (jax.checkpoint(attend) if is_long else attend)(queries, keys, values)
 
 
 class CausalAttn(nn.Module):
@@ -38,9 +47,7 @@ class CausalAttn(nn.Module):
 
         initial_scale = nn.initializers.constant(settings.initial_attention_scale)
         queries = direction(project("query")) * self.param("attn_scale", initial_scale, ())
-        mixed = jax.nn.dot_product_attention(
-            queries, direction(project("key")), project("value"), scale=1.0, is_causal=True
-        )
+        mixed = attention(queries, direction(project("key")), project("value"))
         return _into_residual(settings, "attn_out_proj")(mixed.reshape(x.shape))
 
 

@@ -73,7 +73,9 @@ def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value
     held = (getattr(each, "jaxpr", each) for each in jax.tree.leaves(dict(settings)))
     inner = [each for each in held if isinstance(each, core.Jaxpr)]
     if name == "scan":
-        return _loop(flow, inner[0], operands, settings["num_consts"], settings["num_carry"])
+        carried = _unstacked(equation.outvars, inner[0].outvars)
+        constants = _unstacked(equation.invars, inner[0].invars) - carried
+        return _loop(flow, inner[0], operands, constants, carried)
     if name == "while":
         body, operands = settings["body_jaxpr"].jaxpr, operands[settings["cond_nconsts"] :]
         return _loop(flow, body, operands, settings["body_nconsts"], len(equation.outvars))
@@ -86,6 +88,11 @@ def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value
     shapes = [getattr(atom.aval, "shape", ()) for atom in equation.invars]
     operation = _OPERATIONS.get(name, Operation.OTHER)
     return [flow.apply(operation, list(zip(operands, shapes, strict=True)))] * ends[1]
+
+
+def _unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
+    """How many a scan passes whole. Its settings say so too, but differently in each JAX."""
+    return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
 
 
 def _loop(
