@@ -7,6 +7,7 @@ moments, which is the costly case, since those must travel to the rank that writ
 """
 
 import argparse
+import importlib
 import re
 import sys
 import tempfile
@@ -36,12 +37,10 @@ def measure(framework: str, name: str) -> None:
     shapes = workloads.build_workload(load_definition(name), framework).param_shapes
     map_leaves(lambda shape: sizes.append(int(np.prod(shape.shape_tuple))), shapes)
 
-    def arrays(seed: int, shares: int) -> list[Any]:
-        generator = np.random.default_rng(seed)
-        drawn = (generator.random(-(-size // shares), np.float32) for size in sizes)
-        return list(
-            map(sys.modules["jax"].numpy.array if framework == "jax" else engine.place, drawn)
-        )
+    def arrays(kind: int, shares: int) -> list[Any]:
+        """No two are equal, or the checkpoint would hold only one of them."""
+        full = importlib.import_module("jax.numpy" if framework == "jax" else "torch").full
+        return [full((-(-size // shares),), 1e3 * kind + index) for index, size in enumerate(sizes)]
 
     moments = [arrays(1 + 2 * engine.rank + each, engine.world_size) for each in range(2)]
     state = {"params": arrays(0, 1), "optimizer_state": moments}

@@ -1,4 +1,4 @@
-"""The language model recomputes the attention scores of long sequences, and nothing else changes."""
+"""The language model recomputes the attention scores of long sequences."""
 
 import functools
 
