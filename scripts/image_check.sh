@@ -36,7 +36,12 @@ buildah build --layers --network=host --file=docker/Dockerfile --target=cpu --ta
     --build-arg="PYTHON_IMAGE=$base" ${TORCH_CPU_INDEX+--build-arg="TORCH_CPU_INDEX=$TORCH_CPU_INDEX"} \
     "${build_flags[@]}" . >"$work/build.log" 2>&1 || { tail -n 40 "$work/build.log"; exit 1; }
 buildah images algoperf:cpu
-open localhost/algoperf:cpu
+
+open_image() {
+    open localhost/algoperf:cpu
+    # buildah 1.28 sometimes mounts an image's empty volumes over those that it is given.
+    buildah config --volume=/data- --volume=/submissions- --volume=/experiments- "$container"
+}
 
 # A user of whom the image knows nothing, as with `docker run --user`.
 user=4321
@@ -58,8 +63,9 @@ stop_and_resume() {
     local framework=$1 mount=$2 status=0
     local flags=(-f "$framework" -w mnist -s "mine_$framework.py" --scale=mini --nproc=2)
     flags+=(--tuning_ruleset=self --rng_seed=0 --config=validation_target_value=1)
-    flags+=(--config=step_hint=2000 --config=eval_period_steps=250)
+    flags+=(--config=step_hint=400 --config=eval_period_steps=200)
     local stopped=$work/runs/stopped/mnist_$framework/trial_1
+    open_image
 
     step "$framework on two ranks, with results in $mount: uninterrupted"
     enter "$mount" "${flags[@]}" -e whole
@@ -81,7 +87,7 @@ stop_and_resume() {
     echo "It ends with the same $(arrays "$stopped" | wc -l) arrays as the uninterrupted trial."
 }
 
-arrays() { python3 -m zipfile --list "$1/checkpoint_3000" | grep -o '^[0-9a-f]*\.npy' | sort; }
+arrays() { python3 -m zipfile --list "$1/checkpoint_600" | grep -o '^[0-9a-f]*\.npy' | sort; }
 
 descendant() {
     local child

@@ -7,6 +7,7 @@ comparison.
 
 import contextlib
 import gzip
+import importlib.metadata
 import json
 import re
 import shutil
@@ -46,7 +47,19 @@ def unpacked(sample, tmp_path, monkeypatch):
     shutil.unpack_archive(sample, tmp_path)
     shutil.copy(FORMATS / "keeper.py", tmp_path)
     monkeypatch.chdir(tmp_path)
+    for path in tmp_path.rglob("*.json"):
+        as_if_stored_here(path)
     return tmp_path
+
+
+def as_if_stored_here(path):
+    """Another torch or JAX than the sample's would rightly count as a change of code."""
+    record = read_json(path)
+    for part in (record, record.get("provenance", {})) if isinstance(record, dict) else ():
+        packages = part.get("packages", {})
+        if packages != (installed := {name: importlib.metadata.version(name) for name in packages}):
+            packages.update(installed)
+            path.write_text(json.dumps(record))
 
 
 @each_sample

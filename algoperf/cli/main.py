@@ -1,6 +1,7 @@
 """The `algoperf` command: picks a subcommand, and turns errors into exit statuses."""
 
 import contextlib
+import errno
 import importlib
 import logging
 import os
@@ -53,7 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if not (refusal := error if isinstance(error, StorageError) else full_disk(error)):
             raise
         again = "go on with --resume_last_run" if command == "run" else "repeat the command"
-        return _refuse(f"{refusal} Nothing saved earlier is lost. Make room, and {again}.", 1)
+        is_forbidden = getattr(refusal.__cause__, "errno", 0) in (errno.EACCES, errno.EROFS)
+        cure = "Let this user write there" if is_forbidden else "Make room"
+        return _refuse(f"{refusal} Nothing saved earlier is lost. {cure}, and {again}.", 1)
     except (RankFailedError, TrialFailedError, WorkerError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
