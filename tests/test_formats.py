@@ -105,6 +105,8 @@ def test_an_adaptive_comparison_keeps_its_verdict_and_its_trials(unpacked, caplo
     for before, after in zip(stored["submissions"], scores["submissions"], strict=True):
         assert (after["name"], after["verdict"]) == (before["name"], before["verdict"])
         assert after["speedup"] == pytest.approx(before["speedup"])
+    if not importlib.metadata.version("torch").startswith("2.13."):
+        pytest.skip("the sample has trials of torch 2.13's SGD, whose source is their identity")
     monkeypatch.setattr(slots, "describe", lambda *_: "1 core")
     caplog.set_level("INFO", "absl")
     flags = {"workloads": "mnist", "trials": 2, "studies": 2, "check": False, "dry_run": True}

@@ -87,7 +87,7 @@ class Subject:
             return evaluator.evaluate(*self.smoke.native(weights))
         import jax.experimental
 
-        in_float64 = getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
-        with in_float64():
+        home: Any = jax if hasattr(jax, "enable_x64") else jax.experimental  # As in JAX 0.7.
+        with home.enable_x64():
             doubled = {name: array.astype(float) for name, array in weights.items()}
             return evaluator.evaluate(*self.smoke.native(doubled))
