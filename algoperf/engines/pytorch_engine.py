@@ -170,8 +170,9 @@ class PytorchEngine(Engine):
         pytorch_codecs.set_wrapper_state(params, state)
 
     def compile(self, params: nn.Module) -> None:
-        # In place, so that parameter names gain no prefix.
-        params.compile()
+        # On a CPU, the gradient of a narrow, strided convolution in channels-last corrupts memory.
+        options = None if self._on_gpu else {"layout_optimization": False}
+        params.compile(options=options)  # In place, so that parameter names gain no prefix.
 
     def compiled(self, function: Callable[..., _T]) -> Callable[..., _T]:
         return torch.compile(function)
