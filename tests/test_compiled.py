@@ -49,5 +49,6 @@ def test_a_compiled_trial_trains_and_evaluates_as_an_eager_one(flags, tmp_path, 
         folder = flags["experiment_dir"] / f"{compiles}/{workload}_pytorch/trial_1"
         assert read_json(folder / "meta_data_0.json")["torch_compile"] == compiles
         assert (int((tmp_path / "graphs").read_text()) > 0) == compiles
-        curves.append([row["validation/loss"] for row in eval_rows(folder)])
+        loss = "validation/ctc_loss" if "speech" in workload else "validation/loss"
+        curves.append([row[loss] for row in eval_rows(folder)])
     assert len(set(curves[0])) > 1 and curves[1] == pytest.approx(curves[0], rel=1e-4)
