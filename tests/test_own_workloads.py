@@ -201,8 +201,11 @@ def test_an_edited_workload_does_not_resume_but_a_moved_one_does(write, tmp_path
     for name in ("code.py", "sums.yaml"):
         shutil.copy(tmp_path / name, tmp_path / "moved")
     algoperf.run(**flags | {"workload": tmp_path / "moved/sums.yaml"}, resume_last_run=True)
-    for change in ({"code": "\nEDITED = True"}, {"definition": "eval_batch_size: 4"}):
-        with pytest.raises(InputError, match="data_fingerprint was"):
+    for change, subject in [
+        ({"code": "\nEDITED = True"}, "code.py"),
+        ({"definition": "eval_batch_size: 4"}, "data_fingerprint"),
+    ]:
+        with pytest.raises(InputError, match=f"{subject} was"):
             algoperf.run(**write(**change), resume_last_run=True)
 
 
