@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA := .cache/data
 in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
-.PHONY: demo test test-all soak lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
+.PHONY: demo test test-all soak sweep lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/algoperf compare examples/demo.yaml --data_dir=$(DATA) --experiment_dir=experiments/demo
@@ -28,6 +28,9 @@ format: .venv/installed
 
 soak: .venv/installed
 	SOAK_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rP tests/test_soak.py
+
+sweep: .venv/installed
+	$(BIN)/python scripts/sweep.py $(FLAGS)
 
 bench: .cache/baselines/installed
 	$(BIN)/python benchmarks/startup.py
@@ -68,7 +71,7 @@ gpu-check:
 gpu-wheels:
 	$(PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --dest=.cache/wheels \
 		--python-version=$(GPU_PYTHON) --platform=manylinux_2_28_x86_64 --platform=manylinux2014_x86_64 \
-		cffi google-crc32c jraph==0.0.6.dev0 ml-collections pycparser schedulefree soundfile
+		cffi google-crc32c jraph==0.0.6.dev0 ml-collections pycparser pytorch-optimizer schedulefree soundfile
 
 image-check: .venv/installed
 	$(BIN)/algoperf data prepare mnist --scale=mini --data_dir=$(DATA)

@@ -1,6 +1,7 @@
 """Each bundled version follows its paper's rule, written out here in float64, and so the other."""
 
 import collections
+import functools
 import inspect
 import math
 
@@ -11,7 +12,7 @@ import pytest
 import pytorch_optimizer
 import scipy.linalg
 import torch
-from support import ROOT, both_frameworks, read_json
+from support import FRAMEWORKS, ROOT, both_frameworks, read_json
 from toy_workloads import Loop, assert_close, draw, laid_out, on_device, quadratic_path
 
 import algoperf
@@ -136,6 +137,44 @@ def shampoo(name, s, w, g, t, rate):
     return w - rate * (u * norm(a) / norm(u) + DECAY * w)
 
 
+def cautious(name, s, w, g, t, rate):
+    u = adam(s, g, t)
+    mask = u * g > 0
+    return w - rate * (u * mask / max(np.mean(mask), 1e-3) + DECAY * w)
+
+
+def ademamix(name, s, w, g, t, rate):
+    fast, share = adam(s, g, t), min(1, t / 8)
+    half_lives = [math.log(0.5) / math.log(beta) for beta in (B1, 0.99)]
+    b3 = 0.5 ** (1 / np.interp(share, [0, 1], half_lives))
+    s["slow"] = b3 * s["slow"] + (1 - b3) * g
+    slow = s["slow"] / (np.sqrt(s["v"] / (1 - B2**t)) + 1e-8)
+    return w - rate * (fast + 5 * share * slow + DECAY * w)
+
+
+def soap(name, s, w, g, t, rate):
+    """On the flat weights, whose basis is the Kronecker product of the axes' bases."""
+    axes = [axis for axis, size in enumerate(w.shape) if size <= 4 and w.ndim > 1]
+    if t > 1:
+        bases = [s.get(("Q", axis), np.eye(size)) for axis, size in enumerate(w.shape)]
+        q = functools.reduce(np.kron, bases, np.eye(1))
+        s["m"] = B1 * s["m"] + (1 - B1) * g.ravel()
+        s["v"] = B2 * s["v"] + (1 - B2) * (q.T @ g.ravel()) ** 2
+        u = q @ (q.T @ s["m"] / (np.sqrt(s["v"]) + 1e-8))
+        u *= math.sqrt(1 - B2 ** (t - 1)) / (1 - B1 ** (t - 1))
+        w = (w - rate * u.reshape(w.shape)) * (1 - rate * DECAY)
+    for axis in axes:
+        rows = np.moveaxis(g, axis, 0).reshape(w.shape[axis], -1)
+        statistic = s["L", axis] = B2 * s["L", axis] + rows @ rows.T
+        if t == 1:
+            s["Q", axis] = np.linalg.svd(statistic)[0]
+        elif (t - 1) % 3 == 0:
+            order = np.argsort(-np.diag(s["Q", axis].T @ statistic @ s["Q", axis]))
+            s["v"] = s["v"].reshape(w.shape).take(order, axis).ravel()
+            s["Q", axis] = np.linalg.qr(statistic @ s["Q", axis][:, order])[0]
+    return w
+
+
 def expected_path(rule, schedule, rho=0, clip=math.inf):
     weights, states = START, {name: collections.defaultdict(float) for name in START}
     for t, target in enumerate(TARGETS, 1):
@@ -151,6 +190,8 @@ def expected_path(rule, schedule, rho=0, clip=math.inf):
 
 
 BETA2 = {"beta2": B2}
+# On a longer axis the first statistic has a null space, whose basis is left to rounding.
+SHORT_AXES = {"max_precondition_dim": 4}
 RULES = [
     ("heavy_ball", heavy_ball, linear, {}),
     ("nesterov", nesterov, linear, {}),
@@ -166,6 +207,9 @@ RULES = [
     ("schedule_free_adamw", schedule_free, constant, BETA2),
     ("muon", muon, cosine, BETA2),
     ("shampoo", shampoo, cosine, BETA2 | {"root_period": 3, "damping": 1e-3, "max_side": 8}),
+    ("cautious_adamw", cautious, cosine, BETA2),
+    ("ademamix", ademamix, cosine, BETA2 | {"beta3": 0.99}),
+    ("soap", soap, cosine, BETA2 | SHORT_AXES | {"precondition_frequency": 3}),
 ]
 
 
@@ -245,7 +289,7 @@ def test_sam_agrees_with_pytorch_optimizers(framework):
 
 
 @both_frameworks
-@pytest.mark.parametrize("name", ["lamb", "adafactor", "muon", "shampoo"])
+@pytest.mark.parametrize("name", ["lamb", "adafactor", "muon", "shampoo", "soap", "cautious_adamw"])
 @pytest.mark.slow_cases("jax")
 def test_zero_weights_and_gradients_stay_zero(framework, name):
     zeros = jax.tree.map(np.zeros_like, START)
@@ -255,10 +299,11 @@ def test_zero_weights_and_gradients_stay_zero(framework, name):
 
 
 @pytest.mark.parametrize("name", [name for name in bundled_names() if name != "template"])
-@pytest.mark.slow_cases("shampoo")
+@pytest.mark.slow_cases("shampoo", "soap")
 def test_both_versions_have_the_same_defaults_and_take_the_same_search_space(name):
     targets = TARGETS * 3  # Past Shampoo's first roots.
-    ends = [quadratic_path(name, each, START, targets, 100)[-1] for each in ("pytorch", "jax")]
+    own = SHORT_AXES if name == "soap" else {}
+    ends = [quadratic_path(name, each, START, targets, 100, **own)[-1] for each in FRAMEWORKS]
     assert_close(ends[1], laid_out(ends[0], "jax"), 1e-5)
     assert np.abs(ends[0]["wide"] - START["wide"]).max() > 1e-3
     ours, theirs = (resolve(name, each).load().wrapped for each in ("pytorch", "jax"))
@@ -270,13 +315,15 @@ def test_both_versions_have_the_same_defaults_and_take_the_same_search_space(nam
 
 
 @pytest.mark.parametrize("name", bundled_names())
-@pytest.mark.slow_cases("shampoo")
+@pytest.mark.slow_cases("shampoo", "soap")
 def test_both_versions_train_mnist_alike_from_the_same_weights(name):
     generator = np.random.default_rng(0)
-    images, labels = generator.normal(size=(6, 8, 784)), generator.integers(10, size=(6, 8))
+    images, labels = generator.normal(size=(6, 16, 784)), generator.integers(10, size=(6, 16))
     point = {"learning_rate": 0.01, "one_minus_beta1": 0.1, "weight_decay": 0.1}
     point |= {"warmup_factor": 0.2, "label_smoothing": 0.1, "dropout_rate": 0.0}
     point |= {"template": BETA2, "shampoo": {"root_period": 2, "damping": 1e-3}}.get(name, {})
+    if name == "soap":  # The classes' gradients add up to 0, and Adam would magnify that rounding.
+        point |= {"max_precondition_dim": 10, "precondition_frequency": 2, "eps": 1e-4}
     ends = []
     for framework in ("pytorch", "jax"):
         workload = algoperf.load_workload("mnist", framework, "smoke")

@@ -179,7 +179,8 @@ def test_a_release_never_refuses_a_resume(flags):
 
 
 def test_the_renewed_digests_are_todays():
-    today = {resolve("nadamw", framework).sha256 for framework in ("pytorch", "jax")}
+    names = "nadamw", "muon", "template"
+    today = {resolve(name, each).sha256 for name in names for each in ("pytorch", "jax")}
     assert set(identity._RENEWED_DIGESTS.values()) == today
 
 

@@ -15,7 +15,7 @@ def test_self_tuning_uses_the_last_published_point(framework):
     last = read_json(ROOT / "submissions/nadamw/tuning_search_space.json")[-1]
     wrapped = resolve("nadamw", framework).load().wrapped
     recipe, arguments = wrapped.configure(last)
-    defaults = inspect.signature(wrapped.factory._make).parameters
+    defaults = inspect.signature(wrapped.factory_at({}).make).parameters
     assert arguments == {name: defaults[name].default for name in arguments}
     assert sorted(arguments) == ["beta1", "beta2", "learning_rate", "weight_decay"]
     assert wrapped.configure({})[0] == recipe == Recipe(warmup_factor=0.02, dropout_rate=0.1)

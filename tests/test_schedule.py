@@ -265,9 +265,8 @@ def test_the_bundled_algorithms_need_no_probe(framework):
 )
 def test_ordinary_optimizers_are_scheduled_in_the_usual_way(name):
     workload = algoperf.load_workload("mnist", framework_of(name), "smoke")
-    assert (
-        sources.resolve(name, framework_of(name)).load().wrapped.probe(workload, {}) == Delivery()
-    )
+    delivery = sources.resolve(name, framework_of(name)).load().wrapped.probe(workload, {})
+    assert delivery._replace(decisions=()) == Delivery()
 
 
 def test_no_rates_are_made_up_for_an_optimizer_that_ignores_them(flags):

@@ -22,12 +22,12 @@ def pytorch_submission(
     """A submission, to be assigned to the name `submission` in a submission's file.
 
     `factory(params, **hyperparameters)` returns a `torch.optim.Optimizer`, or a list of them over
-    different parameters. If it names `workload` or `param_info`, it is given those too.
+    different parameters. If it names `workload`, `model` or `param_info`, it is given those too.
     `batch_sizes` replaces the official baseline's, by workload name. `rate_reaches_zero` makes
     the first rate exactly 0, as the official baseline's is. `defaults` are the hyperparameters that
     hold unless a trial gives others.
     """
-    from algoperf.algorithms.pytorch_training import PytorchSubmission
+    from algoperf.algorithms.pytorch_fitting import PytorchSubmission
 
     return PytorchSubmission(factory, batch_sizes or {}, defaults, rate_reaches_zero)
 
@@ -46,6 +46,6 @@ def jax_submission(
     The factory is called again inside the compiled step, with that step's `learning_rate`.
     `eval_params(state, params)` gives the weights to evaluate, if not those being trained.
     """
-    from algoperf.algorithms.jax_training import JaxSubmission
+    from algoperf.algorithms.jax_fitting import JaxSubmission
 
     return JaxSubmission(factory, batch_sizes or {}, defaults, rate_reaches_zero, eval_params)

@@ -10,6 +10,7 @@ LOWERED = 1e-3
 MOST_STEPS = 32
 """Some optimizers gather statistics for a while before they move."""
 TAKES_NO_SCHEDULE = "it reads its rate only once, or sets its own"
+HAS_OWN_SCHEDULE = "it has a schedule of its own"
 _NOTICEABLE = 0.1
 
 
@@ -24,6 +25,14 @@ class Delivery(NamedTuple):
     summary: str = "delivered"
     is_official: bool = False
     """Whether the trial began with the baseline's schedule, as all did in the first releases."""
+    decisions: tuple[tuple[str, Any], ...] = ()
+    """The hyperparameters that were chosen to make it run, with their values."""
+    fault: str = ""
+    """The class of what it raised, if no way of calling it worked."""
+
+    @property
+    def setup(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.decisions)
 
     def __str__(self) -> str:
         return f"unscheduled: {self.unscheduled}" if self.unscheduled else self.summary

@@ -1,23 +1,29 @@
 """Matches hyperparameters, under any of their usual names, to an optimizer's signature."""
 
 import difflib
+import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from algoperf.algorithms import values
+from algoperf.algorithms import signatures, values
+from algoperf.algorithms.calling import Calling
 from algoperf.algorithms.recipe import Recipe
+from algoperf.algorithms.signatures import REQUIRED
 from algoperf.errors import InputError
 from algoperf.rules import RATE_NAMES
 
 FALLBACK_RATE = 1e-3
 """For a factory with no default, as optax's are."""
+INNER = "inner"
+"""The hyperparameter that names the optimizer within a wrapper."""
 
-_SUPPLIED = ("workload", "param_info")
 _BETA_NAMES = (("beta1", "b1", "momentum"), ("beta2", "b2"))
-_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-_REQUIRED = inspect.Parameter.empty
+_STEP_FIELDS = tuple(dict.fromkeys((*Recipe._fields, *Calling._fields)))
+# optax's Lookahead has no defaults. These are those of its paper (Zhang et al., 2019).
+_CUSTOMARY = {"sync_period": 5, "slow_step_size": 0.5}
 
 
 class _Target(NamedTuple):
@@ -39,28 +45,67 @@ class Factory:
         if not callable(make):
             raise InputError(f"Expected a class or function that makes an optimizer, not {make!r}.")
         self.name = getattr(make, "__name__", "the optimizer")
-        self._make = make
-        self._arguments = _arguments(make, positional)
-        self._defaults = {name: each.default for name, each in self._arguments.items()}
-        self._supplied = [name for name in _SUPPLIED if name in self._defaults]
-        for name in self._supplied:
-            del self._defaults[name]
+        self.make = make
+        self.signature = signature = signatures.read(make, positional)
+        self.needs = signature.needs
+        shadowing = signature.group_keys.intersection(_STEP_FIELDS)
+        self._take({x: each for x, each in signature.arguments.items() if x not in shadowing})
+
+    def _take(self, arguments: dict[str, inspect.Parameter]) -> None:
+        self._arguments = arguments
+        self._defaults = {name: each.default for name, each in arguments.items()}
         self.rate_argument = self._first_of(RATE_NAMES)
         self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
 
     @property
     def default_rate(self) -> Any:
         default = self._defaults[self.rate_argument] if self.rate_argument else None
-        return FALLBACK_RATE if default is _REQUIRED else default
+        return FALLBACK_RATE if default is REQUIRED else default
 
-    def __call__(self, *positional: Any, supplies: Mapping[str, Any], **arguments: Any) -> Any:
-        return self._make(*positional, **{n: supplies[n] for n in self._supplied}, **arguments)
+    @property
+    def is_installed(self) -> bool:
+        """Whether it is a library's, which the user cannot mend."""
+        module = sys.modules.get(getattr(self.make, "__module__", ""))
+        return "-packages" in (getattr(module, "__file__", None) or "")
+
+    def asks_for(self, need: str) -> bool:
+        return self.signature.asks_for(need)
+
+    def mentions(self, word: str) -> bool:
+        return signatures.mentions(self.make, word)
+
+    def decisions(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """What it is given that neither the user nor its own defaults chose."""
+        words = {"steps": "the length of the schedule", "examples": "the size of the training set"}
+        given = {x: words.get(need) for x, need in self.needs.items() if x not in arguments}
+        given |= {x: arguments[x] for x in self._customary if arguments[x] == _CUSTOMARY[x]}
+        return {name: value for name, value in given.items() if value}
+
+    @property
+    def _customary(self) -> list[str]:
+        return [name for name in _CUSTOMARY if self._defaults.get(name) is REQUIRED]
+
+    def __call__(self, supplies: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
+        signature = self.signature
+        leading = [supplies[signature.leading]] if signature.leading else []
+        supplied = {name: supplies[need] for name, need in signature.needs.items()}
+        in_groups = {name: arguments[name] for name in signature.group_keys & arguments.keys()}
+        passed = {x: arguments[x] for x in arguments if signature.has_kwargs or x not in in_groups}
+        made = self.make(*leading, **supplied | passed)
+        for name, value in in_groups.items():
+            if not (groups := [group for group in made.param_groups if name in group]):
+                raise InputError(
+                    f"{name} would have no effect: {self.name} drops it. Leave it out."
+                )
+            for group in groups if name not in passed else ():
+                group[name] = value
+        return made
 
     def match(self, *layers: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments. Later layers win."""
         # A name that the factory takes is its alone, so that nothing is applied twice.
         step: dict[str, Any] = {"warmup_factor": 0.0} if "warmup_factor" in self._targets else {}
-        arguments: dict[str, Any] = {}
+        arguments = self._own_defaults()
         for layer in layers:
             self._refuse_repeats(layer)
             for name, value in layer.items():
@@ -68,17 +113,31 @@ class Factory:
                     self._assign(arguments, name, value)
                 elif name in Recipe._fields:
                     step[name] = value
-                else:
+                elif not self._is_setting(name):
                     raise self._unknown(name)
         if rate := self.rate_argument:
             arguments.setdefault(rate, self.default_rate)
         for name, default in self._defaults.items():
-            if default is _REQUIRED and name not in arguments:
+            if default is REQUIRED and name not in arguments and name not in self.needs:
                 raise InputError(
                     f"{self.name} needs the argument {name!r}. Give it as a hyperparameter, or "
-                    "write a function that fills it in."
+                    f"write a function that fills it in:\n\n{self.example(f'{name}=...')}"
                 )
         return Recipe(**step).checked(), arguments
+
+    def _own_defaults(self) -> dict[str, Any]:
+        return {name: _CUSTOMARY[name] for name in self._customary}
+
+    def _is_setting(self, name: str) -> bool:
+        return name in Calling._fields
+
+    def example(self, more: str) -> str:
+        """The lines of a factory around it, to be named as `--optimizer=mine.py:make`."""
+        params = "params, " if self.signature.leading else ""
+        return (
+            f"    def make({params}lr=1e-3):  # In mine.py, for --optimizer=mine.py:make\n"
+            f"        return {self.name}({params}{more})"
+        )
 
     def are_synonyms(self, name: str, other: str) -> bool:
         """Whether they set the same thing, as `lr` and `learning_rate`, or `betas` and `beta2`."""
@@ -143,7 +202,7 @@ class Factory:
                 )
 
     def _unknown(self, name: str) -> InputError:
-        step = [field for field in Recipe._fields if field not in self._targets]
+        step = [field for field in _STEP_FIELDS if field not in self._targets]
         close = difflib.get_close_matches(name.lower(), [*self._targets, *step], n=1)
         return InputError(
             f"Unknown hyperparameter {name!r}. {f'Did you mean {close[0]!r}? ' if close else ''}"
@@ -152,19 +211,83 @@ class Factory:
         )
 
 
-def _arguments(make: Callable[..., Any], positional: int) -> dict[str, inspect.Parameter]:
-    """Each named argument. `**kwargs` admits only what a base class names.
+class Wrapping(Factory):
+    """A wrapper with the optimizer within it, which takes the hyperparameters that it does not."""
 
-    Many optimizers swallow any keyword, and a misspelt one would silently do nothing.
-    """
-    found: dict[str, inspect.Parameter] = {}
-    classes = [cls for cls in getattr(make, "__mro__", ())[1:-1] if "__init__" in vars(cls)]
-    for each in (make, *classes):
-        parameters = list(inspect.signature(each).parameters.values())
-        for parameter in parameters[positional:]:
-            inherited_without_default = each is not make and parameter.default is _REQUIRED
-            if parameter.kind in _NAMED and not inherited_without_default:
-                found.setdefault(parameter.name, parameter)
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
-            break
-    return found
+    def __init__(self, outer: Factory, inner: Factory, inner_name: str) -> None:
+        assert outer.signature.inner
+        if inner.signature.inner:
+            raise InputError(
+                f"{INNER}={inner_name} wraps an optimizer itself. Write a function that builds "
+                f"both:\n\n{outer.example('...')}"
+            )
+        self.name, self.make, self.signature = outer.name, outer.make, outer.signature
+        self._outer, self._inner, self._inner_name = outer, inner, inner_name
+        self._slot = outer.signature.inner.name
+        # There is one rate. Any other name that both have is `inner_NAME` for the inner one.
+        self._inner_names = {
+            f"{INNER}_{name}" if outer.takes(name) else name: name
+            for name in inner._arguments
+            if not (outer.rate_argument and name == inner.rate_argument)
+        }
+        self.needs = outer.needs | {
+            name: inner.needs[own] for name, own in self._inner_names.items() if own in inner.needs
+        }
+        ours = {name: each for name, each in outer._arguments.items() if name != self._slot}
+        self._take(ours | {name: inner._arguments[own] for name, own in self._inner_names.items()})
+        for name, target in inner._targets.items():
+            if argument := self._name_of(target.argument):
+                self._targets[f"{INNER}_{name}"] = target._replace(argument=argument)
+
+    def _name_of(self, inner_argument: str) -> str | None:
+        return next(
+            (name for name, own in self._inner_names.items() if own == inner_argument), None
+        )
+
+    def asks_for(self, need: str) -> bool:
+        return self._outer.asks_for(need) or self._inner.asks_for(need)
+
+    def mentions(self, word: str) -> bool:
+        return self._inner.mentions(word)
+
+    def decisions(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        decided = {INNER: self._inner_name} | super().decisions(arguments)
+        if self._moves_momentum and self.value_of(f"{INNER}_beta1", arguments) == 0:
+            decided[f"{INNER}_beta1"] = 0
+        return decided
+
+    @property
+    def _moves_momentum(self) -> bool:
+        """A wrapper with momentum, as Schedule-Free's, replaces that of the optimizer within."""
+        return bool(self._outer._first_of(_BETA_NAMES[0])) and self.takes(f"{INNER}_beta1")
+
+    def _own_defaults(self) -> dict[str, Any]:
+        arguments = super()._own_defaults()
+        if self._moves_momentum:
+            self._assign(arguments, f"{INNER}_beta1", 0.0)
+        return arguments
+
+    def _is_setting(self, name: str) -> bool:
+        return name in (INNER, self._slot) or super()._is_setting(name)
+
+    def __call__(self, supplies: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
+        outer, inner, names = self._outer, self._inner, self._inner_names
+        ours = {name: value for name, value in arguments.items() if name not in names}
+        theirs = {names[name]: value for name, value in arguments.items() if name in names}
+        if outer.rate_argument and inner.rate_argument:
+            theirs[inner.rate_argument] = ours[outer.rate_argument]
+        if not self.signature.takes_inner_class:
+            within = inner(supplies, theirs)
+        elif self.signature.has_kwargs and not inner.needs and not any(map(outer.takes, theirs)):
+            within, ours = inner.make, ours | theirs
+        else:
+            within = functools.partial(_built_within, inner, supplies, theirs)
+        if self.signature.leading == INNER:
+            return outer({**supplies, INNER: within}, ours)
+        return outer(supplies, ours | {self._slot: within})
+
+
+def _built_within(
+    inner: Factory, supplies: Mapping[str, Any], arguments: dict[str, Any], params: Any, **more: Any
+) -> Any:
+    return inner({**supplies, "params": params}, more | arguments)

@@ -1,6 +1,7 @@
 """Finds out where an optax transform keeps its rate, by lowering it in each place."""
 
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import optax
 
 from algoperf.algorithms import delivery
 from algoperf.algorithms.delivery import LOWERED, Delivery
+from algoperf.errors import InputError
 
 IN_STATE = "state"
 _WEIGHT_SIZE, _GRADIENT_SIZE = 0.1, 0.01
@@ -56,19 +58,65 @@ class Probe:
             why = "its factory computes with the rate in Python, as for a schedule of its own"
             return self._find(is_traced=False)._replace(unscheduled=why, places=())
 
+    def has_state(self, *classes: type) -> bool:
+        return any(isinstance(node, classes) for node in self._nodes(*classes))
+
+    def has_own_schedule(self) -> bool:
+        """One that has no rate and reads the loss sets its step from that, as Polyak's does."""
+        injected = self._nodes(optax.InjectStatefulHyperparamsState)
+        return (
+            self.has_state(optax.ScaleByScheduleState, optax.contrib.ReduceLROnPlateauState)
+            or any("learning_rate" in getattr(x, "hyperparams_states", ()) for x in injected)
+            or (self._rate is None and self._reads_loss())
+        )
+
+    def require_shapes(self, name: str) -> None:
+        """Adding the updates to the weights would broadcast them."""
+        shapes = (map(jnp.shape, jax.tree.leaves(x)) for x in (self._traced()[0], self._params))
+        if any(ours != theirs for ours, theirs in zip(*shapes, strict=False)):
+            raise InputError(
+                f"The updates of {name} lack the shapes of the weights, as if it took a gradient "
+                "for each example. Take those with jax.vmap(jax.grad(...)), in the update_params "
+                "that `algoperf new submission FOLDER` writes."
+            )
+
+    def _nodes(self, *classes: type) -> list[Any]:
+        return jax.tree.leaves(self._state, lambda node: isinstance(node, classes))
+
+    @functools.cached_property
+    def _state(self) -> Any:
+        before = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # Lookahead warns of the form that we are yet to learn.
+        try:
+            return jax.eval_shape(self._make(self._rate).init, self._params)
+        finally:
+            logging.disable(before)
+
+    def _traced(self, **extras: Any) -> Any:
+        """The shapes of one update."""
+
+        def update(params: Any, state: Any) -> Any:
+            at, transform = jax.value_and_grad(optax.tree.norm), self._make(self._rate)
+            return self._update(transform, at, at(params), state, params, **extras)
+
+        return jax.eval_shape(update, self._params, self._state)
+
     def _searches(self) -> bool:
-        transform, asked = self._make(None), []
+        asked = []
 
         def value_fn(params: Any) -> Any:
             asked.append(params)
             return optax.tree.norm(params)
 
-        def update(params: Any) -> Any:
-            at, state = jax.value_and_grad(optax.tree.norm), transform.init(params)
-            return self._update(transform, at, at(params), state, params, value_fn=value_fn)
-
-        jax.eval_shape(update, self._params)
+        self._traced(value_fn=value_fn)
         return bool(asked)
+
+    def _reads_loss(self) -> bool:
+        try:
+            self._traced(value=None)
+        except (TypeError, ValueError):
+            return True
+        return False
 
     def _find(self, is_traced: bool) -> Delivery:
         train = self._trainer(self._rate, {}, is_traced)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,90 +10,10 @@ import jax.numpy as jnp
 import optax
 
 from algoperf import jax_sharding_utils, spec
-from algoperf.algorithms import jax_evaluation, jax_probe, parameters, wrapped
-from algoperf.algorithms.delivery import Delivery
-from algoperf.algorithms.factories import Factory
-from algoperf.algorithms.loss_scale import LossScale, loss_scale_for
+from algoperf.algorithms import jax_evaluation, jax_probe, wrapped
+from algoperf.algorithms.loss_scale import LossScale
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
-from algoperf.errors import InputError
-
-
-class JaxSubmission(wrapped.WrappedSubmission):
-    framework = "jax"
-
-    def __init__(
-        self,
-        make: Any,
-        batch_sizes: Mapping[str, int],
-        defaults: Mapping[str, Any],
-        rate_reaches_zero: bool,
-        eval_params: Callable[[Any, Any], Any] | None,
-    ) -> None:
-        def transform() -> Any:
-            return make
-
-        factory = Factory(transform if _is_transform(make) else make, positional=0)
-        super().__init__(factory, batch_sizes, defaults, rate_reaches_zero)
-        self._eval_params = eval_params
-
-    def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
-        make, rate = self._maker(workload, self.configure(point)[1])
-        return jax_probe.Probe(workload.param_shapes, make, _update, rate).delivery()
-
-    def _maker(
-        self, workload: spec.Workload, arguments: dict[str, Any]
-    ) -> tuple[Callable[[Any], Any], Any]:
-        """What makes the transform from a rate, and the peak rate."""
-        supplies = {"workload": workload, "param_info": parameters.of_jax(workload)}
-        name = self.factory.rate_argument
-
-        def make(rate: Any) -> Any:
-            made = self.factory(supplies=supplies, **arguments | ({name: rate} if name else {}))
-            if not _is_transform(made):
-                raise InputError(
-                    f"{self.factory.name} must return an optax transform, not this "
-                    f"{type(made).__name__}."
-                )
-            return made
-
-        return make, arguments[name] if name else None
-
-    def _trainer(
-        self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
-    ) -> "Trainer":
-        params, model_state = weights
-        make, rate = self._maker(workload, arguments)
-        optimizer_state = make(rate).init(params)
-        eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
-        recipe = self._settled(recipe, has_own_eval_weights=eval_params is not None)
-        share = functools.partial(
-            recipe.rate_share,
-            step_hint=self._schedule_steps(workload),
-            xp=jnp,
-            reaches_zero=self._reaches_zero,
-        )
-        in_state = jax_probe.rates_in_state(make, rate, params) if self.delivery.places else {}
-        step = _Step(workload, recipe, make, rate, in_state, share, self.micro_batches)
-        average = None if recipe.average_decay is None else params
-        state = State(0, optimizer_state, average, loss_scale_for(workload))
-        if jax.tree.leaves(model_state):
-            wrapped.warn_of_split_batch_norm(self.micro_batches)
-        eval_weights = None
-        if eval_params or state.average is not None:
-            choose = functools.partial(_eval_params, eval_params)
-            eval_weights = jax_evaluation.EvalWeights(
-                workload, model_state, choose, recipe.batch_norm_batches, self.micro_batches
-            )
-        self._paths = _paths_in(state)
-        return Trainer(state, step.train_step, eval_weights)
-
-    def fits(self, restored: Any) -> bool:
-        """A step may have added to the state, or put a tree in a leaf's place."""
-        if not isinstance(restored, Trainer):
-            return True
-        paths = {path[:end] for path in _paths_in(restored.state) for end in range(len(path) + 1)}
-        return paths.issuperset(self._paths)
 
 
 class State(NamedTuple):
@@ -128,7 +48,7 @@ class Trainer:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Step:
+class Step:
     workload: spec.Workload
     recipe: Recipe
     make: Callable[[Any], Any]
@@ -149,7 +69,7 @@ class _Step:
         if recipe.changes_rate and rate is not None:
             rate = rate * share
             optimizer_state = jax_probe.with_rates(optimizer_state, self.rates_in_state, share)
-        updates, optimizer_state = _update(
+        updates, optimizer_state = update(
             self.make(rate), at, (loss, gradients), optimizer_state, params
         )
         if rate is None:
@@ -236,7 +156,7 @@ def _without_overflow(
     return jax.lax.while_loop(overflowed, again, (evaluate(params, loss_scale), loss_scale))
 
 
-def _update(
+def update(
     transform: Any,
     at: Callable[[Any], Any],
     here: tuple[Any, Any],
@@ -245,11 +165,12 @@ def _update(
     **others: Any,
 ) -> tuple[Any, Any]:
     """`at(params)` starts with a loss and its gradient, and `here` has those of these params."""
-    # What optax's line searches and SAM ask for. Whatever goes unused is compiled away.
+    # What optax's line searches, SAM and Sophia ask for. Whatever goes unused is compiled away.
     extras = {
         "value": here[0],
         "grad": here[1],
         "value_fn": lambda params: at(params)[0],
+        "obj_fn": lambda params: at(params)[0],
         "grad_fn": lambda params, *_: at(params)[1],
     } | others
     return _offering(transform, (here[1], state, params), extras)
@@ -266,18 +187,6 @@ def _offering(transform: Any, arguments: tuple[Any, ...], extras: dict[str, Any]
         if len(taken) == len(extras) or "keyword argument" not in str(error):
             raise
     return _offering(transform, arguments, taken)
-
-
-def _eval_params(own: Callable[[Any, Any], Any] | None, state: State, params: Any) -> Any:
-    return own(state.optimizer, params) if own else state.average
-
-
-def _paths_in(state: State) -> list[tuple[str, ...]]:
-    return [tuple(map(str, path)) for path, _ in jax.tree.leaves_with_path(state)]
-
-
-def _is_transform(value: Any) -> bool:
-    return not isinstance(value, type) and hasattr(value, "init") and hasattr(value, "update")
 
 
 def _strongly_typed(tree: Any) -> Any:

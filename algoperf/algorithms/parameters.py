@@ -27,6 +27,11 @@ class ParameterInfo:
     def rank(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_hidden_matrix(self) -> bool:
+        """Whether it is one of those that Muon is meant for."""
+        return self.matrix_shape is not None and not (self.is_embedding or self.is_output)
+
 
 def of_pytorch(workload: Workload, model: Any) -> dict[Any, ParameterInfo]:
     types = workload.model_params_types

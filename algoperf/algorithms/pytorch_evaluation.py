@@ -14,11 +14,15 @@ from algoperf.distributed import unwrap
 from algoperf.engines.base import map_leaves
 
 
-def has_modes(optimizer: Any) -> bool:
-    """The convention of the Schedule-Free optimizers: `eval()` and `train()` swap the weights."""
-    return callable(getattr(optimizer, "eval", None)) and callable(
-        getattr(optimizer, "train", None)
-    )
+def enter_train_mode(optimizer: Any) -> bool:
+    """Whether it has modes: Schedule-Free optimizers swap the weights in `eval` and `train`."""
+    if not all(callable(getattr(optimizer, name, None)) for name in ("eval", "train")):
+        return False
+    try:
+        optimizer.train()
+    except AttributeError:  # A wrapper has passed it on to an optimizer that has no modes.
+        return False
+    return True
 
 
 def batch_norm_layers(model: nn.Module) -> list[Any]:
@@ -50,8 +54,6 @@ class EvalWeights:
         kept = recipe.batch_norm_batches if batch_norm_layers(model) else 0
         self.batches: collections.deque[Any] = collections.deque(maxlen=kept)
         self.set_aside: list[tuple[torch.Tensor, torch.Tensor]] = []
-        for optimizer in optimizers:
-            optimizer.train()
 
     @torch.no_grad()
     def observe(self, batch: Any, step: int) -> None:

@@ -1,18 +1,20 @@
 """Finds out where a PyTorch optimizer keeps its rate, by lowering one number at a time."""
 
+import contextlib
 import functools
 import random
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
-from algoperf.algorithms import delivery, pytorch_rates
+from algoperf.algorithms import delivery, pytorch_building, pytorch_rates
 from algoperf.algorithms.delivery import LOWERED, Delivery
-from algoperf.algorithms.pytorch_evaluation import has_modes
+from algoperf.algorithms.pytorch_building import Built
+from algoperf.algorithms.pytorch_evaluation import enter_train_mode
 from algoperf.algorithms.pytorch_rates import OtherRates, Path, groups_of, numbers_in, place_of
 
 _RATE_NAME = re.compile(r"(.*_)?(lrs?|learning_rates?|step_?size)(_.*)?")
@@ -37,12 +39,13 @@ class Probe:
     def __init__(
         self,
         params: Sequence[nn.Parameter],
-        make: Callable[[list[nn.Parameter], float], list[Any]],
-        closure: Callable[[list[Any]], str],
+        make: Callable[[list[nn.Parameter], float], Built],
+        steps: int = 0,
     ) -> None:
-        self._params, self._make, self._closure = params, make, closure
-        self._steps = 0
+        """With no number of `steps`, it trains until weights have moved."""
+        self._params, self._make, self._steps = params, make, steps
         self._full = self._train()
+        self.distances = self._full.distances
 
     def delivery(self, rate: float | None) -> Delivery:
         full = self._full
@@ -120,7 +123,9 @@ class Probe:
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
         params = [nn.Parameter(each.detach().clone(), each.requires_grad) for each in self._params]
-        addresses = (map(id, params), (each.data_ptr() for each in params))
+        self.built = self._make(params, factor)
+        optimizers, tensors = self.built.optimizers, params + [x for _, x in self.built.views]
+        addresses = (map(id, tensors), (each.data_ptr() for each in tensors))
         numbering = {x: (number,) for some in addresses for number, x in enumerate(some)}
 
         def named(numbers: dict[Path, float]) -> dict[Path, float]:
@@ -130,17 +135,16 @@ class Probe:
                 for path, value in numbers.items()
             }
 
-        optimizers = self._make(params, factor)
         self._count = len(optimizers)
-        for optimizer in filter(has_modes, optimizers):
-            optimizer.train()
+        for optimizer in optimizers:
+            enter_train_mode(optimizer)
         others, before, numbers = OtherRates(optimizers, places), numbers_in(optimizers), []
         for step in range(self._steps or delivery.MOST_STEPS):
             for group in (x for index in scheduled for x in groups_of(optimizers[index])):
                 if step == start and group.get("lr") is not None:
                     pytorch_rates.write(group, "lr", LOWERED * float(group["lr"]))
             others.scale(LOWERED if step >= start else 1.0)
-            self._step(params, optimizers, step)
+            self._step(params, step)
             numbers.append(numbers_in(optimizers))
             if step == 0:
                 origins = [each.detach().clone() for each in params]
@@ -151,7 +155,7 @@ class Probe:
         self._steps = step + 1
         return _Trace(distances, named(before), list(map(named, numbers)), named(others.peaks))
 
-    def _step(self, params: list[nn.Parameter], optimizers: list[Any], step: int) -> None:
+    def _step(self, params: list[nn.Parameter], step: int) -> None:
         """On a quadratic loss, whose minimum lies in one direction but moves a little."""
         pairs = zip(params, self._params, strict=True)
         targets = {}
@@ -165,14 +169,13 @@ class Probe:
             loss = _GRADIENT_SIZE / 2 * torch.stack(squares).sum()
             for param in targets:
                 param.grad = None
-            loss.backward()
+            loss.backward(create_graph=create_graph)
+            pytorch_building.share_gradients(views)
             return loss.detach()
 
-        use = self._closure(optimizers)
-        if use != "only":
-            closure()
-        for optimizer in optimizers:
-            optimizer.step(*() if use == "none" else (closure,))
+        optimizers, use, create_graph, views = self.built
+        with pytorch_building.twice_differentiable() if create_graph else contextlib.nullcontext():
+            pytorch_building.take_step(optimizers, use, closure)
 
 
 def _normal(like: torch.Tensor, seed: int) -> torch.Tensor:

@@ -1,77 +1,23 @@
 """The training step around any `torch.optim.Optimizer`."""
 
 import contextlib
-import functools
-import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 from algoperf import distributed, spec
-from algoperf.algorithms import (
-    parameters,
-    pytorch_evaluation,
-    pytorch_probe,
-    pytorch_rates,
-    wrapped,
-)
+from algoperf.algorithms import pytorch_building, pytorch_evaluation, pytorch_rates, wrapped
 from algoperf.algorithms.delivery import Delivery
-from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.loss_scale import loss_scale_for
+from algoperf.algorithms.pytorch_building import Built, Views
 from algoperf.algorithms.pytorch_rates import groups_of
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
 from algoperf.errors import InputError
-
-
-class PytorchSubmission(wrapped.WrappedSubmission):
-    framework = "pytorch"
-
-    def __init__(self, make: Callable[..., Any], *others: Any) -> None:
-        super().__init__(Factory(make, positional=1), *others)
-
-    def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
-        (recipe, arguments), name = self.configure(point), self.factory.rate_argument
-        rate = float(arguments[name]) if name and arguments[name] is not None else None
-        model, _ = workload.init_model_fn(np.zeros(2, np.uint32))
-        info = parameters.of_pytorch(workload, distributed.unwrap(model))
-
-        def make(stand_ins: list[nn.Parameter], factor: float) -> list[Any]:
-            changed = {name: arguments[name] * factor} if name and factor != 1 else {}
-            their_info = dict(zip(stand_ins, info.values(), strict=True))
-            return self._optimizers(workload, their_info, arguments | changed)
-
-        closure = functools.partial(_closure_use, asked=recipe.closure)
-        with torch.compiler.set_stance("force_eager"):  # Compiling is the trial's own cost.
-            return pytorch_probe.Probe(list(info), make, closure).delivery(rate)
-
-    def _trainer(
-        self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
-    ) -> "Trainer":
-        model = distributed.unwrap(weights[0])
-        optimizers = self._optimizers(workload, parameters.of_pytorch(workload, model), arguments)
-        recipe = self._settled(recipe, any(map(pytorch_evaluation.has_modes, optimizers)))
-        trainer = Trainer(workload, model, optimizers, recipe, self.micro_batches)
-        trainer.schedule(self._schedule_steps(workload), self._reaches_zero, self.delivery)
-        return trainer
-
-    def _optimizers(
-        self, workload: spec.Workload, info: dict[Any, Any], arguments: dict[str, Any]
-    ) -> list[Any]:
-        supplies = {"workload": workload, "param_info": info}
-        made = self.factory(list(info), supplies=supplies, **arguments)
-        optimizers = list(made) if isinstance(made, list | tuple) else [made]
-        if not optimizers or not all(hasattr(each, "step") for each in optimizers):
-            raise InputError(
-                f"{self.factory.name} must return a torch.optim.Optimizer or a list of them, not "
-                f"this {type(made).__name__}."
-            )
-        return optimizers
 
 
 class Trainer:
@@ -79,22 +25,24 @@ class Trainer:
     reaches_zero = True
     other_rates: pytorch_rates.OtherRates | None = None
     share: float | None = None
+    create_graph = False
+    views: Views = ()
 
     def __init__(
         self,
         workload: spec.Workload,
         model: nn.Module,
-        optimizers: list[Any],
+        built: Built,
+        switching: list[Any],
         recipe: Recipe,
         micro_batches: int,
     ) -> None:
-        switching = [each for each in optimizers if pytorch_evaluation.has_modes(each)]
+        """The `switching` optimizers have eval weights of their own."""
+        self.optimizers, self.closure, self.create_graph, self.views = built
         self.workload = workload
         self.params = list(model.parameters())
-        self.optimizers = optimizers
         self.recipe = recipe
         self.micro_batches = micro_batches
-        self.closure = _closure_use(optimizers, recipe.closure)
         self.loss_scale = loss_scale_for(workload)
         self.eval_weights = None
         if switching or recipe.average_decay is not None:
@@ -116,10 +64,15 @@ class Trainer:
             self.eval_weights.leave()
         if self.recipe.changes_rate:
             self._set_rates(step)
-        if self.closure == "none":
+        if self.create_graph:
+            with pytorch_building.twice_differentiable():
+                self._step_with_closure(weights, batch, rng)
+            self._drop_gradients()
+        elif self.closure == "none":
             self._backward(weights, batch, rng, update_batch_norm=True)
-            for optimizer in self.optimizers:
-                optimizer.step()
+            with self._drawing_alike(rng):
+                for optimizer in self.optimizers:
+                    optimizer.step()
         else:
             self._step_with_closure(weights, batch, rng)
         if self.eval_weights:
@@ -151,23 +104,35 @@ class Trainer:
     def _drop_gradients(self) -> None:
         for param in self.params:
             param.grad = None
+        pytorch_building.share_gradients(self.views)
+
+    def _drawing_alike(self, rng: spec.RandomState) -> contextlib.AbstractContextManager[None]:
+        """Each rank has its own dropout, but an optimizer's draws must not part their weights."""
+        if distributed.world_size() == 1:
+            return contextlib.nullcontext()
+        return _seeded(self.params[0].device, int(rng[0]))
 
     def _step_with_closure(self, weights: Weights, batch: Any, rng: spec.RandomState) -> None:
-        rewind_dropout = _rewinder(self.params[0].device)
-        is_first = True
+        device, is_first = self.params[0].device, True
+        before_dropout = after_dropout = _rewinder(device)
 
         @torch.enable_grad()
         def closure() -> torch.Tensor:
             """The same function on every call, with the same value on all ranks."""
-            nonlocal is_first
-            rewind_dropout()
+            nonlocal is_first, after_dropout
+            to_optimizers_draws = _rewinder(device) if distributed.world_size() > 1 else None
+            before_dropout()
             loss = self._backward(weights, batch, rng, update_batch_norm=is_first)
             is_first = False
+            if to_optimizers_draws:
+                after_dropout = _rewinder(device)
+                to_optimizers_draws()
             return _mean_over_ranks(loss.detach())
 
-        if self.closure == "extra":
-            closure()
-        self.optimizers[0].step(closure)
+        with self._drawing_alike(rng):
+            pytorch_building.take_step(self.optimizers, self.closure, closure)
+        if distributed.world_size() > 1:
+            after_dropout()
 
     def _backward(
         self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
@@ -181,11 +146,20 @@ class Trainer:
             torch._foreach_div_(self._gradients(), self.loss_scale.factor)
             self.loss_scale = self.loss_scale.after_success()
         if self.recipe.grad_clip is not None:
-            nn.utils.clip_grad_norm_(self.params, self.recipe.grad_clip)
+            self._clip(self.recipe.grad_clip)
+        pytorch_building.share_gradients(self.views)
         return loss
 
+    @torch.no_grad()
+    def _clip(self, bound: float) -> None:
+        """As `clip_grad_norm_` does, which refuses sparse gradients."""
+        gradients = self._gradients()
+        factor = bound / (nn.utils.get_total_norm(gradients) + 1e-6)
+        torch._foreach_mul_(gradients, factor.clamp(max=1.0))
+
     def _gradients(self) -> list[torch.Tensor]:
-        return [param.grad for param in self.params if param.grad is not None]
+        """Of a sparse one, the values."""
+        return [_dense_gradient(param) for param in self.params if param.grad is not None]
 
     def _has_finite_gradients(self) -> bool:
         """The same on all ranks, since DDP has averaged them."""
@@ -203,7 +177,7 @@ class Trainer:
         summed, count = self._loss(weights, batch, rng, update_batch_norm)
         # DDP averages gradients, so it takes the mean count, not the total.
         loss = summed / _mean_over_ranks(count)
-        self._scaled(loss).backward()
+        self._scaled(loss).backward(create_graph=self.create_graph)
         return loss
 
     def _backward_in_parts(
@@ -215,7 +189,7 @@ class Trainer:
             holds_back = isinstance(model, DistributedDataParallel) and part is not parts[-1]
             with model.no_sync() if holds_back else contextlib.nullcontext():
                 summed, count = self._loss(weights, part, rng, update_batch_norm)
-                self._scaled(summed).backward()
+                self._scaled(summed).backward(create_graph=self.create_graph)
             sums.append(summed.detach())
             counts.append(count)
         count = _mean_over_ranks(torch.stack(counts).sum())
@@ -235,6 +209,13 @@ class Trainer:
         return loss["summed"], loss["n_valid_examples"]
 
 
+def _dense_gradient(param: Any) -> torch.Tensor:
+    if not param.grad.is_sparse:
+        return param.grad
+    param.grad = param.grad.coalesce()
+    return param.grad._values()
+
+
 def _rate_of(group: Mapping[str, Any]) -> float | None:
     return None if group.get("lr") is None else float(group["lr"])
 
@@ -248,6 +229,16 @@ def _mean_over_ranks(value: torch.Tensor) -> torch.Tensor:
     return distributed.reduce(value) if distributed.world_size() > 1 else value
 
 
+@contextlib.contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield
+
+
 def _rewinder(device: torch.device) -> Callable[[], None]:
     """Puts the generator that dropout draws from back to where it is now."""
     if device.type == "cuda":
@@ -255,16 +246,3 @@ def _rewinder(device: torch.device) -> Callable[[], None]:
         return lambda: torch.cuda.set_rng_state(state, device)
     state = torch.get_rng_state()
     return lambda: torch.set_rng_state(state)
-
-
-def _closure_use(optimizers: list[Any], asked: str) -> str:
-    def evident(optimizer: Any) -> str:
-        if hasattr(optimizer, "first_step"):  # The convention of SAM's implementations.
-            return "extra"
-        closure = inspect.signature(optimizer.step).parameters.get("closure")
-        return "only" if closure and closure.default is closure.empty else "none"
-
-    uses = [evident(optimizer) if asked == "auto" else asked for optimizer in optimizers]
-    if len(uses) > 1 and set(uses) != {"none"}:
-        raise InputError("An optimizer that takes a closure must be the only one. Return just it.")
-    return uses[0]

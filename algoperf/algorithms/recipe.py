@@ -18,7 +18,7 @@ SCHEDULE_FIELDS = ("schedule", "warmup_factor", *DECAY_FIELDS)
 _LEAST_SHARE = 1e-6
 _CHOICES = {
     "schedule": ("auto", "cosine", "linear", "constant"),
-    "closure": ("auto", "none", "only", "extra"),
+    "closure": ("auto", "none", "only", "extra", "loss"),
 }
 _SHARE = ("from 0 to 1", lambda value: 0 <= value <= 1)
 _BELOW_ONE = ("at least 0 and below 1", lambda value: 0 <= value < 1)

@@ -1,7 +1,9 @@
 """The submission functions around an optimizer, as far as both frameworks share them."""
 
 import abc
+import contextlib
 import difflib
+import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any, Protocol
@@ -9,8 +11,9 @@ from typing import Any, Protocol
 from absl import logging
 
 from algoperf import spec
-from algoperf.algorithms.delivery import Delivery
-from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.calling import AUTO, Calling
+from algoperf.algorithms.delivery import HAS_OWN_SCHEDULE, Delivery
+from algoperf.algorithms.factories import INNER, Factory, Wrapping
 from algoperf.algorithms.recipe import DECAY_FIELDS, SCHEDULE_FIELDS, Recipe
 from algoperf.definitions import workload_names
 from algoperf.errors import InputError
@@ -29,6 +32,9 @@ class Trainer(Protocol):
 
 class WrappedSubmission(abc.ABC):
     framework: str
+    default_inner: str
+    resources = contextlib.ExitStack()
+    """It is closed when the submission is unloaded."""
     micro_batches = 1
     delivery = Delivery()
     is_resumed = False
@@ -42,19 +48,51 @@ class WrappedSubmission(abc.ABC):
         defaults: Mapping[str, Any],
         rate_reaches_zero: bool,
     ) -> None:
-        self.factory = factory
+        self._outer = factory
+        self._wrappings: dict[Any, Factory] = {}
         self._batch_sizes = batch_sizes
         self._defaults = defaults
         self._rate_reaches_zero = rate_reaches_zero
 
     @abc.abstractmethod
     def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
-        """Trains stand-ins for the parameters for a few steps, to see where the rate is kept."""
+        """Trains stand-ins for a few steps, to see how it is called and where its rate is kept."""
 
     @abc.abstractmethod
     def _trainer(
-        self, workload: spec.Workload, weights: Weights, recipe: Recipe, arguments: dict[str, Any]
+        self, workload: spec.Workload, weights: Weights, point: Mapping[str, Any]
     ) -> Trainer: ...
+
+    @abc.abstractmethod
+    def _advice(self, factory: Factory) -> str:
+        """What to write around an optimizer that runs in none of our ways."""
+
+    def factory_at(self, point: Mapping[str, Any]) -> Factory:
+        """A wrapper's hyperparameters depend on the optimizer within it."""
+        outer, given = self._outer, {**self._defaults, **point}
+        if not (slot := outer.signature.inner):
+            return outer
+        if not isinstance(given.get(slot.name, ""), str) and (
+            slot.name != INNER or not callable(given[INNER])
+        ):
+            return outer  # The submission's file has filled it in.
+        default = self.default_inner if slot.default is slot.empty else slot.default
+        inner = given.get(INNER, given.get(slot.name, default))
+        if not (isinstance(inner, str) or callable(inner)):
+            raise InputError(f"{INNER} must name an optimizer, as {self.default_inner} does.")
+        if inner not in self._wrappings:
+            name = inner if isinstance(inner, str) else f"{inner.__module__}.{inner.__name__}"
+            within = Factory(self._imported(inner), int(self.framework == "pytorch"))
+            self._wrappings[inner] = Wrapping(outer, within, name)
+        return self._wrappings[inner]
+
+    def _imported(self, inner: Any) -> Any:
+        try:
+            return pkgutil.resolve_name(inner) if isinstance(inner, str) else inner
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"Cannot import {INNER}={inner} ({error}). Name one like {self.default_inner}."
+            ) from None
 
     def fits(self, restored: Any) -> bool:
         """Whether the step that was last built can go on from this trainer's state."""
@@ -62,11 +100,30 @@ class WrappedSubmission(abc.ABC):
 
     def configure(self, point: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments, or else an `InputError`."""
-        return self.factory.match(self._defaults, point)
+        configured = self.factory_at(point).match(self._defaults, point)
+        self._calling(point, configured[0])
+        return configured
+
+    def _calling(self, point: Mapping[str, Any], recipe: Recipe) -> Calling:
+        """As far as it was asked for."""
+        given = {**self._defaults, **point}
+        asked = {name: given[name] for name in self._asked(point, Calling._fields)}
+        return Calling(**asked | {"closure": recipe.closure}).checked(self.framework)
+
+    def _supplies(self, workload: spec.Workload, factory: Factory) -> dict[str, Any]:
+        supplies = {"workload": workload, "steps": self._schedule_steps(workload)}
+        return supplies | {"examples": factory.asks_for("examples") and workload.num_train_examples}
+
+    def _left_to_itself(self, point: Mapping[str, Any], delivery: Delivery) -> Delivery:
+        """For an optimizer that has a schedule. One that the user sets is applied on top."""
+        given = {**self._defaults, **point}
+        if any(given[name] != AUTO for name in self._asked(point, SCHEDULE_FIELDS)):
+            return delivery
+        return delivery._replace(unscheduled=delivery.unscheduled or HAS_OWN_SCHEDULE, places=())
 
     def require_effect(self, point: Mapping[str, Any], delivery: Delivery) -> None:
         """Refuses a rate or a schedule that was asked for, and would change nothing."""
-        (recipe, arguments), factory = self.configure(point), self.factory
+        (recipe, arguments), factory = self.configure(point), self.factory_at(point)
         rate = factory.rate_argument
         if delivery.ignores_rate and rate and arguments[rate] != factory.default_rate:
             raise InputError(
@@ -83,8 +140,8 @@ class WrappedSubmission(abc.ABC):
             )
 
     def _asked(self, point: Mapping[str, Any], fields: tuple[str, ...]) -> list[str]:
-        given = {**self._defaults, **point}
-        return [name for name in fields if name in given and not self.factory.takes(name)]
+        given, factory = {**self._defaults, **point}, self.factory_at(point)
+        return [name for name in fields if name in given and not factory.takes(name)]
 
     def require_decay(self, points: Sequence[Mapping[str, Any]]) -> None:
         """Refuses settings of the decay, if none of the points has one."""
@@ -119,9 +176,9 @@ class WrappedSubmission(abc.ABC):
 
     def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
         """What a hyperparameter comes to at a point; None if there is none of that name."""
-        recipe, arguments = self.configure(point)
-        if self.factory.takes(name):
-            return self.factory.value_of(name, arguments)
+        (recipe, arguments), factory = self.configure(point), self.factory_at(point)
+        if factory.takes(name):
+            return factory.value_of(name, arguments)
         return recipe._asdict().get(name)
 
     def get_batch_size(self, workload_name: str) -> int:
@@ -144,8 +201,24 @@ class WrappedSubmission(abc.ABC):
         hyperparameters: spec.Hyperparameters,
         rng: spec.RandomState,
     ) -> Trainer:
-        recipe, arguments = self.configure(hyperparameters._asdict() if hyperparameters else {})
-        return self._trainer(workload, (model_params, model_state), recipe, arguments)
+        point = hyperparameters._asdict() if hyperparameters else {}
+        try:
+            return self._trainer(workload, (model_params, model_state), point)
+        except Exception as error:
+            self._explain(error)
+            raise
+
+    def _explain(self, error: Exception) -> None:
+        """For one that fails at once, as it did in every way that the probe tried."""
+        if type(error).__name__ != self.delivery.fault or isinstance(error, InputError):
+            return None
+        factory = self._outer
+        if not factory.is_installed:
+            return error.add_note(self._advice(factory))
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0].rstrip(". ")
+        raise InputError(
+            f"{factory.name} cannot take a step here ({cause}). {self._advice(factory)}"
+        ) from error
 
     def data_selection(self, workload: spec.Workload, input_queue: Iterator[Any], *_: Any) -> Any:
         return next(input_queue)
@@ -162,7 +235,12 @@ class WrappedSubmission(abc.ABC):
         **_: Any,
     ) -> spec.UpdateReturn:
         weights = current_param_container, model_state
-        return optimizer_state, *optimizer_state.step(weights, batch, global_step, rng)
+        try:
+            return optimizer_state, *optimizer_state.step(weights, batch, global_step, rng)
+        except Exception as error:
+            if global_step == 0:
+                self._explain(error)
+            raise
 
     def prepare_for_eval(
         self,

@@ -42,7 +42,9 @@ def main(arguments: Sequence[str]) -> int:
         what = "The definition now has" if settings.write else "With --write, the definition gets"
         print(f"{what}:\n\n{as_lines(fields)}")
     else:
-        print("No budget passed. docs/mini.md says what to change in the workload.")
+        print(
+            "No budget passed. If the targets came too early, raise --attempts, or make the task harder."
+        )
     print(f"Record: {calibration.record}")
     return int(not fields)
 

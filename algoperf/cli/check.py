@@ -56,9 +56,11 @@ def _show(findings: Sequence["Finding"]) -> None:
     for each in reversed(tracebacks.values()):
         print(f"\n{each.framework}, {each.subject}:\n{each.traceback.rstrip()}")
     # Above the table, whose narrow columns would break the names of parameters.
-    for each in findings:
-        if each.status == "passed" and each.message:
-            print(f"\n{each.framework}, {each.subject}:\n{each.message}")
+    remarks: dict[tuple[str, str], list[str]] = {}
+    for each in (each for each in findings if each.status == "passed" and each.message):
+        remarks.setdefault((each.framework, each.message), []).append(each.subject)
+    for (framework, message), subjects in remarks.items():
+        print(f"\n{framework}, {', '.join(subjects)}:\n{message}")
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("Framework", "Check", "Result"):
         table.add_column(heading, no_wrap=True)

@@ -28,6 +28,7 @@ Usage: algoperf COMMAND [flags]
   compare   Tunes several algorithms on several workloads, and says which is faster.
   run       Trains with one submission on one workload, and reports the time to target.
   check     Tries a submission on every workload, on a CPU, before any GPU time is spent.
+  new       Writes a submission or a workload to start from.
   score     Scores a folder of logs, and writes a report.
   data      Lists, prepares and verifies data sets.
   list      Lists the workloads and the bundled algorithms.
@@ -35,7 +36,7 @@ Usage: algoperf COMMAND [flags]
   conform   Checks that workloads compute what the benchmark's do.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("compare", "run", "check", "score", "data", "list", "calibrate", "conform")
+_COMMANDS = ("compare", "run", "check", "new", "score", "data", "list", "calibrate", "conform")
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 

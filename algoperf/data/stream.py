@@ -92,6 +92,41 @@ def eval_rows(indices: np.ndarray, batch_size: int, shard: Shard) -> Iterator[Ev
         yield EvalRows(rows, int((positions < len(indices)).sum()))
 
 
+class Replayed:
+    """Batches by position, from a source that can only be read in order, and from its start."""
+
+    def __init__(
+        self,
+        start: Callable[[], Iterator[Batch]],
+        add_to_checksum: Callable[[int, Batch], int],
+        share: Callable[[Batch], Batch],
+    ) -> None:
+        self._start, self._add, self._share = start, add_to_checksum, share
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._batches, self._position, self._checksum = self._start(), -1, 0
+
+    def __call__(self, position: int) -> Batch:
+        self._go_to(position)
+        return self._share(self._batch)
+
+    def checksum(self, position: int) -> int:
+        """Of all batches before that one."""
+        if position == self._position:
+            return self._checksum_before
+        self._go_to(position - 1)
+        return self._checksum
+
+    def _go_to(self, position: int) -> None:
+        if position < self._position:
+            self._rewind()
+        while self._position < position:
+            self._batch, self._checksum_before = next(self._batches), self._checksum
+            self._checksum = self._add(self._checksum, self._batch)
+            self._position += 1
+
+
 def prefetched(load: Callable[[Any], _T], jobs: Iterable[Any], workers: int) -> Iterator[_T]:
     """`map(load, jobs)`, in order, with `workers` threads working ahead."""
     if not workers:

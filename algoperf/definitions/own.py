@@ -37,13 +37,16 @@ _OPTIONAL = {
     "generated_data": bool,
     "output_layer": str,
     "embeddings": str,
+    "input_keys": str,
+    "target_keys": str,
     "in_batch_loss": bool,
+    "find_unused_parameters": bool,
     "calibration": str,
     "data.workers": int,
     **{f"num_{split}_examples": int for split in ("train", "eval_train", "validation", "test")},
 }
 _CHOICES = {"framework": FRAMEWORKS, "loss_type": spec.LossType.__members__}
-_LAYER_LISTS = ("output_layer", "embeddings")
+_NAME_LISTS = ("output_layer", "embeddings", "input_keys", "target_keys")
 _ARGUMENT = re.compile(r"(model|data)\.[^\W\d]\w*")
 _EVALS_A_BUDGET = 25
 _SMOKE = {
@@ -166,7 +169,7 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
             continue
         with _at(path, entry):
             require_choice("field", field, [*kinds, "base", "model.NAME", "data.NAME"])
-            raw = _with_commas(field, entry.raw) if field in _LAYER_LISTS else entry.raw
+            raw = _with_commas(field, entry.raw) if field in _NAME_LISTS else entry.raw
             values[field] = convert(field, raw, kinds.get(field, str), "field")
             if field in _CHOICES:
                 by_lower = {choice.lower(): choice for choice in _CHOICES[field]}
@@ -176,11 +179,12 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
 
 
 def _with_commas(field: str, raw: Any) -> Any:
-    """A list of layers is kept as text, which is also how --config gives it."""
+    """A list of names is kept as text, which is also how --config gives it."""
     if not isinstance(raw, list):
         return raw
-    if not raw and field == "output_layer":
-        raise InputError("output_layer names no layer. Name one, or remove the field.")
+    if not raw and field != "embeddings":
+        what = "layer" if field == "output_layer" else "column"
+        raise InputError(f"{field} names no {what}. Name one, or remove the field.")
     if not all(type(name) in (str, int) for name in raw):
         raise InputError(f'{field} takes a list of names. Put one such as "1.10" in quotes.')
     return ",".join(map(str, raw))

@@ -54,8 +54,8 @@ def start_engine(framework: str, request: Request | None = None) -> Engine:
     if request.engine == "xla":
         if importlib.util.find_spec("torch_xla") is None:
             raise InputError(
-                "--engine=xla needs torch_xla, and the torch of the same version. docs/devices.md "
-                "says how to install them."
+                "--engine=xla needs torch_xla, and the torch of the same version. In an "
+                "environment of its own, run: pip install torch==2.9.0 torch_xla==2.9.0"
             )
         from algoperf.engines.pytorch_xla import XlaEngine
 

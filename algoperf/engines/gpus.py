@@ -35,13 +35,15 @@ def why_unseen(package: str, cuda: str | None) -> str:
     """`cuda` is the version that the package was built for."""
     if not (driver := driver_version()):
         return why_unlisted()
+    build = "jax[cuda12]" if "jax" in package.lower() else "torch~=2.9.0"
+    cure = f"PyPI has a build for CUDA 12: pip install --force-reinstall '{build}'."
     if not cuda:
-        return f"{package} is installed without CUDA. docs/installing.md has the builds."
+        return f"{package} is installed without CUDA. {cure}"
     major = int(cuda.partition(".")[0])
     if int(driver.partition(".")[0]) < _OLDEST_DRIVERS.get(major, 0):
         return (
             f"{package} is built for CUDA {major}, which needs driver {_OLDEST_DRIVERS[major]} or "
-            f"later, and this is driver {driver}. docs/installing.md has the builds that fit."
+            f"later, and this is driver {driver}. {cure}"
         )
     return (
         f"{package} is built for CUDA {major}, and the driver is {driver}. Check "

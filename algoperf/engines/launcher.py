@@ -48,7 +48,7 @@ def launch(job: Job, arguments: Sequence[str]) -> int:
     if job.workers > 1:
         defaults["OMP_NUM_THREADS"] = str(max(1, usable_cores() // job.workers))
     if job.address == placement.LOOPBACK:  # Otherwise gloo looks up the host's name.
-        defaults["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+        defaults["GLOO_SOCKET_IFNAME"] = placement.LOOPBACK_INTERFACE
     with _process_state_kept():
         os.environ.update(defaults | dict(os.environ))
         run_workers = _run_workers  # JAX's installation has no PyTorch, and so not that launcher.

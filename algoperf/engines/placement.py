@@ -12,6 +12,7 @@ from algoperf.engines import gpus
 from algoperf.errors import InputError
 
 LOOPBACK = "127.0.0.1"
+LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 VISIBLE_AT_FIRST = "ALGOPERF_VISIBLE_GPUS"
 UNTIMED_CACHE = "ALGOPERF_UNTIMED_JAX_CACHE"

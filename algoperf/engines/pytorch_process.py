@@ -1,10 +1,11 @@
 """Sets up a PyTorch process: its device, its process group, and other frameworks' manners."""
 
 import atexit
+import contextlib
 import datetime
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -53,12 +54,13 @@ def choose(device: torch.device, is_data_parallel: bool) -> None:
     _chosen_device, _is_data_parallel = device, is_data_parallel
 
 
-def wrap(model: nn.Module) -> nn.Module:
+def wrap(model: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
     """Moves a model to this process's device, and spreads it over the others."""
     device = layout().device
     model = model.to(device)
     if dist.is_initialized():
-        return DistributedDataParallel(model, [device] if device.type == "cuda" else None)
+        gpus = [device] if device.type == "cuda" else None
+        return DistributedDataParallel(model, gpus, find_unused_parameters=find_unused_parameters)
     return nn.DataParallel(model) if _is_data_parallel else model
 
 
@@ -102,6 +104,21 @@ def start(
                 f"--node_rank. PyTorch says: {str(error).splitlines()[0]}"
             ) from None
         atexit.register(_leave_process_group)
+
+
+@contextlib.contextmanager
+def some_process_group() -> Iterator[None]:
+    """Where there is none, a group of this process alone."""
+    if dist.is_initialized():
+        yield
+        return
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", placement.LOOPBACK_INTERFACE)
+    backend = "nccl" if layout().device.type == "cuda" else "gloo"
+    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def maximum(

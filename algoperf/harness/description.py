@@ -53,6 +53,8 @@ class Description:
 
     def of_trial(self, plan: TrialPlan, delivery: Delivery | None) -> dict[str, Any]:
         about = self.about | ({"schedule": str(delivery)} if delivery else {})
+        if delivery and delivery.setup:
+            about["optimizer_setup"] = delivery.setup
         if plan.has_moved:
             about = provenance.unofficial(about, "resumed on another number of devices")
         if plan.earlier_versions:

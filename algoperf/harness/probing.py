@@ -52,6 +52,9 @@ class Prober:
             return unchecked("it began in an earlier release")._replace(is_official=True)
         delivery = self.find(point := plan.hyperparameters or {})
         wrapped.require_effect(point, delivery)
+        if delivery.setup:
+            message = "%s runs with %s. Give one of these as a hyperparameter to change it."
+            logging.info(message, self._source.name, delivery.setup)
         if delivery.unscheduled:
             message = "%s runs from its full rate, with no warm-up or decay: %s."
             logging.warning(message, self._source.name, delivery.unscheduled)

@@ -52,7 +52,7 @@ def unofficial(about: dict[str, Any], reason: str) -> dict[str, Any]:
 
 def _fewest(definition: Definition, split: str) -> int:
     """A definition states a second count where the benchmark's own ones disagree."""
-    stated = definition[f"num_{split}_examples"]
+    stated = definition[f"num_{split}_examples"] or 0  # A stream may have no known length.
     return min(stated, definition.get(f"fewest_{split}_examples", stated))
 
 

@@ -123,7 +123,7 @@ def _answer(settings: RunSettings) -> tuple[str, list[str]]:
         with ProcessPoolExecutor(1, context, functools.partial(end_with, os.getpid())) as pool:
             return pool.submit(run, settings).result()
 
-    importlib.import_module(f"algoperf.algorithms.{settings.framework}_training")
+    importlib.import_module(f"algoperf.algorithms.{settings.framework}_fitting")
     settings = shortened(settings, _RESUME_AT, _STEPS)
     whole = run_apart(settings)
     if whole.result.error or whole.result.global_step <= _RESUME_AT:

@@ -194,7 +194,7 @@ def _set_up(
         )
     data = workloads.open_data(definition, prepared)
     if settings.max_epochs:
-        steps = math.ceil(round(settings.max_epochs * data.examples["train"] / batch_size, 9))
+        steps = math.ceil(round(settings.max_epochs * data.epoch_size / batch_size, 9))
         steps = min(steps, settings.max_global_steps or steps)
         settings = dataclasses.replace(settings, max_global_steps=max(steps, 1))
     setup = Setup(

@@ -31,8 +31,8 @@ from algoperf.rules import FRAMEWORKS
 
 # A folder that a user adds beside these is known by its name too, but is the user's code.
 SHIPPED = (
-    *("adafactor", "adamw", "heavy_ball", "lamb", "lion", "muon", "nadamw", "nesterov", "sam"),
-    *("schedule_free_adamw", "shampoo", "template"),
+    *("adafactor", "adamw", "ademamix", "cautious_adamw", "heavy_ball", "lamb", "lion", "muon"),
+    *("nadamw", "nesterov", "sam", "schedule_free_adamw", "shampoo", "soap", "template"),
 )
 _SEARCH_SPACE = "tuning_search_space.json"
 _GENERIC_STEMS = ("submission", *(f"submission_{framework}" for framework in FRAMEWORKS))
@@ -219,7 +219,7 @@ class SubmissionSource(abc.ABC):
                 f"{self._label} is for {wrapped.framework}. Use --framework={wrapped.framework}."
             )
         wrapped = copy.copy(wrapped)
-        wrapped.micro_batches = self._micro_batches
+        wrapped.micro_batches, wrapped.resources = self._micro_batches, self._loaded
         return wrapped
 
     def _around(self, optimizer: Any) -> Any:

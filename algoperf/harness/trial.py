@@ -142,6 +142,7 @@ class Trial:
         shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         seed = seeds.derive(self._plan.seed, "data")
         batches = setup.data.train_batches(setup.batch_size, seed, shard)
+        self._replayed = batches if isinstance(batches, stream.Replayed) else None
 
         def load(position: int) -> stream.Batch:
             return engine.stage(workload.lay_out(batches(position)))
@@ -159,7 +160,8 @@ class Trial:
         self._engine.set_random_state(before)
 
     def _state(self) -> dict[str, Any]:
-        return {
+        read = {"read": self._replayed.checksum(self._queue.position)} if self._replayed else {}
+        return read | {
             "params": self._engine.unwrap(self._params),
             "wrapper": self._engine.wrapper_state(self._params),
             "model_state": self._model_state,
@@ -192,6 +194,14 @@ class Trial:
                 f"{self._plan.folder} cannot go on: the optimizer's state has another structure "
                 "than in its checkpoint. To start again, use --overwrite."
             )
+        if self._replayed:
+            is_alike = self._replayed.checksum(state["position"]) == state["read"]
+            if not all(self._engine.gather(is_alike)):
+                raise InexactResumeError(
+                    f"{self._plan.folder} cannot go on exactly: the training stream now gives "
+                    "other examples than it did. Give its own generators a seed. To start again, "
+                    "use --overwrite."
+                )
         self.progress = Progress(**progress)
         if self.progress.outcome in (Outcome.MAX_STEPS, Outcome.MAX_TIME):
             self.progress.outcome = None  # The limit may have been raised.

@@ -73,7 +73,7 @@ def _overlaid(space: SearchSpace, fixed: Point, wrapped: WrappedSubmission | Non
     replaced = [
         name
         for name in spaces.middle_point(space)
-        if wrapped and any(wrapped.factory.are_synonyms(name, other) for other in fixed)
+        if wrapped and any(wrapped.factory_at(fixed).are_synonyms(name, other) for other in fixed)
     ]
     return spaces.with_fixed(spaces.without(space, replaced), fixed)
 
@@ -123,7 +123,7 @@ def _naming_the_source(given: Given, settings: RunSettings) -> Iterator[None]:
 
 
 def _rates_to_try(wrapped: WrappedSubmission, fixed: Point, count: int) -> list[float]:
-    factory = wrapped.factory
+    factory = wrapped.factory_at(fixed)
     if factory.rate_argument is None or factory.sets_rate(fixed):
         return []
     default = wrapped.configure(fixed)[1][factory.rate_argument]

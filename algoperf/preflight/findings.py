@@ -10,9 +10,14 @@ _CURES = {
         "It names a CUDA device, so it runs on GPUs only. Take the device from pytorch_setup(), or "
         "from a parameter."
     ),
+    r"derivative for \S+ is not implemented|does not require grad": (
+        "If it differentiates the gradient, give create_graph=true. Some layers, such as CTC, have "
+        "no second derivative."
+    ),
     r"process group|[wW]orld.?size|[gG]roup.?size": (
         "It needs a process group, perhaps one of a fixed size, so it runs only under torchrun "
-        "with as many processes. Ask pytorch_setup() whether there is one."
+        "with as many processes. Ask pytorch_setup() whether there is one. A wrapped optimizer "
+        "gets one of one rank with process_group=true."
     ),
     r"No module named '(?P<name>\w+)": (
         "Install the package that provides {name}; or if it is the submission's own, put the file "

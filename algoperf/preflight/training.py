@@ -32,6 +32,8 @@ def problems(settings: RunSettings) -> Iterator[Problem]:
             "Lower the learning rate, or guard divisions: some weights and gradients start at 0.",
         )
         return
+    if setup := whole.result.provenance.get("optimizer_setup"):
+        yield Problem("passed", f"It runs with {setup}. Each is a hyperparameter that you may set.")
     yield from _movement(whole)
     later_steps = whole.compiled[_STEPS_THAT_MAY_COMPILE:]
     if later_steps and all(later_steps):

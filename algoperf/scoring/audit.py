@@ -66,7 +66,7 @@ def warnings(pool: Pool, grid: Grid, unequal: Sequence[Inequality]) -> Iterator[
     yield from _unequal_conditions(pool, unequal)
     yield from _unequal_effort(pool, grid)
     yield from _other_targets(pool)
-    yield from _unscheduled(pool)
+    yield from how_optimizers_ran(pool)
     yield from _late_hits(pool)
     if unscored := [name for name in pool.workloads if name not in pool.counted]:
         yield f"Rules {pool.rules} do not score {', '.join(unscored)}."
@@ -157,11 +157,13 @@ def _late_hits(pool: Pool) -> Iterator[str]:
     yield from _about(late, "reached the target only after the budget, and are misses")
 
 
-def _unscheduled(pool: Pool) -> Iterator[str]:
+def how_optimizers_ran(pool: Pool) -> Iterator[str]:
     for name in pool.studies:
         schedules = {str(trial.setup.get("schedule")) for trial in distinct(pool.trials_of(name))}
         for schedule in sorted(each for each in schedules if each.startswith("unscheduled")):
             yield f"{name} ran {schedule.rstrip('.')}."
+        setups = {trial.setup.get("optimizer_setup") for trial in distinct(pool.trials_of(name))}
+        yield from (f"{name} ran with {setup}." for setup in sorted(map(str, filter(None, setups))))
 
 
 def _about(trials: list[Trial], phrase: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ Values: TypeAlias = dict[str, Path]
 
 _SHOWN = (
     *("precision", "framework_version", "algoperf_version", "data", "submission_sha256"),
-    *("algoperf_sha256", "micro_batches", "torch_compile", "schedule"),
+    *("algoperf_sha256", "micro_batches", "torch_compile", "schedule", "optimizer_setup"),
 )
 
 

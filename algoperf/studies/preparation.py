@@ -107,7 +107,7 @@ def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
     release = provenance.describe_release()
     if older := sum(bool(identity.differences(each.provenance, release)) for each in kept):
         logging.info(
-            "Kept from another release of algoperf: %s. CHANGELOG.md says when to redo them.",
+            "Kept from another release of algoperf: %s. To redo them, use a new --experiment_dir.",
             count(older, "trial"),
         )
 

@@ -35,7 +35,7 @@ def modules(framework: str, definitions: list[Definition]) -> list[str]:
     return [
         __name__,
         f"algoperf.engines.{framework}_engine",
-        f"algoperf.algorithms.{framework}_training",
+        f"algoperf.algorithms.{framework}_fitting",
         *_SLOW_IMPORTS[framework],
         *(f"{each.code}.{framework}_workload" for each in definitions),
     ]

@@ -88,7 +88,7 @@ def read(
     tuning.require_read(given, source)
     fixed = given.fixed or {}
     regularisers = tuple(
-        name for name in _REGULARISERS if not (wrapped and wrapped.factory.takes(name))
+        name for name in _REGULARISERS if not (wrapped and wrapped.factory_at(fixed).takes(name))
     )
     if is_given:
         space = tuning.search_space(settings, given, submission)
@@ -141,7 +141,7 @@ def _later_axis(
     wrapped = submission.wrapped
     if name is None or name in fixed:
         return None
-    if wrapped and any(wrapped.factory.are_synonyms(name, other) for other in fixed):
+    if wrapped and any(wrapped.factory_at(point).are_synonyms(name, other) for other in fixed):
         return None
     value, is_complement = _value(name, point, submission), name in _SEARCHED_AS_COMPLEMENT
     start = (1 - value if is_complement else value) or _IN_PLACE_OF_ZERO

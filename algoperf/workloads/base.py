@@ -42,10 +42,14 @@ class WorkloadData(abc.ABC):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         self.definition = definition
         self.examples = {
-            split: min(available, definition[f"num_{split}_examples"])
+            split: min(available, definition[f"num_{split}_examples"] or available)
             for split, available in prepared.examples.items()
             if available
         }
+
+    @property
+    def epoch_size(self) -> int:
+        return self.examples["train"]
 
     @abc.abstractmethod
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:

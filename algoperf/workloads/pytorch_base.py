@@ -21,6 +21,8 @@ _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
 class PytorchWorkload(DefinedWorkload):
     framework = "pytorch"
+    has_unused_parameters = False
+    """Whether a step may leave some without a gradient, which DDP must then look for."""
 
     @abc.abstractmethod
     def build_model(self) -> nn.Module:
@@ -29,7 +31,7 @@ class PytorchWorkload(DefinedWorkload):
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
         words = np.asarray(rng).astype(np.uint32).reshape(-1)
         seed = np.random.SeedSequence(words).generate_state(1, np.uint64).item()
-        return wrap(self._seeded_model(seed)), None
+        return wrap(self._seeded_model(seed), self.has_unused_parameters), None
 
     def _seeded_model(self, seed: int) -> nn.Module:
         with torch.random.fork_rng(devices=[]):

@@ -33,10 +33,6 @@ def orthogonalise(matrix: jax.Array) -> jax.Array:
     return x.astype(matrix.dtype)
 
 
-def is_hidden_matrix(info: ParameterInfo) -> bool:
-    return info.matrix_shape is not None and not (info.is_embedding or info.is_output)
-
-
 def muon_with_adamw(
     param_info: Any,
     learning_rate: float = 2e-3,
@@ -46,7 +42,7 @@ def muon_with_adamw(
     weight_decay: float = 0.07,
 ) -> optax.GradientTransformation:
     def direction(info: ParameterInfo, look_ahead: Any) -> Any:
-        if not is_hidden_matrix(info):
+        if not info.is_hidden_matrix:
             return look_ahead
         u = orthogonalise(look_ahead.reshape(info.matrix_shape))
         return 0.2 * max(u.shape) ** 0.5 * u.reshape(info.shape)
@@ -59,7 +55,7 @@ def muon_with_adamw(
     return optax.chain(
         optax.partition(
             {True: muon, False: optax.scale_by_adam(beta1, beta2)},
-            jax.tree.map(is_hidden_matrix, param_info),
+            jax.tree.map(lambda info: info.is_hidden_matrix, param_info),
         ),
         optax.add_decayed_weights(weight_decay),
         optax.scale_by_learning_rate(learning_rate),

@@ -50,10 +50,6 @@ class Muon(torch.optim.Optimizer):
                 param.add_(u.reshape(param.shape), alpha=-rate * 0.2 * max(u.shape) ** 0.5)
 
 
-def is_hidden_matrix(info: ParameterInfo) -> bool:
-    return info.matrix_shape is not None and not (info.is_embedding or info.is_output)
-
-
 def muon_with_adamw(
     params: list[torch.Tensor],
     param_info: dict[torch.Tensor, ParameterInfo],
@@ -63,12 +59,15 @@ def muon_with_adamw(
     beta2: float = 0.999,
     weight_decay: float = 0.07,
 ) -> list[torch.optim.Optimizer]:
-    hidden = [param for param in params if is_hidden_matrix(param_info[param])]
-    others = [param for param in params if not is_hidden_matrix(param_info[param])]
-    return [
-        Muon(hidden, lr=learning_rate, momentum=momentum, weight_decay=weight_decay),
-        torch.optim.AdamW(others, learning_rate, (beta1, beta2), weight_decay=weight_decay),
-    ]
+    hidden = [param for param in params if param_info[param].is_hidden_matrix]
+    others = [param for param in params if not param_info[param].is_hidden_matrix]
+    optimizers: list[torch.optim.Optimizer] = []
+    if hidden:
+        optimizers += [Muon(hidden, lr=learning_rate, momentum=momentum, weight_decay=weight_decay)]
+    if others:
+        betas = beta1, beta2
+        optimizers += [torch.optim.AdamW(others, learning_rate, betas, weight_decay=weight_decay)]
+    return optimizers
 
 
 submission = pytorch_submission(muon_with_adamw)

@@ -1,4 +1,4 @@
-"""The full function API, shown on AdamW in JAX. Copy the folder, and change what you need.
+"""The full function API, shown on AdamW in JAX. `algoperf new submission` copies it.
 
 Write this much only if `jax_submission` does not fit: to choose the data, say, or to react to
 evals. Whatever must survive a resume belongs in the optimizer state, not in a global or a closure.

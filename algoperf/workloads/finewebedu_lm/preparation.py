@@ -96,7 +96,7 @@ def _build(workshop: Workshop, length: int = _LENGTH) -> dict[str, int]:
     if workshop.is_published_data:
         logging.warning(
             "The benchmark's own split could not be reproduced, so its target is unconfirmed on "
-            "this one. See docs/finewebedu_lm.md."
+            "this one. The reference's prepared folder also serves as --data_dir."
         )
     return examples
 

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import math
-import random
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.errors import InputError, suggest
 from algoperf.workloads.base import DefinedWorkload, EvalBatch, Role
-from algoperf.workloads.own import data, losses
+from algoperf.workloads.own import calls, data, losses, streams, trees
 from algoperf.workloads.own.loss_checks import LossChecks
 from algoperf.workloads.own.losses import Losses
 from algoperf.workloads.own.metrics import Metrics
@@ -45,6 +44,8 @@ class _Tally(NamedTuple):
     loss: float
     weight: float
     for_metrics: Any
+    of_streams: str = ""
+    """Their checksum."""
 
 
 class OwnWorkload(DefinedWorkload):
@@ -55,6 +56,7 @@ class OwnWorkload(DefinedWorkload):
         super().__init__(definition)
         self.source = source_of(definition)
         self.smooths = bool(accepted(self.source.loss, label_smoothing=None))
+        self._names_mode = bool(accepted(self.source.loss, training=None))
         self._in_batch_loss = definition.get("in_batch_loss", False)
         self._has_classes = self.loss_type is spec.LossType.SOFTMAX_CROSS_ENTROPY
         self._checks = LossChecks(self.source.path, self.loss_type, self.losses_on_host)
@@ -68,7 +70,7 @@ class OwnWorkload(DefinedWorkload):
         """Refuses a model that has a training mode which we cannot switch."""
 
     @abc.abstractmethod
-    def losses_on_host(self, outputs: Any, targets: Any) -> Losses:
+    def losses_on_host(self, outputs: Any, targets: Any, training: bool = False) -> Losses:
         """`losses`, from NumPy to NumPy."""
 
     @abc.abstractmethod
@@ -78,15 +80,15 @@ class OwnWorkload(DefinedWorkload):
     @abc.abstractmethod
     def are_integers(self, targets: Any) -> bool: ...
 
-    @contextlib.contextmanager
-    def generators_kept(self) -> Iterator[None]:
+    def generators_kept(self) -> contextlib.AbstractContextManager[None]:
         """The user's code may draw from the global ones, and the run must not notice our tries."""
-        python, numpy = random.getstate(), np.random.get_state()
-        try:
-            yield
-        finally:
-            random.setstate(python)
-            np.random.set_state(numpy)
+        return streams.generators_kept()
+
+    @functools.cached_property
+    def some_inputs(self) -> Any:
+        """Of one example."""
+        with self.generators_kept():
+            return data.examples_at(self.source, "train", [0])["inputs"]
 
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
         for warning in self.examination.warnings:
@@ -98,10 +100,10 @@ class OwnWorkload(DefinedWorkload):
         with self.generators_kept():
             parameters, trace = self.spare_model()
             batch, training = self._first_trace(trace)
-            count = data.length(batch)
+            count = trees.length(batch)
 
             def smaller(train: bool) -> Trace | None:
-                return trace(data.rows_of(batch["inputs"], [0, 1]), train) if count > 1 else None
+                return trace(trees.rows_of(batch["inputs"], [0, 1]), train) if count > 1 else None
 
             evaluation = trace(batch["inputs"], False)
             self.require_switch(training, evaluation)
@@ -112,17 +114,19 @@ class OwnWorkload(DefinedWorkload):
                     "deterministic=not train in Flax."
                 )
             outputs = Outputs.of(evaluation, count, smaller(False))
-            self._try_loss(outputs, batch["targets"], self._metrics)
-            if [array.shape for array in training.outputs] != outputs.shapes:
+            self._try_loss(self._checks, outputs, batch["targets"], self._metrics)
+            if self._names_mode or [array.shape for array in training.outputs] != outputs.shapes:
                 in_training = Outputs.of(training, count, smaller(True))
-                self._try_loss(in_training, batch["targets"], None)
+                evaluate = functools.partial(self.losses_on_host, training=True)
+                checks = self._checks._replace(evaluate=evaluate)
+                self._try_loss(checks, in_training, batch["targets"], None)
         roles = Roles(parameters, training, self.definition)
         unfrozen = [name for name, is_on in evaluation.batch_norms.items() if is_on]
         return Examination(roles, outputs, unfrozen, list(_warnings(training, unfrozen)))
 
     def _first_trace(self, trace: Tracer) -> tuple[stream.Batch, Trace]:
         """The batch holds two examples twice, so that its half differs in the batch axes only."""
-        first, second = data.spread(self.source, "train", 2)
+        first, second = data.unlike_rows(self.source)
         if self.definition.batch_size == 1:  # The examples may then differ in shape.
             second = first
         batch = data.examples_at(self.source, "train", [first, second] * 2)
@@ -132,28 +136,23 @@ class OwnWorkload(DefinedWorkload):
             if self.definition.batch_size > 1:
                 error.add_note("Before training, the model is tried on 2 and on 4 examples.")
                 raise
-        batch = data.rows_of(batch, [0])
+        batch = trees.rows_of(batch, [0])
         return batch, trace(batch["inputs"], True)
 
-    def _try_loss(self, outputs: Outputs, targets: Any, metrics: Metrics | None) -> None:
-        found = self._checks.losses(outputs, targets)
+    def _try_loss(
+        self, checks: LossChecks, outputs: Outputs, targets: Any, metrics: Metrics | None
+    ) -> None:
+        found = checks.losses(outputs, targets)
         if outputs.examples > 1 and not self._in_batch_loss:
-            self._checks.require_own_rows(outputs, targets)
+            checks.require_own_rows(outputs, targets)
         if metrics:
             metrics.require_examples_first(outputs)
             metrics.attempt(outputs.tree, targets, _weights_of(found))
-        for others in data.sampled_targets(self.source, like=targets):
-            if losses_of_others := self._checks.attempt(outputs, others):
-                self._check_masks(outputs, others, losses_of_others, metrics)
+        for others in (targets, *data.sampled_targets(self.source, like=targets)):
+            if losses_of_others := checks.attempt(outputs, others):
+                _check_masks(checks, outputs, others, losses_of_others, metrics)
                 if self._has_classes and isinstance(others, np.ndarray):
-                    self._checks.require_undiluted(outputs, others, losses_of_others)
-
-    def _check_masks(
-        self, outputs: Outputs, targets: Any, found: Losses, metrics: Metrics | None
-    ) -> None:
-        self._checks.require_true_weights(outputs, targets, found)
-        if metrics and found.weights is not None:
-            metrics.require_masks_heeded(outputs, targets, found.weights)
+                    checks.require_undiluted(outputs, others, losses_of_others)
 
     def parameter_role(self, name: str, kind: spec.ParameterType) -> Role:
         return self.examination.roles.roles[name]
@@ -164,11 +163,14 @@ class OwnWorkload(DefinedWorkload):
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch
 
-    def losses(self, outputs: Any, targets: Any, label_smoothing: float = 0.0) -> Losses:
-        extra = {"label_smoothing": label_smoothing} if self.smooths else {}
+    def losses(
+        self, outputs: Any, targets: Any, training: bool = False, label_smoothing: float = 0.0
+    ) -> Losses:
+        extra: dict[str, Any] = {"label_smoothing": label_smoothing} if self.smooths else {}
+        extra |= {"training": training} if self._names_mode else {}
         labels = targets if self._has_classes and self.are_integers(targets) else None
-        returned = self.source.loss(outputs, targets, **extra)
-        return losses.read(returned, data.length(targets), labels, self.arrays, self.source.path)
+        returned = self.source.loss(calls.with_fields(outputs), targets, **extra)
+        return losses.read(returned, trees.length(targets), labels, self.arrays, self.source.path)
 
     def summed(
         self, found: Losses, mask: Any, masked_sum: Callable[..., dict[str, spec.Tensor]]
@@ -190,7 +192,11 @@ class OwnWorkload(DefinedWorkload):
         logits, _ = self.model_fn(params, batch, model_state, spec.ForwardPassMode.EVAL, rng, False)
         values, weights, has_own_weights = self.losses(logits, batch["targets"])
         return {
-            "outputs": self.arrays_in(logits),
+            # An engine fetches arrays by their rows, so a scalar is repeated for each example.
+            "outputs": [
+                array if array.ndim else self.arrays.broadcast_to(array, (len(values),))
+                for array in self.arrays_in(logits)
+            ],
             "losses": values,
             "own weights" if has_own_weights else "weights": weights,
         }
@@ -198,17 +204,20 @@ class OwnWorkload(DefinedWorkload):
     def tally(self, outputs: dict[str, Any], batch: EvalBatch) -> _Tally | InputError:
         try:
             with self.generators_kept():
-                return self._tally(outputs, batch)
+                of_streams = data.checksum_of_streams(self.source)
+                return self._tally(outputs, batch)._replace(of_streams=of_streams)
         except InputError as refusal:
             return refusal  # All ranks must raise it, or the others would wait for this one.
 
     def _tally(self, predicted: dict[str, Any], batch: EvalBatch) -> _Tally:
         examination, targets, real = self.examination, batch.batch["targets"], range(batch.real)
-        outputs = examination.outputs.holding(predicted["outputs"], data.length(targets))
+        pairs = zip(predicted["outputs"], examination.outputs.shapes, strict=True)
+        arrays = [array if shape else array[0, ...] for array, shape in pairs]
+        outputs = examination.outputs.holding(arrays, trees.length(targets))
         weights = predicted.get("own weights", predicted.get("weights"))
         found = Losses(predicted["losses"], weights, "own weights" in predicted)
         # The few examples that were tried before training may have had no masks.
-        self._check_masks(outputs, targets, found, self._metrics)
+        _check_masks(self._checks, outputs, targets, found, self._metrics)
         if not real:
             return _Tally(0, 0, None)
         if batch.real < outputs.examples:
@@ -218,7 +227,7 @@ class OwnWorkload(DefinedWorkload):
                     "the last batch of an eval together with its padding. Use running statistics "
                     "in evals, or an eval_batch_size that divides each split."
                 )
-            targets = data.rows_of(targets, real)
+            targets = trees.rows_of(targets, real)
             if self._metrics or self._in_batch_loss:
                 outputs = outputs.rows(real)
             if self._in_batch_loss:
@@ -228,13 +237,18 @@ class OwnWorkload(DefinedWorkload):
         for_metrics = None
         if self._metrics:
             asked = weights if self._metrics.takes_weights else None
-            for_metrics = data.plain(outputs.tree), targets, asked
+            for_metrics = trees.plain(outputs.tree), targets, asked
         return _Tally(float(loss), float(weights.sum(dtype=np.float64)), for_metrics)
 
     def summarize(self, tallies: Sequence[Any]) -> dict[str, float]:
         for refusal in (each for each in tallies if isinstance(each, InputError)):
             raise refusal
-        sums, weights, parts = zip(*tallies, strict=True)
+        sums, weights, parts, checksums = zip(*tallies, strict=True)
+        if len(set(checksums)) > 1:
+            raise InputError(
+                f"{self.source.path}: the ranks read different examples from an eval's stream. "
+                "Give each the whole stream, in one order, since the harness divides it."
+            )
         if not any(weights):
             raise InputError(
                 f"{self.source.path}: loss gives every example of an eval a weight of 0. Evaluate "
@@ -242,7 +256,7 @@ class OwnWorkload(DefinedWorkload):
             )
         metrics = {"loss": math.fsum(sums) / math.fsum(weights)}
         if self._metrics:
-            own = self._metrics.of(*data.join([part for part in parts if part]))
+            own = self._metrics.of_batches([part for part in parts if part])
             metrics |= {name: float(value) for name, value in own.items()}
         if (name := self.target_metric_name) not in metrics:
             raise InputError(
@@ -250,6 +264,14 @@ class OwnWorkload(DefinedWorkload):
                 f"target_metric_name. {suggest(name, metrics)}"
             )
         return metrics
+
+
+def _check_masks(
+    checks: LossChecks, outputs: Outputs, targets: Any, found: Losses, metrics: Metrics | None
+) -> None:
+    checks.require_true_weights(outputs, targets, found)
+    if metrics and found.weights is not None:
+        metrics.require_masks_heeded(outputs, targets, found.weights)
 
 
 def _weights_of(found: Losses) -> np.ndarray:

@@ -1,8 +1,11 @@
-"""Batches from a map-style data set."""
+"""A user's data set, as the harness draws from it."""
 
+import functools
 import hashlib
+import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -11,7 +14,9 @@ from algoperf.data import store, stream
 from algoperf.definitions import Definition
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
-from algoperf.workloads.base import WorkloadData
+from algoperf.workloads.base import EvalBatch, WorkloadData
+from algoperf.workloads.own import streams, trees
+from algoperf.workloads.own.batching import batch_of
 from algoperf.workloads.own.source import Source, source_of
 
 _SAMPLED_BATCHES = 4
@@ -32,111 +37,159 @@ def find_data(definition: Definition) -> store.Prepared:
             raise InputError(f"{source.path} has no test split. Remove test_target_value.")
     for split in ("train", "validation", "test"):
         field, count = f"num_{split}_examples", examples.get(split, 0)
-        definition[field] = min(definition[field] or count, count)
+        if split == "train" and streams.is_stream(dataset := source.dataset(split)):
+            if definition.data.workers:
+                raise InputError(f"{source.path}: a stream is read in order. Remove data.workers.")
+            count = len(dataset) if isinstance(dataset, Sized) else definition[field]
+            examples[split] = count or examples[split]
+        definition[field] = count and min(definition[field] or count, count)
     if definition.num_eval_train_examples is None:
         definition.num_eval_train_examples = definition.num_validation_examples
-    digest = hashlib.sha256(f"{facts} {examples}".encode()).hexdigest()
+    facts = f"{facts} {examples}{checksum_of_streams(source)}"
+    digest = hashlib.sha256(facts.encode()).hexdigest()
     return store.Prepared(
         source.path.parent, examples, definition.generated_data, True, digest[:16]
     )
 
 
 def _length(source: Source, split: str) -> int:
-    dataset = source.dataset(split)
-    if dataset is None and split == "test":
+    items = source.items(split)
+    if items is None and split == "test":
         return 0
-    if not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+    if not (hasattr(items, "__len__") and hasattr(items, "__getitem__")):
         raise InputError(
-            f"{source.path}: dataset({split!r}) must have a length and take an index, but is a "
-            f"{type(dataset).__name__}."
+            f"{source.path}: dataset({split!r}) must have a length and take an index, or be "
+            f"iterable, but is a {type(items).__name__}."
         )
-    if len(dataset):
+    if len(items):
         examples_at(source, split, [0])
     elif split != "test":
         raise InputError(f"{source.path}: dataset({split!r}) is empty.")
-    return len(dataset)
+    return len(items)
+
+
+@functools.lru_cache(maxsize=1)
+def checksum_of_streams(source: Source) -> str:
+    """A stream may give other examples each time, and results on those must not be mixed."""
+    sums = []
+    for split in (x for x in ("validation", "test") if streams.is_stream(source.dataset(x))):
+        batches = (batch_of(source, split, [item]) for item in source.items(split))
+        with streams.generators_kept():
+            streams.seed_generators(0)
+            sums.append(functools.reduce(_checksum, batches, 0))
+    return "".join(map(str, sums))
+
+
+def _checksum(before: int, batch: stream.Batch) -> int:
+    arrays = map(np.ascontiguousarray, trees.leaves(batch))
+    return functools.reduce(lambda total, array: zlib.crc32(array.data, total), arrays, before)
 
 
 def examples_at(source: Source, split: str, rows: Sequence[int]) -> stream.Batch:
-    dataset = source.dataset(split)
-    items = [dataset[row] for row in rows]
-    try:
-        if not all(isinstance(item, tuple | list) and len(item) == 2 for item in items):
-            raise ValueError("each must be a pair (inputs, target)")
-        inputs, targets = _stack(items)
-    except ValueError as error:
-        raise InputError(
-            f"{source.path}: the examples of dataset({split!r}) do not form a batch: {error}."
-        ) from None
-    return {"inputs": inputs, "targets": targets}
-
-
-def _stack(items: Sequence[Any]) -> Any:
-    first = items[0]
-    if isinstance(first, Mapping):
-        return {key: _stack([item[key] for item in items]) for key in first}
-    if isinstance(first, tuple | list):
-        return tuple(map(_stack, zip(*items, strict=True)))
-    array = np.stack([np.asarray(item) for item in items])
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"they must hold numbers and arrays, not a {type(first).__name__}")
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    items = source.items(split)
+    return batch_of(source, split, [items[row] for row in rows])
 
 
 def spread(source: Source, split: str, count: int) -> list[int]:
     """Rows from all over the split, which may be sorted."""
-    available = len(source.dataset(split))
+    available = len(source.items(split))
     used = min(available, source.definition[f"num_{split}_examples"] or available)
     return np.linspace(0, used - 1, count, dtype=int).tolist()
 
 
+def unlike_rows(source: Source) -> tuple[int, int]:
+    """Two of the training set. Where `collate` pads, they differ in length if some do."""
+    first, *others = spread(source, "train", 8)
+
+    def shapes(row: int) -> Any:
+        return trees.shapes(examples_at(source, "train", [row]))
+
+    unlike = (row for row in reversed(others) if source.collate and shapes(row) != shapes(first))
+    return first, next(unlike, others[-1])
+
+
 def sampled_targets(source: Source, like: Any) -> Iterator[Any]:
     """A few batches of targets with the same shapes."""
-    shapes = [array.shape for array in leaves(like)]
     for split in ("train", "validation"):
-        rows = spread(source, split, _SAMPLED_BATCHES * length(like))
+        rows = spread(source, split, _SAMPLED_BATCHES * trees.length(like))
         for start in range(_SAMPLED_BATCHES):
-            items = [source.dataset(split)[row] for row in rows[start::_SAMPLED_BATCHES]]
             try:
-                targets = _stack([target for _, target in items])
-            except ValueError:  # With a batch size of 1, they need not form a batch.
+                targets = examples_at(source, split, rows[start::_SAMPLED_BATCHES])["targets"]
+            except InputError:  # With a batch size of 1, they need not form a batch.
                 continue
-            if [array.shape for array in leaves(targets)] == shapes:
+            if trees.shapes(targets) == trees.shapes(like):
                 yield targets
-
-
-def join(parts: Sequence[Any]) -> Any:
-    """Batches of the same structure, end to end."""
-    if parts[0] is None:
-        return None
-    if isinstance(parts[0], dict):
-        return {key: join([part[key] for part in parts]) for key in parts[0]}
-    if isinstance(parts[0], tuple | list):
-        return tuple(map(join, zip(*parts, strict=True)))
-    return np.concatenate(parts)
-
-
-def plain(tree: Any) -> Any:
-    """With dicts in place of their subclasses, which may not be picklable."""
-    return map_leaves(np.asarray, tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(found.append, tree)
-    return found
-
-
-def length(batch: Any) -> int:
-    return len(leaves(batch)[0])
-
-
-def rows_of(batch: Any, rows: Sequence[int]) -> Any:
-    return map_leaves(lambda array: array[list(rows)], batch)
 
 
 class Data(WorkloadData):
     is_pure = False  # It may draw from the global generators, which a checkpoint holds.
 
+    def __init__(self, definition: Definition, prepared: store.Prepared) -> None:
+        super().__init__(definition, prepared)
+        self._source = source = source_of(definition)
+        self.examples["train"] = min(self.examples["train"], len(source.items("train")))
+
+    @property
+    def epoch_size(self) -> int:
+        if self.definition.num_train_examples is None:
+            raise InputError(
+                "--max_epochs needs the length of the training stream. State num_train_examples."
+            )
+        return self.definition.num_train_examples
+
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
-        return examples_at(source_of(self.definition), split, rows.tolist())
+        if seed or not self._source.collate:
+            return examples_at(self._source, split, rows.tolist())
+        # `collate` may sort its items, so an eval's padding is added afterwards.
+        real = len(set(rows))
+        batch = examples_at(self._source, split, rows[:real].tolist())
+        return trees.rows_of(batch, np.minimum(np.arange(len(rows)), real - 1))
+
+    def train_batches(
+        self, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Callable[[int], stream.Batch]:
+        if streams.is_stream(self._source.dataset("train")):
+            return stream.Replayed(
+                lambda: streams.seeded(self._streamed(batch_size), seed),
+                _checksum,
+                functools.partial(_share, shard),
+            )
+        # JAX joins the ranks' shares to one array, so they must be padded alike.
+        if self._source.collate and self.definition.framework == "jax":
+            whole = super().train_batches(batch_size, seed, stream.Shard())
+            return lambda position: _share(shard, whole(position))
+        return super().train_batches(batch_size, seed, shard)
+
+    def _streamed(self, batch_size: int) -> Iterator[stream.Batch]:
+        source, items = self._source, []
+        make = functools.partial(source.new_dataset, "train")
+        for epoch in streams.epochs(make, self.definition.num_train_examples):
+            if not (first := list(itertools.islice(epoch, 1))):
+                raise InputError(
+                    f"{source.path}: dataset('train') can be read only once. Open the stream anew "
+                    "in each call, or in __iter__."
+                )
+            for item in itertools.chain(first, epoch):
+                items.append(item)
+                if len(items) == batch_size:
+                    yield batch_of(source, "train", items)
+                    items = []
+
+    def eval_batches(
+        self, split: str, batch_size: int, seed: int, shard: stream.Shard
+    ) -> Iterable[Callable[[], EvalBatch]]:
+        if not self._source.collate:
+            return super().eval_batches(split, batch_size, seed, shard)
+
+        def share(whole: Callable[[], EvalBatch]) -> EvalBatch:
+            batch, real, _ = whole()
+            is_real = shard.of(np.arange(batch_size)) < real
+            return EvalBatch(_share(shard, batch), int(is_real.sum()))
+
+        jobs = super().eval_batches(split, batch_size, seed, stream.Shard())
+        return (functools.partial(share, job) for job in jobs)
+
+
+def _share(shard: stream.Shard, batch: stream.Batch) -> stream.Batch:
+    """In new arrays."""
+    return map_leaves(lambda array: shard.of(array).copy(), batch)

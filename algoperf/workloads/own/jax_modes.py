@@ -17,13 +17,16 @@ TRUE_IN_EVALS = (
 )
 
 
+def flags(train: bool) -> dict[str, Any]:
+    return dict.fromkeys(TRUE_IN_TRAINING, train) | dict.fromkeys(TRUE_IN_EVALS, not train)
+
+
 def switched(model: nn.Module, train: bool) -> tuple[nn.Module, dict[str, Any]]:
     """The module to call in this mode, and the flags to call it with."""
-    flags = dict.fromkeys(TRUE_IN_TRAINING, train) | dict.fromkeys(TRUE_IN_EVALS, not train)
-    if arguments := accepted(model.__call__, **flags):
+    if arguments := accepted(model.__call__, **flags(train)):
         return model, arguments
-    fields = {name: flags[name] for name in _flag_fields(model)}
-    return model.clone(**fields) if fields else model, {}  # type: ignore[arg-type]
+    fields = {name: flags(train)[name] for name in _flag_fields(model)}
+    return model.clone(**fields) if fields else model, {}
 
 
 def has_flag(model: nn.Module) -> bool:

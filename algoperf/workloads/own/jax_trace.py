@@ -6,11 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from flax import linen as nn
 from jax.extend import core
 
 from algoperf import spec
-from algoperf.workloads.own import dataflow, jax_modes
+from algoperf.workloads.own import dataflow
 from algoperf.workloads.own.dataflow import Dataflow, Operation, Value
 from algoperf.workloads.own.trace import Trace
 
@@ -31,11 +30,13 @@ def name_of(path: Sequence[Any]) -> str:
 
 
 def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any) -> Trace:
-    """`forward` takes the parameters, the model state, the inputs and a random key."""
+    """`forward` takes the parameters, the model state, the inputs and a random key.
+
+    It returns the outputs and the new state. The modes of the layers are left to the caller.
+    """
     params, model_state = weights
-    modes = jax_modes.Recorder()
-    with nn.intercept_methods(modes):
-        closed, shapes = jax.make_jaxpr(forward, return_shape=True)(*weights, inputs, KEY)
+    traced = jax.make_jaxpr(lambda *arguments: forward(*arguments)[0], return_shape=True)
+    closed, shapes = traced(*weights, inputs, KEY)
     arguments = [
         *(dataflow.parameter(name_of(path)) for path, _ in jax.tree.leaves_with_path(params)),
         *(Value() for _ in jax.tree.leaves(model_state)),
@@ -50,7 +51,7 @@ def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any
         np.full(leaf.shape, 0.5 if value.is_learned else 1, leaf.dtype)
         for leaf, value in zip(leaves, values, strict=True)
     ]
-    return Trace(outputs, rebuild, values, flow.uses, modes.dropouts, modes.batch_norms)
+    return Trace(outputs, rebuild, values, flow.uses, {}, {})
 
 
 def _follow(flow: Dataflow, jaxpr: core.Jaxpr, arguments: Sequence[Value]) -> list[Value]:

@@ -10,7 +10,7 @@ import numpy as np
 from algoperf import spec
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
-from algoperf.workloads.own import data
+from algoperf.workloads.own import trees
 from algoperf.workloads.own.losses import IGNORED_LABEL, Losses
 from algoperf.workloads.own.outputs import Outputs, is_float
 
@@ -56,7 +56,7 @@ class LossChecks(NamedTuple):
         made_up = outputs.redrawn(_uniform), map_leaves(_made_up, targets)
         for loss, (given, wanted) in ((self.losses, (outputs, targets)), (self.attempt, made_up)):
             whole = loss(given, wanted)
-            part = loss(given.rows(_SOME_ROWS), data.rows_of(wanted, _SOME_ROWS))
+            part = loss(given.rows(_SOME_ROWS), trees.rows_of(wanted, _SOME_ROWS))
             if whole and part and not _agree(whole.values[_SOME_ROWS], part.values):
                 raise InputError(
                     f"{self.path}: an example's loss depends on the other examples, or on its "
@@ -145,6 +145,5 @@ def _agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def _shapes(outputs: Outputs, targets: Any) -> str:
-    of_targets = [array.shape for array in data.leaves(targets)]
-    shown = [", ".join(map(str, shapes)) for shapes in (outputs.shapes, of_targets)]
+    shown = [", ".join(map(str, shapes)) for shapes in (outputs.shapes, trees.shapes(targets))]
     return f"{outputs.examples} examples, with outputs {shown[0]} and targets {shown[1]}"

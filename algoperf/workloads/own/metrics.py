@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
 from algoperf.spec import Shape
-from algoperf.workloads.own import data
+from algoperf.workloads.own import calls, trees
 from algoperf.workloads.own.outputs import Outputs, is_float
 from algoperf.workloads.own.source import Source, accepted
 
@@ -49,10 +49,25 @@ class Metrics:
         self.takes_weights = bool(accepted(source.metrics, weights=None))
         self._has_seen_masks = False
 
+    def of_batches(self, batches: Sequence[Any]) -> dict[str, Any]:
+        """Each has outputs, targets and weights."""
+
+        def are_alike(parts: Any) -> bool:
+            return len({tuple(shape[1:] for shape in trees.shapes(x)) for x in parts}) == 1
+
+        if not are_alike(batches) and are_alike(weights for _, _, weights in batches):
+            raise InputError(
+                f"{self._path}: the batches differ in length, so metrics gets them padded, and "
+                "must leave that out. Return a loss for each token, define metrics(outputs, "
+                "targets, weights), and use `np.average(values, weights=weights)`. Or let collate "
+                "pad to one length."
+            )
+        return self.of(*trees.join(batches))
+
     def of(self, outputs: Any, targets: Any, weights: np.ndarray | None) -> dict[str, Any]:
         try:
             returned = self._function(
-                map_leaves(lambda array: array.view(_FromOutputs), outputs),
+                calls.with_fields(map_leaves(lambda array: array.view(_FromOutputs), outputs)),
                 map_leaves(lambda array: array.view(_FromTargets), targets),
                 **{"weights": weights} if self.takes_weights else {},
             )
@@ -76,7 +91,7 @@ class Metrics:
 
     def require_examples_first(self, outputs: Outputs) -> None:
         for shape, axes in zip(outputs.shapes, outputs.batch_axes, strict=True):
-            if axes != [0]:
+            if shape and axes != [0]:
                 raise InputError(
                     f"{self._path}: for {outputs.examples} examples the model returns an array of "
                     f"shape {shape}, so batches cannot be joined for metrics. Return only arrays "
@@ -120,7 +135,7 @@ class Metrics:
 def _kept_and_masked(targets: Any, weights: np.ndarray) -> tuple[Shape, int, int]:
     """The axes of the batch's tokens, and the flat place of one of each kind."""
     counts = weights.reshape(len(weights), -1) != 0
-    shapes = sorted((array.shape for array in data.leaves(targets)), key=math.prod)
+    shapes = sorted((array.shape for array in trees.leaves(targets)), key=math.prod)
     axes: Shape
     if (counts == counts[:, :1]).all():
         axes, kept = (len(counts),), counts[:, 0]
@@ -140,6 +155,8 @@ def _kept_and_masked(targets: Any, weights: np.ndarray) -> tuple[Shape, int, int
 
 def _tokens(array: np.ndarray, axes: Shape, places: list[int]) -> np.ndarray:
     """A batch of just those tokens: one sequence, unless each token is an example."""
+    if not array.ndim:
+        return array
     if array.shape[: len(axes)] == axes:
         tokens = array.reshape(-1, *array.shape[len(axes) :])[places]
         return tokens.reshape(*[1] * (len(axes) - 1), *tokens.shape)
@@ -152,7 +169,7 @@ def _tokens(array: np.ndarray, axes: Shape, places: list[int]) -> np.ndarray:
 
 def _predicting(outputs: np.ndarray, targets: Any) -> np.ndarray:
     """Scores for the first token's class, since an accuracy of 0 would show no dilution."""
-    labels = next((array for array in data.leaves(targets) if array.dtype.kind in "iu"), None)
+    labels = next((array for array in trees.leaves(targets) if array.dtype.kind in "iu"), None)
     if labels is None or not is_float(outputs) or outputs.size <= labels.size:
         return outputs
     axis = -1 if math.prod(outputs.shape[:-1]) == labels.size else 1

@@ -21,10 +21,10 @@ from algoperf.engines.pytorch_process import layout
 from algoperf.errors import InputError
 from algoperf.spec import ParameterType
 from algoperf.workloads import pytorch_base
-from algoperf.workloads.own import pytorch_trace
+from algoperf.workloads.own import calls, pytorch_trace, trees
 from algoperf.workloads.own.base import OwnWorkload, Tracer
 from algoperf.workloads.own.losses import Losses
-from algoperf.workloads.own.roles import Parameter
+from algoperf.workloads.own.roles import Parameter, listed
 from algoperf.workloads.own.trace import Trace
 
 _LINEAR = {"weight": ParameterType.WEIGHT, "bias": ParameterType.BIAS}
@@ -55,6 +55,7 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
+        self.has_unused_parameters = definition.get("find_unused_parameters", True)
         self._built: weakref.WeakValueDictionary[int, nn.Parameter] = weakref.WeakValueDictionary()
 
     def build_model(self) -> nn.Module:
@@ -71,6 +72,8 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
                 "would go on from another's weights. Build the module inside the function."
             )
         self._built.update(trained)
+        self._adapt(model)
+        self._materialise(model)
         # A pretrained part often arrives in eval mode, and would stay in it.
         model.train()
         layers = dict(model.named_modules())
@@ -79,6 +82,30 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         }
         self._batch_norms = [name for name, each in layers.items() if isinstance(each, _BatchNorm)]
         return model
+
+    def _adapt(self, model: nn.Module) -> None:
+        """With hooks, which keep the parameters' names, and act within DDP's wrapper."""
+        arguments = calls.passing(self.source, model.forward, self.some_inputs)
+
+        def before(_: nn.Module, args: Any, kwargs: Any) -> calls.Arguments | None:
+            return arguments(*args) if len(args) == 1 and not kwargs else None
+
+        model.register_forward_pre_hook(before, with_kwargs=True, prepend=True)
+        model.register_forward_hook(lambda _, __, outputs: calls.opened(outputs))
+
+    @torch.no_grad()
+    def _materialise(self, model: nn.Module) -> None:
+        """Lazy layers learn their shapes from a first pass. Some run in training only."""
+        for train in (train for train in (False, True) if _lazy(model)):
+            inputs = trees.rows_of(self.some_inputs, [0, 0])
+            model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, False))
+            model.train(train)(pytree.tree_map_only(np.ndarray, torch.tensor, inputs))
+            model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, True))
+        if names := _lazy(model):
+            raise InputError(
+                f"{self.source.path}: a forward pass does not reach the lazy {listed(names)}, so "
+                "their shapes are unknown. State their sizes."
+            )
 
     def spare_model(self) -> tuple[list[Parameter], Tracer]:
         model = self.build_model().to(_device())
@@ -91,8 +118,8 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
             model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, True))
             if not found.outputs:
                 raise InputError(
-                    f"{self.source.path}: the model must return a tensor, or a dict or tuple of "
-                    "tensors."
+                    f"{self.source.path}: the model must return a tensor, or a dict, tuple or "
+                    "object that holds tensors."
                 )
             return found
 
@@ -108,9 +135,9 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         with super().generators_kept(), torch.random.fork_rng(gpus):
             yield
 
-    def losses_on_host(self, outputs: Any, targets: Any) -> Losses:
+    def losses_on_host(self, outputs: Any, targets: Any, training: bool = False) -> Losses:
         with torch.no_grad():
-            found = self.losses(_on_device(outputs), _on_device(targets))
+            found = self.losses(_on_device(outputs), _on_device(targets), training)
         return pytree.tree_map_only(torch.Tensor, pytorch_trace.to_numpy, found)
 
     def arrays_in(self, outputs: Any) -> list[torch.Tensor]:
@@ -151,9 +178,16 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         mask_batch: torch.Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, torch.Tensor]:
-        values, weights, has_own_weights = self.losses(logits_batch, label_batch, label_smoothing)
+        values, weights, has_own_weights = self.losses(
+            logits_batch, label_batch, True, label_smoothing
+        )
         found = Losses(values, None if weights is None else weights.detach(), has_own_weights)
         return self.summed(found, mask_batch, pytorch_base.masked_sum)
+
+
+def _lazy(model: nn.Module) -> list[str]:
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    return [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]
 
 
 def _parameters(model: nn.Module) -> list[Parameter]:

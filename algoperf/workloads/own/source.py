@@ -3,27 +3,35 @@
 import functools
 import hashlib
 import inspect
+import itertools
 import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
 from algoperf import files
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
+from algoperf.workloads.own import streams
 
 _MODULE_NAME = "algoperf_own_workload"
+_COUNTED = ("train", "eval_train", "validation", "test")
+_MOST_UNCOUNTED = 100_000
 _FORMS = {
     "model": "model(**the definition's model fields)",
     "loss": "loss(outputs, targets)",
     "dataset": "dataset(split, **the definition's data fields)",
     "metrics": "metrics(outputs, targets)",
+    "collate": "collate(items)",
 }
-_OFFERED = {"loss": ["label_smoothing"], "metrics": ["weights"]}
+_OFFERED = {"model": ["rngs"], "loss": ["label_smoothing", "training"], "metrics": ["weights"]}
 
 
 class Source:
+    has_columns = False
+    """Whether an item is one dict, and no pair. It is known once a batch has been made."""
+
     def __init__(self, definition: Definition) -> None:
         self.path = Path(definition.source)
         text = files.read_text(self.path)
@@ -38,8 +46,30 @@ class Source:
         data = {name: value for name, value in definition.data.items() if name != "workers"}
         self.model = self._function("model", 0, dict(definition.model))
         self.loss = self._function("loss", 2)
-        self.dataset = functools.cache(self._function("dataset", 1, data))
+        self.new_dataset = self._function("dataset", 1, data)
+        self.dataset = functools.cache(self.new_dataset)
+        self.items = functools.cache(self._items)
+        self.collate = self._function("collate", 1) if hasattr(self.module, "collate") else None
         self.metrics = self._function("metrics", 2) if hasattr(self.module, "metrics") else None
+
+    def _items(self, split: str) -> Any:
+        """They have an index. Of a stream, these are the ones that evals use."""
+        if not streams.is_stream(dataset := self.dataset(split)):
+            return dataset
+        counts = {name: self.definition[f"num_{name}_examples"] for name in _COUNTED}
+        count = counts[split] or (len(dataset) if isinstance(dataset, Sized) else None)
+        if split == "train":
+            sample = counts["eval_train"] or counts["validation"] or len(self.items("validation"))
+            count = min(sample, count or sample)
+        with streams.generators_kept():
+            streams.seed_generators(0)
+            items = list(itertools.islice(dataset, count or _MOST_UNCOUNTED))
+        if not count and len(items) == _MOST_UNCOUNTED:
+            raise InputError(
+                f"{self.path}: dataset({split!r}) has not ended after {len(items):,} examples. Say "
+                f"how many an eval takes, as num_{split}_examples."
+            )
+        return items
 
     def _function(
         self, name: str, positions: int, keywords: Mapping[str, Any] | None = None

@@ -1,0 +1,37 @@
+"""How an optimizer is built and called, where that differs from `torch.optim.AdamW`'s way."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from algoperf.algorithms import values
+from algoperf.errors import require_choice
+
+AUTO = "auto"
+PARAM_FORMS = {
+    "pytorch": (AUTO, "all", "named", "matrices", "groups"),
+    "jax": (AUTO, "all", "matrices", "fast_and_slow"),
+}
+SPLIT_FORMS = ("matrices", "groups")
+"""With these, AdamW trains what is no hidden matrix."""
+
+
+class Calling(NamedTuple):
+    """Each is a hyperparameter, and docs/optimizers.md describes it. A probe settles `auto`."""
+
+    param_form: str = AUTO
+    closure: str = AUTO
+    create_graph: Any = AUTO
+    process_group: Any = AUTO
+    adamw_lr: Any = AUTO
+
+    def checked(self, framework: str) -> "Calling":
+        require_choice("param_form", self.param_form, PARAM_FORMS[framework])
+        examples = {"create_graph": False, "process_group": False, "adamw_lr": 0.0}
+        asked = {name: value for name, value in self._asdict().items() if value != AUTO}
+        return self._replace(
+            **{x: values.read(x, asked[x], examples[x]) for x in asked.keys() & examples.keys()}
+        )
+
+    def settled(self, found: Mapping[str, Any]) -> "Calling":
+        open_fields = (name for name, value in self._asdict().items() if value == AUTO)
+        return self._replace(**{name: found[name] for name in open_fields if name in found})

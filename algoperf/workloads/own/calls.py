@@ -1,0 +1,91 @@
+"""What a user's model is called with, and the arrays in what it returns."""
+
+import collections
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from algoperf.errors import InputError
+from algoperf.workloads.own import trees
+from algoperf.workloads.own.source import Source
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def passing(source: Source, forward: Callable[..., Any], inputs: Any) -> Callable[[Any], Arguments]:
+    """How `forward` takes inputs of this form: whole, or their columns by keyword."""
+    declared = list(inspect.signature(forward).parameters.values())
+    columns = list(inputs) if isinstance(inputs, dict) else []
+    named = [each.name for each in declared if each.name in columns and each.kind in _BY_KEYWORD]
+    first = declared[0] if declared else None
+    needed = first and first.kind in _BY_KEYWORD and first.default is first.empty and first.name
+    lacks_first = bool(needed) and needed not in columns
+    if not source.has_columns:
+        return _by_keyword(named) if 1 < len(named) == len(columns) and not lacks_first else _whole
+    if not named and len(columns) == 1 and (first and first.kind is not first.VAR_KEYWORD):
+        return lambda inputs: (tuple(inputs.values()), {})
+    if named and lacks_first:
+        raise InputError(
+            f"{source.path}: the model takes {needed!r}, but its inputs are {', '.join(columns)}. "
+            "Rename the argument or the column, or list the model's columns in the definition, as "
+            "input_keys."
+        )
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in declared) and not lacks_first
+    if takes_any or (named and "input_keys" in source.definition):
+        return _by_keyword(columns)
+    return _by_keyword(named) if named else _whole
+
+
+def _whole(inputs: Any) -> Arguments:
+    return (inputs,), {}
+
+
+def _by_keyword(names: list[str]) -> Callable[[Any], Arguments]:
+    return lambda inputs: ((), {name: inputs[name] for name in names})
+
+
+def opened(outputs: Any) -> Any:
+    """Any object becomes a dict of its fields with arrays, which all parts can look into."""
+    if outputs is None or (hasattr(outputs, "shape") and hasattr(outputs, "dtype")):
+        return outputs
+    if isinstance(outputs, tuple | list):
+        items = map(opened, outputs)
+        return outputs._make(items) if hasattr(outputs, "_make") else type(outputs)(items)
+    if dataclasses.is_dataclass(outputs):
+        fields = {each.name: getattr(outputs, each.name) for each in dataclasses.fields(outputs)}
+    elif isinstance(outputs, Mapping):
+        return {key: opened(value) for key, value in outputs.items()}
+    else:
+        fields = getattr(outputs, "__dict__", {})
+    held = {name: value for name, value in fields.items() if _has_arrays(value)}
+    return collections.OrderedDict(opened(held)) if held else outputs
+
+
+def _has_arrays(value: Any) -> bool:
+    """A cache of keys and values is no output."""
+    if dataclasses.is_dataclass(value):
+        return True
+    found = trees.leaves(value)
+    return bool(found) and all(hasattr(leaf, "dtype") for leaf in found)
+
+
+class Fields(dict[Any, Any]):
+    """What a loss or a metric gets in the place of the model's object."""
+
+    def __init__(self, fields: Mapping[Any, Any]) -> None:
+        super().__init__(fields)
+        vars(self).update(fields)
+
+    def __missing__(self, key: Any) -> Any:
+        if not isinstance(key, int):
+            raise KeyError(key)
+        return list(dict.values(self))[key]
+
+
+def with_fields(outputs: Any) -> Any:
+    if isinstance(outputs, dict):
+        return Fields({key: with_fields(value) for key, value in outputs.items()})
+    return tuple(map(with_fields, outputs)) if type(outputs) is tuple else outputs

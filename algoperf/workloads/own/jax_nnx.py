@@ -1,0 +1,133 @@
+"""A user's `flax.nnx.Module`, as functions of its variables."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx, traverse_util
+
+from algoperf import spec
+from algoperf.errors import InputError
+from algoperf.workloads.own import calls, jax_modes, jax_trace
+from algoperf.workloads.own.source import Source, accepted
+from algoperf.workloads.own.trace import Trace
+
+_KINDS = (nnx.Param, nnx.RngState, ...)
+
+
+class NnxModel:
+    """Its random streams are no part of its state: each step seeds them from that step's key."""
+
+    def __init__(self, source: Source, inputs: Any) -> None:
+        self._source = source
+        abstract = nnx.eval_shape(lambda: self._built(0))
+        self._graph, *self._states = nnx.split(abstract, *_KINDS)
+        self._arguments = calls.passing(source, abstract.__call__, inputs)
+
+    def _built(self, rng: Any) -> Any:
+        model = self._source.model(rngs=nnx.Rngs(rng))
+        if not isinstance(model, nnx.Module):
+            raise InputError(
+                f"{self._source.path}: a model that takes rngs must return a flax.nnx.Module, not "
+                f"this {type(model).__name__}."
+            )
+        return model
+
+    def init(self, rng: jax.Array) -> spec.ModelInitState:
+        params, _, others = nnx.state(self._built(_typed(rng)), *_KINDS)
+        return _as_dict(params), _as_dict(others) or None
+
+    def survey(self) -> tuple[spec.ModelInitState, dict[str, Any]]:
+        """The shapes of its variables, and its layers by path."""
+        self._shapes = jax.eval_shape(self.init, jax_trace.KEY)
+        return self._shapes, _layers(nnx.merge(self._graph, *self._states))
+
+    def trace(self, inputs: Any, train: bool) -> Trace:
+        found = jax_trace.trace(functools.partial(self.apply, train=train), self._shapes, inputs)
+        layers = _layers(self._in_mode(train, *self._states)).items()
+        return found._replace(
+            dropouts={
+                name: not layer.deterministic
+                for name, layer in layers
+                if isinstance(layer, nnx.Dropout) and layer.rate
+            },
+            batch_norms={
+                name: not layer.use_running_average
+                for name, layer in layers
+                if isinstance(layer, nnx.BatchNorm)
+            },
+        )
+
+    def _in_mode(self, train: bool, *states: Any) -> Any:
+        model = nnx.merge(self._graph, *states)
+        model.train() if train else model.eval()
+        return model
+
+    def apply(
+        self,
+        params: Any,
+        model_state: Any,
+        inputs: Any,
+        rng: Any,
+        *,
+        train: bool,
+        dropout_rate: Any = None,
+    ) -> tuple[Any, Any]:
+        of_params, streams, of_others = self._states
+        for_layers, for_call = jax.random.split(_typed(rng))
+        states = _seeded(streams, for_layers), _filled(of_others, model_state or {})
+        model = self._in_mode(train, _filled(of_params, params), *states)
+        args, kwargs = self._arguments(inputs)
+        offered = jax_modes.flags(train) | {"rngs": nnx.Rngs(for_call)}
+        offered |= {} if dropout_rate is None else {"dropout_rate": dropout_rate}
+        kwargs |= accepted(model.__call__, **offered)
+        if dropout_rate is not None and "dropout_rate" not in kwargs:
+            for layer in _layers(model).values():
+                if isinstance(layer, nnx.Dropout):
+                    layer.rate = dropout_rate
+        outputs = model(*args, **kwargs)
+        # What the pass has sown is left behind.
+        now = traverse_util.flatten_dict(_as_dict(nnx.state(model, *_KINDS)[2]))
+        new_state = traverse_util.path_aware_map(lambda path, _: now[path], model_state or {})
+        return calls.opened(outputs), new_state
+
+    def require_switch(self, training: Trace) -> None:
+        """Every module has `train` and `eval`."""
+
+
+def _typed(rng: Any) -> jax.Array:
+    is_typed = jnp.issubdtype(rng.dtype, jax.dtypes.prng_key)
+    return rng if is_typed else jax.random.wrap_key_data(rng)
+
+
+def _layers(model: nnx.Module) -> dict[str, Any]:
+    nodes = nnx.iter_graph(model)
+    return {"/".join(map(str, path)): x for path, x in nodes if isinstance(x, nnx.Module)}
+
+
+def _keys(path: Any) -> tuple[str, ...]:
+    return tuple(str(entry.key) for entry in path if isinstance(entry, jax.tree_util.DictKey))
+
+
+def _as_dict(state: Any) -> dict[str, Any]:
+    """Optimizers get what they get from a Linen model: nested dicts of arrays, with text keys."""
+    leaves = jax.tree.leaves_with_path(state)
+    return traverse_util.unflatten_dict({_keys(path): leaf for path, leaf in leaves})
+
+
+def _filled(state: Any, arrays: Mapping[str, Any]) -> Any:
+    flat = traverse_util.flatten_dict(arrays)
+    return jax.tree.map_with_path(lambda path, _: flat[_keys(path)], state)
+
+
+def _seeded(streams: Any, key: jax.Array) -> Any:
+    """Each has a key and a count."""
+    leaves, form = jax.tree.flatten(streams)
+    return form.unflatten(
+        jax.random.split(jax.random.fold_in(key, index), leaf.shape)
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        else jnp.zeros(leaf.shape, leaf.dtype)
+        for index, leaf in enumerate(leaves)
+    )
