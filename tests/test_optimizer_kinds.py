@@ -102,24 +102,22 @@ def usual(optimizer, closure):
 
 
 def split(model):
-    hidden = [model.conv.weight, model.hidden.weight]
-    return hidden, [x for x in model.parameters() if all(x is not y for y in hidden)]
-
-
-def torch_muon(model, lr=1e-3):
-    """It takes no kernels, so that one is a matrix which the model sees through a view."""
-    (kernel, matrix), rest = split(model)
+    """These Muons take no kernels, so that one is a matrix which shares the kernel's memory."""
+    kernel, matrix = model.conv.weight, model.hidden.weight
     flat = torch.nn.Parameter(kernel.detach().flatten(1))
     kernel.register_post_accumulate_grad_hook(lambda x: setattr(flat, "grad", x.grad.flatten(1)))
-    adamw = torch.optim.AdamW(rest, 0.3 * lr, (0.9, 0.95), weight_decay=0.1)
-    return [torch.optim.Muon([flat, matrix], lr), adamw]
+    return [flat, matrix], [x for x in model.parameters() if x is not kernel and x is not matrix]
+
+
+def torch_muon(model):
+    hidden, rest = split(model)
+    adamw = torch.optim.AdamW(rest, 0.003, (0.9, 0.95), weight_decay=0.1)
+    return [torch.optim.Muon(hidden, 0.01), adamw]
 
 
 def grouped_muon(model):
-    (kernel, matrix), rest = split(model)
-    flat = torch.nn.Parameter(kernel.detach().flatten(1))
-    kernel.register_post_accumulate_grad_hook(lambda x: setattr(flat, "grad", x.grad.flatten(1)))
-    groups = [{"params": [flat, matrix], "use_muon": True}, {"params": rest, "use_muon": False}]
+    hidden, rest = split(model)
+    groups = [{"params": hidden, "use_muon": True}, {"params": rest, "use_muon": False}]
     return muon.MuonWithAuxAdam(groups)
 
 
@@ -136,8 +134,7 @@ def two_passes(optimizer, closure):
 
 
 def schedule_free(model):
-    adamw = torch.optim.AdamW(model.parameters(), betas=(0.0, 0.999))
-    optimizer = schedulefree.ScheduleFreeWrapper(adamw)
+    optimizer = schedulefree.ScheduleFreeWrapper(torch.optim.SGD(model.parameters(), 0.1))
     optimizer.train()
     return optimizer
 
@@ -150,10 +147,15 @@ PYTORCH = {
     "torch.optim.Muon": (
         PLAIN | {"lr": 0.01},
         "param_form=matrices, adamw_lr=0.3 x lr",
-        functools.partial(torch_muon, lr=0.01),
+        torch_muon,
         usual,
     ),
-    "muon.MuonWithAuxAdam": (PLAIN, "param_form=groups, process_group=True", grouped_muon, usual),
+    "muon.MuonWithAuxAdam": (
+        PLAIN,
+        "param_form=groups, process_group=True, adamw_lr=0.015 x lr",
+        grouped_muon,
+        usual,
+    ),
     "pytorch_optimizer.SophiaH": (
         PLAIN | {"update_period": 3},
         "create_graph=True",
@@ -191,8 +193,8 @@ PYTORCH = {
         usual,
     ),
     "schedulefree.ScheduleFreeWrapper": (
-        PLAIN,
-        "inner=torch.optim.AdamW, inner_beta1=0",
+        PLAIN | {"lr": 0.1},
+        "inner=torch.optim.SGD, inner_beta1=0",
         schedule_free,
         usual,
     ),
@@ -340,7 +342,7 @@ def test_muon_leaves_a_model_with_no_hidden_matrix_to_adamw(flags, tmp_path):
     flags["workload"] = write_workload(tmp_path, "pytorch", DATA, BAG.format(sparse=False))
     flags |= {"tuning_search_space": "none", "hparams": "lr=0.01", "overwrite": True}
     ours, theirs = (algoperf.run(**flags, optimizer=name)[0] for name in ("muon", "adamw"))
-    assert ours.error is None and ours.best_validation == theirs.best_validation
+    assert ours.error is None and ours.best_value == theirs.best_value
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -350,7 +352,7 @@ def test_a_sparse_gradient_is_clipped_as_a_dense_one(flags, tmp_path, precision)
     for sparse, clip in ((True, 0.1), (False, 0.1), (False, 100)):
         flags["workload"] = write_workload(tmp_path, "pytorch", DATA, BAG.format(sparse=sparse))
         (result,) = algoperf.run(**flags, hparams=f"lr=0.5,grad_clip={clip}")
-        losses.append(result.best_validation)
+        losses.append(result.best_value)
     assert losses[0] == pytest.approx(losses[1], rel=1e-5) != losses[2]
 
 

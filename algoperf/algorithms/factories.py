@@ -48,6 +48,7 @@ class Factory:
         self.make = make
         self.signature = signature = signatures.read(make, positional)
         self.needs = signature.needs
+        self.writes_inner_state = bool(signature.inner) and signatures.writes_inner_state(make)
         shadowing = signature.group_keys.intersection(_STEP_FIELDS)
         self._take({x: each for x, each in signature.arguments.items() if x not in shadowing})
 

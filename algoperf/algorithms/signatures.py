@@ -89,6 +89,15 @@ def mentions(make: Callable[..., Any], word: str) -> bool:
     return any(isinstance(node, ast.Constant) and node.value == word for node in nodes)
 
 
+def writes_inner_state(wrapper: Any) -> bool:
+    """Whether its `state` is the inner optimizer's, and it keeps something of its own there."""
+    nodes = (node for method in _methods(wrapper) for node in ast.walk(method))
+    return isinstance(getattr(wrapper, "state", None), property) and any(
+        isinstance(node, ast.Subscript) and ast.unparse(node.value) == "self.state"
+        for node in nodes
+    )
+
+
 def _need(name: str, patterns: dict[str, str]) -> str | None:
     return next((need for need, names in patterns.items() if re.fullmatch(names, name)), None)
 

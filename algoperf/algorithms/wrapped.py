@@ -77,6 +77,8 @@ class WrappedSubmission(abc.ABC):
         ):
             return outer  # The submission's file has filled it in.
         default = self.default_inner if slot.default is slot.empty else slot.default
+        if outer.writes_inner_state:  # Adam would find its state begun, and not set it up.
+            default = "torch.optim.SGD"
         inner = given.get(INNER, given.get(slot.name, default))
         if not (isinstance(inner, str) or callable(inner)):
             raise InputError(f"{INNER} must name an optimizer, as {self.default_inner} does.")

@@ -42,9 +42,7 @@ def main(arguments: Sequence[str]) -> int:
         what = "The definition now has" if settings.write else "With --write, the definition gets"
         print(f"{what}:\n\n{as_lines(fields)}")
     else:
-        print(
-            "No budget passed. If the targets came too early, raise --attempts, or make the task harder."
-        )
+        print("No budget passed. If the targets came too early, make the task harder.")
     print(f"Record: {calibration.record}")
     return int(not fields)
 

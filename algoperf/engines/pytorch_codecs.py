@@ -48,6 +48,11 @@ def _is_dense_tensor(value: Any) -> bool:
     )
 
 
+def _is_leaf(tensor: torch.Tensor) -> bool:
+    """Autograd raises if it is asked about a view of a parameter that has changed since."""
+    return (tensor._base is None or not tensor._base.requires_grad) and tensor.is_leaf
+
+
 def _split_tensor(tensor: torch.Tensor) -> Parts:
     # The storage is a part of its own, so that views still share memory after a resume.
     return {
@@ -57,8 +62,8 @@ def _split_tensor(tensor: torch.Tensor) -> Parts:
         "shape": tuple(tensor.shape),
         "stride": tensor.stride(),
         "is_parameter": isinstance(tensor, nn.Parameter),
-        "requires_grad": tensor.is_leaf and tensor.requires_grad,
-        "grad": tensor.grad if tensor.is_leaf else None,
+        "requires_grad": _is_leaf(tensor) and tensor.requires_grad,
+        "grad": tensor.grad if _is_leaf(tensor) else None,
         "attributes": dict(vars(tensor)) or None,
     }
 
@@ -70,7 +75,7 @@ def _join_tensor(parts: Parts, target: Any, _: type) -> torch.Tensor:
         target = nn.Parameter(view, requires_grad=False) if parts["is_parameter"] else view
     else:
         target.data = view
-    if target.is_leaf:
+    if _is_leaf(target):
         target.requires_grad_(parts["requires_grad"])
         target.grad = parts["grad"]
     vars(target).update(parts["attributes"] or {})

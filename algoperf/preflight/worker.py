@@ -38,7 +38,9 @@ def problems(check: CheckSettings, framework: str, subject: str, scratch: Path) 
         found.append(findings.from_refusal(str(error)))
     except Exception:
         found.append(findings.from_traceback(traceback.format_exc()))
-    return found
+    remarks = "\n".join(each.message for each in found if each.status == "passed")
+    others = [each for each in found if each.status != "passed"]
+    return [Problem("passed", remarks), *others] if remarks else others
 
 
 def _problems(

@@ -21,7 +21,6 @@ from algoperf.workloads.own.jax_linen import LinenModel
 from algoperf.workloads.own.jax_nnx import NnxModel
 from algoperf.workloads.own.losses import Losses
 from algoperf.workloads.own.roles import Parameter, listed
-from algoperf.workloads.own.source import accepted
 from algoperf.workloads.own.trace import Trace
 
 _LINEAR = {"kernel": ParameterType.WEIGHT, "bias": ParameterType.BIAS}
@@ -55,7 +54,7 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
 
     @functools.cached_property
     def _model(self) -> LinenModel | NnxModel:
-        kind = NnxModel if accepted(self.source.model, rngs=None) else LinenModel
+        kind = NnxModel if self.source.takes_rngs else LinenModel
         return kind(self.source, self.some_inputs)
 
     def train_in(self, engine: Engine) -> None:

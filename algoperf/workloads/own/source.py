@@ -45,6 +45,9 @@ class Source:
         self.definition = definition
         data = {name: value for name, value in definition.data.items() if name != "workers"}
         self.model = self._function("model", 0, dict(definition.model))
+        # The signature of an nnx class is its metaclass's, which names nothing.
+        make = self.module.model
+        self.takes_rngs = bool(accepted(make.__init__ if inspect.isclass(make) else make, rngs=0))
         self.loss = self._function("loss", 2)
         self.new_dataset = self._function("dataset", 1, data)
         self.dataset = functools.cache(self.new_dataset)
