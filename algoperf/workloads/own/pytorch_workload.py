@@ -98,7 +98,7 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         """Lazy layers learn their shapes from a first pass. Some run in training only."""
         for train in (train for train in (False, True) if _lazy(model)):
             inputs = trees.rows_of(self.some_inputs, [0, 0])
-            for layer in (each for each in model.modules() if isinstance(each, _BatchNorm)):
+            for layer in (each for each in model.modules() if not _lazy(each)):
                 pytorch_utils.update_batch_norm_fn(layer, False)
             model.train(train)(pytree.tree_map_only(np.ndarray, torch.tensor, inputs))
             model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, True))
