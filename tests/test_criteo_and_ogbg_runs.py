@@ -2,12 +2,12 @@
 
 import math
 
-import jax
 import pytest
 from support import eval_rows, runner, shared
 
 import algoperf
 from algoperf.cli.main import main
+from algoperf.engines import inspection
 from algoperf.harness.evaluation import Evaluator
 
 both_workloads = pytest.mark.parametrize("workload", ["criteo1tb", "ogbg"])
@@ -55,22 +55,16 @@ def test_autocast_trains_much_as_fp32_does(flags, workload):
 @both_workloads
 @pytest.mark.slow_cases("ogbg")
 def test_jax_compiles_nothing_after_the_first_step_and_eval(flags, workload, monkeypatch):
-    events, counts, evaluate = [], [], Evaluator.evaluate
-
-    def listen(event, *_, **__):
-        events.append(event)
+    compilations, counts, evaluate = inspection.jax_counter(), [], Evaluator.evaluate
+    before = compilations()
 
     def counted(*arguments):
         metrics = evaluate(*arguments)
-        counts.append(events.count("/jax/core/compile/backend_compile_duration"))
+        counts.append(compilations() - before)
         return metrics
 
     monkeypatch.setattr(Evaluator, "evaluate", counted)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        algoperf.run(**flags | {"framework": "jax", "workload": workload}, save_checkpoints=False)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    algoperf.run(**flags | {"framework": "jax", "workload": workload}, save_checkpoints=False)
     assert counts[0] > 0 and counts == [counts[0]] * 4
 
 

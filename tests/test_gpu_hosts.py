@@ -117,6 +117,7 @@ def test_a_machine_with_no_gpus_sizes_a_comparison(tmp_path, flags, sentence):
     ],
 )
 def test_conformer_saves_memory_as_under_rules_1_0(flags, variables, rules, given, expected):
+    variables.pop("PYTORCH_CUDA_ALLOC_CONF", None)  # An earlier test's run may have set it.
     variables |= {"CUDA_VISIBLE_DEVICES": ""} | (
         {"PYTORCH_CUDA_ALLOC_CONF": given} if given else {}
     )

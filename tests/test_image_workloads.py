@@ -13,6 +13,7 @@ from algoperf.cli.main import main
 from algoperf.conformance import recipe
 from algoperf.conformance.compare import figure_gap
 from algoperf.conformance.subject import Subject
+from algoperf.engines import inspection
 from algoperf.harness.progress import Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
@@ -175,22 +176,13 @@ def test_a_sample_goes_from_raw_files_to_the_full_size_model(
 @pytest.mark.parametrize("name", BASES)
 @pytest.mark.slow_cases("fastmri", "imagenet")
 def test_jax_compiles_nothing_after_the_first_step_and_eval(name, flags):
-    compilations, at_pauses = [], []
-
-    def listen(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            compilations.append(event)
+    compilations, at_pauses = inspection.jax_counter(), []
+    before = compilations()
 
     class Counter(Watcher):
         def paused(self, status):
-            at_pauses.append((status.step, len(compilations)))
+            at_pauses.append((status.step, compilations()))
 
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        (result,) = run_trials(
-            RunSettings(**flags | {"workload": name, "framework": "jax"}), Counter()
-        )
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert result.error is None and len(compilations) > 2
+    (result,) = run_trials(RunSettings(**flags | {"workload": name, "framework": "jax"}), Counter())
+    assert result.error is None and compilations() - before > 2
     assert at_pauses == [(step, at_pauses[0][1]) for step in (1, 3, 6)]

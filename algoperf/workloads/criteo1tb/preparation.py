@@ -29,7 +29,8 @@ def _sources(raw: Path) -> dict[str, list[Path]]:
     Of each day: its pieces; or else one text file, the compressed one by choice; or else Parquet.
     """
     names = {path: name for path, name in logs.named(raw).items() if path.is_file()}
-    in_parquet, chosen = parquet_days.files_by_day(raw), {}
+    in_parquet = parquet_days.files_by_day(raw)
+    chosen: dict[str, list[Path]] = {}
     for day in sorted({*(name.day for name in names.values()), *in_parquet}):
         if paths := [path for path, name in names.items() if name.day == day]:
             pieces = [path for path in paths if names[path].piece is not None]

@@ -125,9 +125,10 @@ def _filled(state: Any, arrays: Mapping[str, Any]) -> Any:
 def _seeded(streams: Any, key: jax.Array) -> Any:
     """Each has a key and a count."""
     leaves, form = jax.tree.flatten(streams)
-    return form.unflatten(
+    seeded = (
         jax.random.split(jax.random.fold_in(key, index), leaf.shape)
         if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
         else jnp.zeros(leaf.shape, leaf.dtype)
         for index, leaf in enumerate(leaves)
     )
+    return jax.tree.unflatten(form, seeded)
