@@ -330,6 +330,80 @@ def test_a_factory_that_names_the_model_gets_it(flags, mine, seen):
     assert result.error is None and set(seen) == {True}
 
 
+MATRICES_ONLY = """
+import torch
+
+class Plain(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.1):
+        super().__init__(params, {{"lr": lr}})
+
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            {check}
+            p.data {assignment} self.param_groups[0]["lr"] * p.grad
+"""
+
+
+def test_kernels_train_whether_or_not_the_optimizer_assigns_to_data(through_the_harness, mine):
+    ends = []
+    for name, assignment in {"a.py": "-=", "b.py": "= p.data -"}.items():
+        path = mine(MATRICES_ONLY.format(check="assert p.ndim == 2", assignment=assignment), name)
+        ends.append(through_the_harness(f"{path}:Plain", "pytorch", {})[0])
+    assert_ends_alike(ends[0], list(ends[1].last_weights.values()))
+
+
+def test_a_slip_in_the_code_for_vectors_does_not_hand_them_to_adamw(flags, mine):
+    path = mine(MATRICES_ONLY.format(check="p.ndim == 2 or p.gard", assignment="-="))
+    (result,) = algoperf.run(**flags, optimizer=f"{path}:Plain")
+    assert "no attribute 'gard'" in result.error
+
+
+def test_no_parameter_is_trained_twice(flags):
+    with pytest.raises(InputError, match="AdamW would train those parameters too"):
+        algoperf.run(**flags, optimizer="pytorch_optimizer.AdamMini", hparams="param_form=matrices")
+
+
+def test_a_wrapper_that_only_loads_the_inner_state_gets_adamw(flags):
+    (result,) = algoperf.run(**flags, optimizer="pytorch_optimizer.OrthoGrad", max_global_steps=1)
+    assert result.provenance["optimizer_setup"] == "inner=torch.optim.AdamW"
+
+
+@pytest.mark.parametrize(
+    ("point", "shares"),
+    [
+        ({}, [1, 1, 1]),
+        ({"warmup_factor": 0}, [1, 1, 1]),
+        ({"schedule": "constant"}, [1, 1, 1]),
+        ({"warmup_factor": 0.5}, [1 / 12, 1, 1]),
+        ({"schedule": "linear"}, [1, 1 / 2, 1 / 12]),
+        ({"total_steps": 5, "warmup_factor": 0}, [1, 1 / 2, 0.01704]),
+    ],
+)
+def test_only_what_is_asked_for_goes_on_top_of_its_own_schedule(flags, mine, seen, point, shares):
+    path = mine("""
+        import torch
+
+        def make(params, total_steps, lr=1.0):
+            optimizer = torch.optim.SGD(params, lr)
+            optimizer.register_step_pre_hook(lambda x, *_: seen.append(x.param_groups[0]["lr"]))
+            return optimizer
+    """)
+    flags |= {"config": "validation_target_value=2", "hparams": point or None}
+    algoperf.run(**flags, optimizer=f"{path}:make")
+    assert [seen[-12], seen[-6], seen[-1]] == pytest.approx(shares, rel=1e-3)
+
+
+def test_a_factory_may_choose_its_optimizer_by_a_word(flags, mine):
+    path = mine("""
+        import torch
+
+        def make(params, optimizer, lr=0.1):
+            return getattr(torch.optim, optimizer.upper())(params, lr)
+    """)
+    (result,) = algoperf.run(**flags, optimizer=f"{path}:make", hparams="optimizer=sgd")
+    assert result.error is None and "optimizer_setup" not in result.provenance
+
+
 BAG = """
 def model():
     net = nn.Sequential(nn.EmbeddingBag(20, 4, sparse={sparse}), nn.Dropout(0.5), nn.Linear(4, 2))
@@ -343,6 +417,8 @@ def test_muon_leaves_a_model_with_no_hidden_matrix_to_adamw(flags, tmp_path):
     flags |= {"tuning_search_space": "none", "hparams": "lr=0.01", "overwrite": True}
     ours, theirs = (algoperf.run(**flags, optimizer=name)[0] for name in ("muon", "adamw"))
     assert ours.error is None and ours.best_value == theirs.best_value
+    (result,) = algoperf.run(**flags, optimizer="torch.optim.Muon")
+    assert "AdamW trains the whole model" in result.provenance["optimizer_setup"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -247,6 +247,14 @@ REFUSED = {
     "takes 'tokens', but its inputs are ids, idx": [
         *(DICTS, PLAIN, classifier("pytorch", arguments="tokens, idx")),
     ],
+    "loader of batches": [
+        *(ROWS, PLAIN, MODEL),
+        "def dataset(split): return torch.utils.data.DataLoader(rows(split), 4)",
+    ],
+    "no 'log_prob', but only the arrays logits": [
+        *(PAIRS, classifier("pytorch", returned="torch.distributions.Categorical(logits=logits)")),
+        "def loss(outputs, targets): return -outputs.log_prob(targets)",
+    ],
     "batch_first": [
         *(SENTENCES, TAGGERS["pytorch"]),
         "def collate(items): return [x.T for x in padded(items, 6)]",
@@ -278,6 +286,44 @@ REFUSED = {
 def test_what_cannot_be_read_truly_is_refused(prepare, message):
     with pytest.raises(InputError, match=message):
         algoperf.run(**prepare("pytorch", *REFUSED[message], fields="eval_batch_size: 3"))
+
+
+def test_a_column_that_the_model_does_not_get_is_named(prepare):
+    code = DICTS.replace('"idx": 7', '"idx": 7, "more": {"size": 2}'), PLAIN
+    model = classifier("pytorch", "ids, more, index=None", prelude="x = ids * more['size'][0] // 2")
+    (finding,) = (
+        x
+        for x in algoperf.check(
+            "adamw", workloads=str(prepare("pytorch", *code, model)["workload"])
+        )
+        if x.status != "passed"
+    )
+    assert "no argument for the column idx," in finding.message
+
+
+def test_a_scripted_model_trains_as_the_plain_one(prepare):
+    plain = "def model(): return nn.Sequential(nn.Embedding(20, 2), nn.Flatten(), nn.Linear(8, 3))"
+    scripted = "net = model\ndef model(): return torch.jit.script(net())"
+    expected = trained(prepare("pytorch", PAIRS, PLAIN, plain))
+    assert_alike(trained(prepare("pytorch", PAIRS, PLAIN, plain, scripted)), expected)
+
+
+def test_a_flax_struct_keeps_its_methods(prepare):
+    code = """
+    import flax
+
+    @flax.struct.dataclass
+    class Output:
+        logits: jax.Array
+        def loss(self, targets): return entropy(self.logits, targets)
+
+    def loss(outputs, targets): return outputs.loss(targets)
+    """
+    expected = trained(prepare("jax", PAIRS, "loss = entropy", classifier("jax")))
+    assert (
+        trained(prepare("jax", PAIRS, code, classifier("jax", returned="Output(logits)")))
+        == expected
+    )
 
 
 def test_an_endless_eval_stream_needs_a_count(prepare):
@@ -365,6 +411,18 @@ def test_an_nnx_model_is_refused_a_seed_of_its_own_and_a_precision_that_misses_i
     seeded = "net = model\ndef model(): return net(nnx.Rngs(0))"
     with pytest.raises(InputError, match=r"Define model\(rngs\)"):
         algoperf.run(**prepare("jax", DICTS, PLAIN, NNX, seeded))
+
+
+def test_nnx_dropout_that_a_call_keeps_on_in_evals_is_refused(prepare):
+    model = NNX.replace("self.attention(x)))", "self.attention(x)), deterministic=False)")
+    with pytest.raises(InputError, match="dropout stays on in evals, in body/layers/0/dropout"):
+        algoperf.run(**prepare("jax", DICTS, PLAIN, model))
+
+
+@pytest.mark.slow
+def test_a_submissions_rate_reaches_nnx_dropout_that_has_no_stream(prepare):
+    flags = prepare("jax", DICTS, PLAIN, NNX.replace("Dropout(0.5, rngs=rngs)", "Dropout(0.0)"))
+    assert trained(flags) != trained(flags | {"hparams": "lr=0.05,dropout_rate=0.3"})
 
 
 def test_the_example_gpt_ties_its_head_and_holds_out_its_text():

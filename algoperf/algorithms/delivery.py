@@ -11,6 +11,7 @@ MOST_STEPS = 32
 """Some optimizers gather statistics for a while before they move."""
 TAKES_NO_SCHEDULE = "it reads its rate only once, or sets its own"
 HAS_OWN_SCHEDULE = "it has a schedule of its own"
+NO_HIDDEN_MATRIX = {"hidden matrices": "none, so AdamW trains the whole model"}
 _NOTICEABLE = 0.1
 
 
@@ -29,6 +30,10 @@ class Delivery(NamedTuple):
     """The hyperparameters that were chosen to make it run, with their values."""
     fault: str = ""
     """The class of what it raised, if no way of calling it worked."""
+    why_split: str = ""
+    """What it raised on all parameters, if it gets only the hidden matrices for that reason."""
+    is_on_top: bool = False
+    """Whether what the user set of the schedule multiplies a schedule of its own."""
 
     @property
     def setup(self) -> str:

@@ -20,6 +20,8 @@ FALLBACK_RATE = 1e-3
 INNER = "inner"
 """The hyperparameter that names the optimizer within a wrapper."""
 
+# A smaller `num_iters` counts something within a step, such as rounds of Newton-Schulz.
+_MOST_INNER_ITERATIONS = 30
 _BETA_NAMES = (("beta1", "b1", "momentum"), ("beta2", "b2"))
 _STEP_FIELDS = tuple(dict.fromkeys((*Recipe._fields, *Calling._fields)))
 # optax's Lookahead has no defaults. These are those of its paper (Zhang et al., 2019).
@@ -72,6 +74,11 @@ class Factory:
     def asks_for(self, need: str) -> bool:
         return self.signature.asks_for(need)
 
+    def knows_length(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether it is told the number of steps, which is what a schedule of its own needs."""
+        counts = (arguments.get(name) for name, need in self.needs.items() if need == "steps")
+        return any(count is None or count > _MOST_INNER_ITERATIONS for count in counts)
+
     def mentions(self, word: str) -> bool:
         return signatures.mentions(self.make, word)
 
@@ -90,6 +97,12 @@ class Factory:
         signature = self.signature
         leading = [supplies[signature.leading]] if signature.leading else []
         supplied = {name: supplies[need] for name, need in signature.needs.items()}
+        for name in (x for x in supplied if signature.needs[x] == "examples" and not supplied[x]):
+            if name not in arguments:
+                raise InputError(
+                    f"{self.name} needs {name}, but the training stream has no length. State "
+                    "num_train_examples in the definition."
+                )
         in_groups = {name: arguments[name] for name in signature.group_keys & arguments.keys()}
         passed = {x: arguments[x] for x in arguments if signature.has_kwargs or x not in in_groups}
         made = self.make(*leading, **supplied | passed)
@@ -135,8 +148,9 @@ class Factory:
     def example(self, more: str) -> str:
         """The lines of a factory around it, to be named as `--optimizer=mine.py:make`."""
         params = "params, " if self.signature.leading else ""
+        name = "build" if self.name == "make" else "make"
         return (
-            f"    def make({params}lr=1e-3):  # In mine.py, for --optimizer=mine.py:make\n"
+            f"    def {name}({params}lr=1e-3):  # In mine.py, for --optimizer=mine.py:{name}\n"
             f"        return {self.name}({params}{more})"
         )
 

@@ -13,7 +13,7 @@ import optax
 from algoperf import spec
 from algoperf.algorithms import jax_evaluation, jax_probe, jax_training, parameters, wrapped
 from algoperf.algorithms.calling import AUTO, Calling
-from algoperf.algorithms.delivery import Delivery, unchecked
+from algoperf.algorithms.delivery import NO_HIDDEN_MATRIX, Delivery, unchecked
 from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.jax_training import State, Trainer
 from algoperf.algorithms.loss_scale import loss_scale_for
@@ -64,6 +64,9 @@ class JaxSubmission(wrapped.WrappedSubmission):
         try:
             if asked == AUTO and factory.takes(_MATRIX_AXES) and _MATRIX_AXES not in arguments:
                 form = decisions["param_form"] = "matrices"
+            infos = jax.tree.leaves(parameters.of_jax(workload))
+            if form == "matrices" and not any(info.is_hidden_matrix for info in infos):
+                decisions |= NO_HIDDEN_MATRIX
             probe = self._probe(workload, point, form)
             if asked == AUTO and probe.has_state(optax.LookaheadState):
                 form = decisions["param_form"] = _FAST_AND_SLOW
@@ -72,7 +75,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
             delivery = probe.delivery()
             if form == _FAST_AND_SLOW and not factory.rate_argument:
                 delivery = Delivery(unscheduled="scaling its updates would part its two weights")
-            if probe.has_own_schedule() or factory.asks_for("steps"):
+            if probe.has_own_schedule() or factory.knows_length(arguments):
                 delivery = self._left_to_itself(point, delivery)
         except InputError:
             raise
@@ -116,7 +119,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
         make, rate = self._maker(workload, point, form)
         optimizer_state = make(rate).init(params)
         eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
-        recipe = self._settled(recipe, has_own_eval_weights=eval_params is not None)
+        recipe = self._settled(point, has_own_eval_weights=eval_params is not None)
         if form == _FAST_AND_SLOW and not eval_params and recipe.average_decay is None:
             eval_params = _slow_weights
         share = functools.partial(

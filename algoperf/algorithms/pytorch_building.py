@@ -64,6 +64,12 @@ def build(
         else:
             decay = factory.takes("weight_decay") and factory.value_of("weight_decay", arguments)
             optimizers = make(matrices) if matrices else []
+            taken = {id(x) for each in optimizers for g in groups_of(each) for x in g["params"]}
+            if not taken.isdisjoint(map(id, rest)):
+                raise InputError(
+                    f"{factory.name} takes more than the matrices that it is given, so AdamW would "
+                    "train those parameters too. Drop param_form."
+                )
             if rest:
                 optimizers += [torch.optim.AdamW(rest, rate, _ADAMW_BETAS, weight_decay=decay or 0)]
     else:
@@ -100,6 +106,13 @@ def _as_matrix(tensor: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
 def share_gradients(views: Views) -> None:
     for kernel, view in views:
         view.grad = None if kernel.grad is None else _as_matrix(kernel.grad, kernel)
+
+
+def share_weights(views: Views) -> None:
+    """An optimizer that assigns to `.data` has parted a view from its kernel."""
+    for kernel, view in views:
+        if view.data_ptr() != kernel.data_ptr():
+            view.data = _as_matrix(kernel.detach(), kernel).copy_(view.detach())
 
 
 def take_step(optimizers: list[Any], use: str, closure: Callable[[], torch.Tensor]) -> None:

@@ -13,7 +13,7 @@ from torch import nn
 from algoperf import distributed, spec
 from algoperf.algorithms import parameters, pytorch_building, pytorch_evaluation, wrapped
 from algoperf.algorithms.calling import AUTO, SPLIT_FORMS, Calling
-from algoperf.algorithms.delivery import Delivery, unchecked
+from algoperf.algorithms.delivery import NO_HIDDEN_MATRIX, Delivery, unchecked
 from algoperf.algorithms.factories import Factory
 from algoperf.algorithms.parameters import ParameterInfo
 from algoperf.algorithms.pytorch_building import Built
@@ -24,6 +24,7 @@ from algoperf.errors import InputError
 
 # Second-order methods commonly take their first Hessian at the tenth step.
 _TRIED_STEPS = 12
+_SHAPE_ERRORS = (AssertionError, IndexError, RuntimeError, ValueError)
 _USUAL = {"param_form": "all", "closure": "none", "create_graph": False, "process_group": False}
 
 
@@ -41,10 +42,10 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         stand_ins = _StandIns(factory, self._supplies(workload, factory), model, arguments)
         with torch.compiler.set_stance("force_eager"):  # Compiling is the trial's own cost.
             try:
-                calling = self._working_calling(stand_ins.for_finding_forms(), asked)
+                calling, objection = self._working_calling(stand_ins.for_finding_forms(), asked)
                 fault = ""
             except _NoWayError as error:
-                calling, fault = asked, type(error.__cause__).__name__
+                calling, objection, fault = asked, None, type(error.__cause__).__name__
             self._require_sense(calling, factory)
             rate = float(arguments[name]) if name and arguments[name] is not None else None
             try:
@@ -55,7 +56,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
             except Exception as error:  # If the trial meets it too, it will show the traceback.
                 delivery = unchecked(f"{type(error).__name__} on a made-up loss")
                 has_scheduler = False
-        if has_scheduler or factory.asks_for("steps"):
+        if has_scheduler or factory.knows_length(arguments):
             delivery = self._left_to_itself(point, delivery)
         decisions = factory.decisions(arguments) | {
             field: getattr(calling, field)
@@ -65,14 +66,21 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         if calling.param_form in SPLIT_FORMS and asked.adamw_lr == AUTO and rate:
             ratio = pytorch_building.adamw_rate(factory, arguments) / rate
             decisions |= {} if "adamw_lr" in arguments else {"adamw_lr": f"{ratio:.3g} x {name}"}
+        if calling.param_form in SPLIT_FORMS and not stand_ins.has_hidden_matrix:
+            decisions |= NO_HIDDEN_MATRIX
+        if decisions.get("param_form") == "matrices":
+            delivery = delivery._replace(why_split=wrapped.in_one_line(objection))
         return delivery._replace(decisions=tuple(decisions.items()), fault=fault)
 
-    def _working_calling(self, stand_ins: "_StandIns", asked: Calling) -> Calling:
-        """The first that raises nothing, from the usual one on."""
+    def _working_calling(self, stand_ins: "_StandIns", asked: Calling) -> tuple[Calling, Any]:
+        """The first that raises nothing, from the usual one on, and what the usual one raised."""
         if asked.process_group is True:
             self._start_group()
-        errors = []
+        errors: list[Exception] = []
         for calling in _candidates(asked, stand_ins.factory):
+            is_split = calling.param_form == "matrices" and asked.param_form == AUTO
+            if is_split and not isinstance(errors[0], _SHAPE_ERRORS):
+                break  # A slip in its code for vectors must show, and not hand them to AdamW.
             try:
                 probe = stand_ins.probe(calling, _TRIED_STEPS)
             except Exception as error:
@@ -82,8 +90,8 @@ class PytorchSubmission(wrapped.WrappedSubmission):
                 continue
             calling = calling._replace(closure=probe.built.closure)
             if asked.closure == AUTO and calling.closure == "extra":
-                return stand_ins.without_idle_pass(calling, probe)
-            return calling
+                calling = stand_ins.without_idle_pass(calling, probe)
+            return calling, next(iter(errors), None)
         raise _NoWayError from errors[0]
 
     def _require_sense(self, calling: Calling, factory: Factory) -> None:
@@ -115,7 +123,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         supplies |= self._supplies(workload, factory)
         built = pytorch_building.build(factory, supplies, arguments, calling)
         switching = list(filter(pytorch_evaluation.enter_train_mode, built.optimizers))
-        recipe = self._settled(recipe, has_own_eval_weights=bool(switching))
+        recipe = self._settled(point, has_own_eval_weights=bool(switching))
         trainer = Trainer(workload, model, built, switching, recipe, self.micro_batches)
         trainer.schedule(self._schedule_steps(workload), self._reaches_zero, self.delivery)
         return trainer
@@ -146,6 +154,7 @@ class _StandIns:
         self.factory, self._supplies, self._model = factory, supplies, model
         self._arguments = dict(arguments)
         self._info = parameters.of_pytorch(supplies["workload"], model)
+        self.has_hidden_matrix = any(each.is_hidden_matrix for each in self._info.values())
 
     def for_finding_forms(self) -> "_StandIns":
         """The form must depend neither on the rate, nor on the kinds of parameters in a model."""

@@ -165,6 +165,7 @@ class Probe:
 
         @torch.enable_grad()
         def closure() -> torch.Tensor:
+            pytorch_building.share_weights(views)
             squares = [(param - target).square().sum() for param, target in targets.items()]
             loss = _GRADIENT_SIZE / 2 * torch.stack(squares).sum()
             for param in targets:
@@ -176,6 +177,7 @@ class Probe:
         optimizers, use, create_graph, views = self.built
         with pytorch_building.twice_differentiable() if create_graph else contextlib.nullcontext():
             pytorch_building.take_step(optimizers, use, closure)
+        pytorch_building.share_weights(views)
 
 
 def _normal(like: torch.Tensor, seed: int) -> torch.Tensor:

@@ -75,6 +75,7 @@ class Trainer:
                     optimizer.step()
         else:
             self._step_with_closure(weights, batch, rng)
+        pytorch_building.share_weights(self.views)
         if self.eval_weights:
             self.eval_weights.observe(batch, step)
         return weights
@@ -122,6 +123,7 @@ class Trainer:
             nonlocal is_first, after_dropout
             to_optimizers_draws = _rewinder(device) if distributed.world_size() > 1 else None
             before_dropout()
+            pytorch_building.share_weights(self.views)
             loss = self._backward(weights, batch, rng, update_batch_norm=is_first)
             is_first = False
             if to_optimizers_draws:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from inspect import Parameter
 from typing import Any, NamedTuple
 
+from algoperf.errors import InputError
 from algoperf.rules import RATE_NAMES
 
 REQUIRED = Parameter.empty
@@ -68,6 +69,8 @@ def read(make: Callable[..., Any], positional: int) -> Signature:
             needs[name] = need
     leading = None
     if positional:
+        if not declared:
+            raise InputError(f"{make.__name__} takes no argument. Give it `params` as its first.")
         leading = _need(declared[0].name, _WEIGHTS | {"inner": _INNER.pattern}) or "params"
     has_rate = any(name in arguments for name in RATE_NAMES)
     inners = (each for each in arguments.values() if _takes_optimizer(each, has_rate))
@@ -91,7 +94,8 @@ def mentions(make: Callable[..., Any], word: str) -> bool:
 
 def writes_inner_state(wrapper: Any) -> bool:
     """Whether its `state` is the inner optimizer's, and it keeps something of its own there."""
-    nodes = (node for method in _methods(wrapper) for node in ast.walk(method))
+    methods = (method for method in _methods(wrapper) if "state" not in method.name)
+    nodes = (node for method in methods for node in ast.walk(method))
     return isinstance(getattr(wrapper, "state", None), property) and any(
         isinstance(node, ast.Subscript) and ast.unparse(node.value) == "self.state"
         for node in nodes

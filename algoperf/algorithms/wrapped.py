@@ -76,6 +76,9 @@ class WrappedSubmission(abc.ABC):
             slot.name != INNER or not callable(given[INNER])
         ):
             return outer  # The submission's file has filled it in.
+        word = given.get(slot.name)
+        if isinstance(word, str) and word.isidentifier() and not outer.is_installed:
+            return outer  # It is no import name, so the user's function chooses by it.
         default = self.default_inner if slot.default is slot.empty else slot.default
         if outer.writes_inner_state:  # Adam would find its state begun, and not set it up.
             default = "torch.optim.SGD"
@@ -117,11 +120,17 @@ class WrappedSubmission(abc.ABC):
         return supplies | {"examples": factory.asks_for("examples") and workload.num_train_examples}
 
     def _left_to_itself(self, point: Mapping[str, Any], delivery: Delivery) -> Delivery:
-        """For an optimizer that has a schedule. One that the user sets is applied on top."""
-        given = {**self._defaults, **point}
-        if any(given[name] != AUTO for name in self._asked(point, SCHEDULE_FIELDS)):
-            return delivery
+        """For an optimizer that has a schedule. What the user sets of ours is applied on top."""
+        if self._only_as_asked(point, self.configure(point)[0]).changes_rate:
+            return delivery._replace(
+                is_on_top=True, summary=f"{delivery.summary} on top of its own"
+            )
         return delivery._replace(unscheduled=delivery.unscheduled or HAS_OWN_SCHEDULE, places=())
+
+    def _only_as_asked(self, point: Mapping[str, Any], recipe: Recipe) -> Recipe:
+        warmup = recipe.warmup_factor if self._asked(point, ("warmup_factor",)) else 0.0
+        schedule = "constant" if recipe.schedule == AUTO else recipe.schedule
+        return recipe._replace(schedule=schedule, warmup_factor=warmup)
 
     def require_effect(self, point: Mapping[str, Any], delivery: Delivery) -> None:
         """Refuses a rate or a schedule that was asked for, and would change nothing."""
@@ -162,7 +171,12 @@ class WrappedSubmission(abc.ABC):
                     "give schedule=cosine."
                 )
 
-    def _settled(self, recipe: Recipe, has_own_eval_weights: bool) -> Recipe:
+    def _settled(self, point: Mapping[str, Any], has_own_eval_weights: bool) -> Recipe:
+        recipe = self.configure(point)[0]
+        if self.delivery.is_on_top:
+            recipe = self._only_as_asked(point, recipe)
+            if recipe.schedule == "constant":
+                self._refuse_decay(recipe)
         if recipe.schedule == "auto" and has_own_eval_weights and not self.is_resumed:
             self._refuse_decay(recipe)
         recipe = recipe.settled(has_own_eval_weights)
@@ -212,14 +226,14 @@ class WrappedSubmission(abc.ABC):
 
     def _explain(self, error: Exception) -> None:
         """For one that fails at once, as it did in every way that the probe tried."""
-        if type(error).__name__ != self.delivery.fault or isinstance(error, InputError):
+        if not self.delivery.fault or isinstance(error, InputError):
             return None
         factory = self._outer
         if not factory.is_installed:
             return error.add_note(self._advice(factory))
-        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0].rstrip(". ")
         raise InputError(
-            f"{factory.name} cannot take a step here ({cause}). {self._advice(factory)}"
+            f"{factory.name} cannot take a step here ({in_one_line(error)}). "
+            f"{self._advice(factory)}"
         ) from error
 
     def data_selection(self, workload: spec.Workload, input_queue: Iterator[Any], *_: Any) -> Any:
@@ -255,6 +269,10 @@ class WrappedSubmission(abc.ABC):
     ) -> spec.UpdateReturn:
         weights = current_param_container, model_state
         return optimizer_state, *optimizer_state.for_eval(weights, rng)
+
+
+def in_one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0].rstrip(".: ")
 
 
 def warn_of_split_batch_norm(micro_batches: int) -> None:

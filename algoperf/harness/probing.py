@@ -55,6 +55,9 @@ class Prober:
         if delivery.setup:
             message = "%s runs with %s. Give one of these as a hyperparameter to change it."
             logging.info(message, self._source.name, delivery.setup)
+        if delivery.why_split:
+            message = "%s gets only the hidden matrices, and AdamW the rest. On all it raised: %s."
+            logging.warning(message, self._source.name, delivery.why_split)
         if delivery.unscheduled:
             message = "%s runs from its full rate, with no warm-up or decay: %s."
             logging.warning(message, self._source.name, delivery.unscheduled)

@@ -33,7 +33,7 @@ def problems(settings: RunSettings) -> Iterator[Problem]:
         )
         return
     if setup := whole.result.provenance.get("optimizer_setup"):
-        yield Problem("passed", f"It runs with {setup}. Each is a hyperparameter that you may set.")
+        yield Problem("passed", f"It runs with {setup}. A hyperparameter overrides each choice.")
     yield from _movement(whole)
     later_steps = whole.compiled[_STEPS_THAT_MAY_COMPILE:]
     if later_steps and all(later_steps):

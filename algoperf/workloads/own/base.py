@@ -51,6 +51,8 @@ class _Tally(NamedTuple):
 class OwnWorkload(DefinedWorkload):
     arrays: ModuleType
     """`torch` or `jax.numpy`."""
+    arguments: calls.Passing
+    """It is there once a model has been made."""
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
@@ -122,7 +124,9 @@ class OwnWorkload(DefinedWorkload):
                 self._try_loss(checks, in_training, batch["targets"], None)
         roles = Roles(parameters, training, self.definition)
         unfrozen = [name for name, is_on in evaluation.batch_norms.items() if is_on]
-        return Examination(roles, outputs, unfrozen, list(_warnings(training, unfrozen)))
+        args, kwargs = self.arguments(batch["inputs"])
+        unused = [] if args else [name for name in batch["inputs"] if name not in kwargs]
+        return Examination(roles, outputs, unfrozen, list(_warnings(training, unfrozen, unused)))
 
     def _first_trace(self, trace: Tracer) -> tuple[stream.Batch, Trace]:
         """The batch holds two examples twice, so that its half differs in the batch axes only."""
@@ -278,13 +282,20 @@ def _weights_of(found: Losses) -> np.ndarray:
     return np.ones(found.values.shape, bool) if found.weights is None else found.weights
 
 
-def _warnings(training: Trace, batch_statistics: list[str]) -> Iterator[str]:
+def _warnings(
+    training: Trace, batch_statistics: list[str], unused_columns: list[str]
+) -> Iterator[str]:
     """What the model is written to do, though its author may not have meant it."""
     modes = {**training.dropouts, **training.batch_norms}
     if frozen := [name for name, is_on in modes.items() if not is_on]:
         yield (
             f"The model keeps {listed(frozen)} in eval mode while it trains. Unless that is "
             "meant, pass the mode on."
+        )
+    if unused_columns:
+        yield (
+            f"The model has no argument for the column {listed(unused_columns)}, and runs without. "
+            "Unless that is meant, give both one name. To say that it is, list the input_keys."
         )
     if batch_statistics:
         yield (

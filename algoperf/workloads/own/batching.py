@@ -31,11 +31,17 @@ def batch_of(source: Source, split: str, items: Sequence[Any]) -> stream.Batch:
 
 def _stacked(items: Sequence[Any]) -> Any:
     if all(isinstance(item, Mapping) for item in items):
-        names = [name for name, value in items[0].items() if _is_numeric(value)]
-        return {name: _array([item[name] for item in items]) for name in names}
+        return _columns(items)
     if not all(map(_is_pair, items)):
         raise _MisfitError("each must be a pair (inputs, target) or a dict")
     return _stack(items)
+
+
+def _columns(items: Sequence[Any]) -> Any:
+    if not isinstance(items[0], Mapping):
+        return _array(items)
+    names = [name for name, value in items[0].items() if _is_numeric(value)]
+    return {name: _columns([item[name] for item in items]) for name in names}
 
 
 def _stack(items: Sequence[Any]) -> Any:
@@ -70,7 +76,7 @@ def _numbers(array: np.ndarray, example: Any) -> np.ndarray:
 def _collated(source: Source, items: Sequence[Any]) -> Any:
     def arrays(part: Any) -> Any:
         if isinstance(part, Mapping):
-            return {key: arrays(value) for key, value in part.items()}
+            return {key: arrays(value) for key, value in part.items() if _is_numeric(value)}
         if isinstance(part, tuple | list) and not all(map(np.isscalar, part)):
             is_table = all(isinstance(row, list) for row in part)
             return _array(part) if is_table else tuple(map(arrays, part))
@@ -79,7 +85,7 @@ def _collated(source: Source, items: Sequence[Any]) -> Any:
     assert source.collate
     made = source.collate(list(items))
     if isinstance(made, Mapping):
-        parts = arrays({name: value for name, value in made.items() if _is_numeric(value)})
+        parts = arrays(made)
     elif _is_pair(made):
         parts = tuple(map(arrays, made))
     else:
@@ -121,4 +127,6 @@ def _is_numeric(value: Any) -> bool:
     """Data sets keep the text, or an id, beside its tokens."""
     while isinstance(value, tuple | list) and value:
         value = value[0]
-    return not isinstance(value, Mapping) and np.asarray(value).dtype.kind in "biuf"
+    if isinstance(value, Mapping):
+        return any(map(_is_numeric, value.values()))
+    return np.asarray(value).dtype.kind in "biuf"

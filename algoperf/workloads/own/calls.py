@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from algoperf.errors import InputError
-from algoperf.workloads.own import trees
 from algoperf.workloads.own.source import Source
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+Passing = Callable[[Any], Arguments]
 
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
-def passing(source: Source, forward: Callable[..., Any], inputs: Any) -> Callable[[Any], Arguments]:
+def passing(source: Source, forward: Callable[..., Any], inputs: Any) -> Passing:
     """How `forward` takes inputs of this form: whole, or their columns by keyword."""
     declared = list(inspect.signature(forward).parameters.values())
     columns = list(inputs) if isinstance(inputs, dict) else []
@@ -43,7 +43,7 @@ def _whole(inputs: Any) -> Arguments:
     return (inputs,), {}
 
 
-def _by_keyword(names: list[str]) -> Callable[[Any], Arguments]:
+def _by_keyword(names: list[str]) -> Passing:
     return lambda inputs: ((), {name: inputs[name] for name in names})
 
 
@@ -66,23 +66,27 @@ def opened(outputs: Any) -> Any:
 
 def _has_arrays(value: Any) -> bool:
     """A cache of keys and values is no output."""
-    if dataclasses.is_dataclass(value):
-        return True
-    found = trees.leaves(value)
-    return bool(found) and all(hasattr(leaf, "dtype") for leaf in found)
+    if isinstance(value, Mapping | tuple | list):
+        items = value.values() if isinstance(value, Mapping) else value
+        held = [item for item in items if item is not None]
+        return bool(held) and all(map(_has_arrays, held))
+    return dataclasses.is_dataclass(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
 
 
 class Fields(dict[Any, Any]):
     """What a loss or a metric gets in the place of the model's object."""
 
-    def __init__(self, fields: Mapping[Any, Any]) -> None:
-        super().__init__(fields)
-        vars(self).update(fields)
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(
+                f"the outputs have no {name!r}, but only the arrays {', '.join(map(str, self))}"
+            )
+        return self[name]
 
     def __missing__(self, key: Any) -> Any:
         if not isinstance(key, int):
             raise KeyError(key)
-        return list(dict.values(self))[key]
+        return list(self.values())[key]
 
 
 def with_fields(outputs: Any) -> Any:

@@ -25,6 +25,7 @@ _NAME_THE_FLAG = (
 class LinenModel:
     def __init__(self, source: Source, inputs: Any) -> None:
         self._path, self._inputs, self._model = source.path, inputs, source.model()
+        self._has_metrics = bool(source.metrics)
         if not isinstance(model := self._model, nn.Module):
             if isinstance(model, nnx.Module):
                 raise InputError(
@@ -34,8 +35,8 @@ class LinenModel:
             raise InputError(
                 f"{source.path}: model must return a Flax module, not this {type(model).__name__}."
             )
-        self._arguments = calls.passing(source, model.__call__, inputs)
-        args, kwargs = self._arguments(inputs)
+        self.arguments = calls.passing(source, model.__call__, inputs)
+        args, kwargs = self.arguments(inputs)
         try:
             inspect.signature(model.__call__).bind(
                 *args, **kwargs, **jax_modes.switched(model, False)[1]
@@ -47,7 +48,7 @@ class LinenModel:
             ) from None
 
     def init(self, rng: jax.Array) -> spec.ModelInitState:
-        (model, flags), (args, kwargs) = self._switched(False), self._arguments(self._inputs)
+        (model, flags), (args, kwargs) = self._switched(False), self.arguments(self._inputs)
         variables: Any = model.init(rng, *args, **kwargs, **flags)
         return variables.pop("params"), variables or None
 
@@ -87,7 +88,7 @@ class LinenModel:
         dropout_rate: Any = None,
         **others: Any,
     ) -> tuple[Any, Any]:
-        (model, flags), (args, kwargs) = self._switched(train), self._arguments(inputs)
+        (model, flags), (args, kwargs) = self._switched(train), self.arguments(inputs)
         with contextlib.ExitStack() as scope:
             if dropout_rate is not None:
                 others |= (rate := accepted(model.__call__, dropout_rate=dropout_rate))
@@ -101,7 +102,7 @@ class LinenModel:
                 rngs={"dropout": rng},
                 mutable=list(model_state or ()),
             )
-        return calls.opened(outputs), new_state
+        return jax_trace.opened(outputs, self._has_metrics), new_state
 
     def require_switch(self, training: Trace) -> None:
         if jax_modes.has_flag(self._model):

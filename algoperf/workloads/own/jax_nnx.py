@@ -1,8 +1,11 @@
 """A user's `flax.nnx.Module`, as functions of its variables."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +24,10 @@ class NnxModel:
     """Its random streams are no part of its state: each step seeds them from that step's key."""
 
     def __init__(self, source: Source, inputs: Any) -> None:
-        self._source = source
+        self._source, self._has_metrics = source, bool(source.metrics)
         abstract = nnx.eval_shape(lambda: self._built(0))
         self._graph, *self._states = nnx.split(abstract, *_KINDS)
-        self._arguments = calls.passing(source, abstract.__call__, inputs)
+        self.arguments = calls.passing(source, abstract.__call__, inputs)
 
     def _built(self, rng: Any) -> Any:
         model = self._source.model(rngs=nnx.Rngs(rng))
@@ -45,25 +48,10 @@ class NnxModel:
         return self._shapes, _layers(nnx.merge(self._graph, *self._states))
 
     def trace(self, inputs: Any, train: bool) -> Trace:
-        found = jax_trace.trace(functools.partial(self.apply, train=train), self._shapes, inputs)
-        layers = _layers(self._in_mode(train, *self._states)).items()
-        return found._replace(
-            dropouts={
-                name: not layer.deterministic
-                for name, layer in layers
-                if isinstance(layer, nnx.Dropout) and layer.rate
-            },
-            batch_norms={
-                name: not layer.use_running_average
-                for name, layer in layers
-                if isinstance(layer, nnx.BatchNorm)
-            },
-        )
-
-    def _in_mode(self, train: bool, *states: Any) -> Any:
-        model = nnx.merge(self._graph, *states)
-        model.train() if train else model.eval()
-        return model
+        modes = _Recorder()
+        forward = functools.partial(self.apply, train=train, watch=modes.watching)
+        found = jax_trace.trace(forward, self._shapes, inputs)
+        return found._replace(dropouts=modes.dropouts, batch_norms=modes.batch_norms)
 
     def apply(
         self,
@@ -74,27 +62,63 @@ class NnxModel:
         *,
         train: bool,
         dropout_rate: Any = None,
+        watch: Callable[[Any], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
     ) -> tuple[Any, Any]:
         of_params, streams, of_others = self._states
         for_layers, for_call = jax.random.split(_typed(rng))
         states = _seeded(streams, for_layers), _filled(of_others, model_state or {})
-        model = self._in_mode(train, _filled(of_params, params), *states)
-        args, kwargs = self._arguments(inputs)
-        offered = jax_modes.flags(train) | {"rngs": nnx.Rngs(for_call)}
+        model = nnx.merge(self._graph, _filled(of_params, params), *states)
+        model.train() if train else model.eval()
+        args, kwargs = self.arguments(inputs)
+        offered = jax_modes.flags(train) | {"rngs": (rngs := nnx.Rngs(for_call))}
         offered |= {} if dropout_rate is None else {"dropout_rate": dropout_rate}
         kwargs |= accepted(model.__call__, **offered)
         if dropout_rate is not None and "dropout_rate" not in kwargs:
             for layer in _layers(model).values():
                 if isinstance(layer, nnx.Dropout):
-                    layer.rate = dropout_rate
-        outputs = model(*args, **kwargs)
+                    # One that was built with a rate of 0 may have no stream.
+                    vars(layer).update(
+                        rate=dropout_rate, rngs=rngs if layer.rngs is None else layer.rngs
+                    )
+        with watch(model):
+            outputs = model(*args, **kwargs)
         # What the pass has sown is left behind.
         now = traverse_util.flatten_dict(_as_dict(nnx.state(model, *_KINDS)[2]))
         new_state = traverse_util.path_aware_map(lambda path, _: now[path], model_state or {})
-        return calls.opened(outputs), new_state
+        return jax_trace.opened(outputs, self._has_metrics), new_state
 
     def require_switch(self, training: Trace) -> None:
         """Every module has `train` and `eval`."""
+
+
+class _Recorder:
+    """Notes which layers behave as in training. nnx has no interceptors, so it wraps the calls."""
+
+    def __init__(self) -> None:
+        self.dropouts: dict[str, bool] = {}
+        self.batch_norms: dict[str, bool] = {}
+
+    @contextlib.contextmanager
+    def watching(self, model: nnx.Module) -> Iterator[None]:
+        names = {id(layer): name for name, layer in _layers(model).items()}
+
+        def noting(kind: Any, flag: str, modes: dict[str, bool]) -> Any:
+            original = kind.__call__
+
+            def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+                given = inspect.signature(original).bind(layer, *args, **kwargs).arguments.get(flag)
+                if getattr(layer, "rate", True):
+                    is_off = getattr(layer, flag) if given is None else given
+                    modes[names.get(id(layer), kind.__name__)] = not is_off
+                return original(layer, *args, **kwargs)
+
+            return mock.patch.object(kind, "__call__", call)
+
+        with (
+            noting(nnx.Dropout, "deterministic", self.dropouts),
+            noting(nnx.BatchNorm, "use_running_average", self.batch_norms),
+        ):
+            yield
 
 
 def _typed(rng: Any) -> jax.Array:

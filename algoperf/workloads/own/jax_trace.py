@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 
 from algoperf import spec
-from algoperf.workloads.own import dataflow
+from algoperf.workloads.own import calls, dataflow
 from algoperf.workloads.own.dataflow import Dataflow, Operation, Value
 from algoperf.workloads.own.trace import Trace
 
@@ -27,6 +27,12 @@ KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 def name_of(path: Sequence[Any]) -> str:
     return jax.tree_util.keystr(tuple(path), simple=True, separator="/")
+
+
+def opened(outputs: Any, has_metrics: bool) -> Any:
+    """A class that JAX can look into keeps its methods, unless it must be joined for metrics."""
+    is_tree = all(hasattr(leaf, "dtype") for leaf in jax.tree.leaves(outputs))
+    return outputs if is_tree and not has_metrics else calls.opened(outputs)
 
 
 def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any) -> Trace:

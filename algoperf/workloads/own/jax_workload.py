@@ -69,6 +69,7 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
         return self._model.init(rng)
 
     def spare_model(self) -> tuple[list[Parameter], Tracer]:
+        self.arguments = self._model.arguments
         (params, _), layers = self._model.survey()
         parameters = [
             Parameter([name := jax_trace.name_of(path)], leaf.shape, _type(name, layers))

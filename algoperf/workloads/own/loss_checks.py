@@ -34,6 +34,11 @@ class LossChecks(NamedTuple):
             return self.evaluate(outputs.tree, targets)
         except InputError:
             raise
+        except (AttributeError, KeyError) as error:
+            raise InputError(
+                f"{self.path}: loss fails ({type(error).__name__}: {error}). Compute it from the "
+                "arrays that the model returns, which is not given the targets."
+            ) from error
         except Exception as error:
             raise InputError(
                 f"{self.path}: loss fails for {_shapes(outputs, targets)} "

@@ -85,7 +85,10 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
 
     def _adapt(self, model: nn.Module) -> None:
         """With hooks, which keep the parameters' names, and act within DDP's wrapper."""
-        arguments = calls.passing(self.source, model.forward, self.some_inputs)
+        if isinstance(model, torch.jit.ScriptModule):  # It takes no hooks, and so its inputs whole.
+            self.arguments = lambda inputs: ((inputs,), {})
+            return
+        self.arguments = arguments = calls.passing(self.source, model.forward, self.some_inputs)
 
         def before(_: nn.Module, args: Any, kwargs: Any) -> calls.Arguments | None:
             return arguments(*args) if len(args) == 1 and not kwargs else None
@@ -195,17 +198,18 @@ def _parameters(model: nn.Module) -> list[Parameter]:
     names: dict[nn.Parameter, list[str]] = {}
     for name, param in model.named_parameters(remove_duplicate=False):
         names.setdefault(param, []).append(name)
+    layers = dict(model.named_modules(remove_duplicate=False))
     return [
-        Parameter(each, tuple(param.shape), _type(model, each)) for param, each in names.items()
+        Parameter(each, tuple(param.shape), _type(layers, each)) for param, each in names.items()
     ]
 
 
-def _type(model: nn.Module, names: list[str]) -> ParameterType | None:
+def _type(layers: Mapping[str, nn.Module], names: list[str]) -> ParameterType | None:
     found = [
         types[leaf]
         for layer, _, leaf in (name.rpartition(".") for name in names)
         for kind, types in _TYPES.items()
-        if isinstance(model.get_submodule(layer), kind) and leaf in types
+        if isinstance(layers[layer], kind) and leaf in types
     ]
     # A head that is tied to a table is that table, whichever was registered first.
     return ParameterType.EMBEDDING if ParameterType.EMBEDDING in found else next(iter(found), None)

@@ -59,6 +59,11 @@ class Source:
         """They have an index. Of a stream, these are the ones that evals use."""
         if not streams.is_stream(dataset := self.dataset(split)):
             return dataset
+        if getattr(dataset, "batch_sampler", None) is not None:
+            raise InputError(
+                f"{self.path}: dataset({split!r}) is a loader of batches, but the harness makes "
+                "those. Return its `.dataset`, and name any collate_fn `collate`."
+            )
         counts = {name: self.definition[f"num_{name}_examples"] for name in _COUNTED}
         count = counts[split] or (len(dataset) if isinstance(dataset, Sized) else None)
         if split == "train":
