@@ -51,6 +51,7 @@ LOWER = 0.99
 """Of the untrained model's loss."""
 RATE_FACTORS = (1, 10, 0.1, 100, 0.01, 1000, 0.001, 10_000)
 TRAINS, REFUSED, FAILS_BARE, UNEXPLAINED = "trains", "refused", "fails bare too", "unexplained"
+NEEDS_GPU = "needs a GPU"
 # optax also exports the parts that optimizers are chained from.
 _PARTS = re.compile(r"scale_by_\w+|normalize|reduce_on_plateau|differentially_private_aggregate")
 _DATA_DIR = Path(".cache/data").absolute()
@@ -72,6 +73,7 @@ def optimizers(library: str) -> Iterator[str]:
         else:
             is_one = inspect.isclass(value) and value is not torch.optim.Optimizer
             is_one = is_one and hasattr(value, "zero_grad") and hasattr(value, "step")
+            is_one = is_one and not name.endswith("Base")
         if is_one:
             yield f"{library}.{name}"
 
@@ -171,7 +173,7 @@ def outcome(name: str, workload: str) -> tuple[str, str]:
             details.append(detail)
     except algoperf.InputError as refusal:
         if not details:
-            return REFUSED, str(refusal).splitlines()[0]
+            return NEEDS_GPU if "CUDA" in str(refusal) else REFUSED, str(refusal).splitlines()[0]
     for point in points(name):
         with contextlib.suppress(Exception):
             if bare_share(name, workload, point) < LOWER:
@@ -197,12 +199,16 @@ def report(records: list[dict[str, Any]]) -> bool:
         for workload, kind, detail in faults:
             print(f"{record['name']} on {workload}: {kind}: {detail}")
         kinds = [kind for _, kind, _ in faults]
-        worst = next((x for x in (UNEXPLAINED, FAILS_BARE, REFUSED) if x in kinds), TRAINS)
+        worst = next(
+            (x for x in (UNEXPLAINED, FAILS_BARE, REFUSED, NEEDS_GPU) if x in kinds), TRAINS
+        )
         for library in (record["name"].rpartition(".")[0], "all"):
             counts[library][worst] += 1
     for library in sorted(counts, key=(*LIBRARIES, "all").index):
         print(f"{library}: {counts[library].total()} optimizers; {dict(counts[library])}")
-    return not counts["all"][UNEXPLAINED] and counts["all"][TRAINS] >= 0.95 * len(records)
+    share = counts["all"][TRAINS] / (len(records) - counts["all"][NEEDS_GPU])
+    print(f"Of those that can run on a CPU, {share:.1%} train.")
+    return not counts["all"][UNEXPLAINED] and share >= 0.95
 
 
 def main() -> int:

@@ -74,6 +74,7 @@ def test_a_second_dropout_rate_that_the_model_lacks_is_reported(own, space, capl
 
 
 def test_removed_jax_names(own, seen):
+    clip = jnp.clip
     flags = own(
         top="import jax, jax.numpy as jnp\nfrom jax import tree_leaves",
         init="""
@@ -86,8 +87,7 @@ def test_removed_jax_names(own, seen):
     assert seen == [[-1, 0, 2], [-2, 0, 1], [0, 0, 1]]
     assert aids(result) == ["removed_jax_names"]
     assert not hasattr(jax, "tree_map")
-    with pytest.raises(TypeError):
-        jnp.clip(0, a_min=1)
+    assert jnp.clip is clip
 
 
 PMAP = {
