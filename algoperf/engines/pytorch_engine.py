@@ -5,6 +5,7 @@ import datetime
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -43,7 +44,8 @@ class PytorchEngine(Engine):
         has_tf32 = self._on_gpu and torch.cuda.is_tf32_supported()
         self.precision = request.settle_precision(has_tf32)
         use_tf32 = has_tf32 and self.precision != "fp32"
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = use_tf32
+        with warnings.catch_warnings(action="ignore"):  # torch 2.9.0 alone calls these deprecated.
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = use_tf32
         torch.backends.cudnn.benchmark = request.cudnn_benchmark
 
         pytorch_process.choose(self._device, is_data_parallel=request.engine == "dp")
