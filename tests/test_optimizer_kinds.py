@@ -358,6 +358,16 @@ def test_a_slip_in_the_code_for_vectors_does_not_hand_them_to_adamw(flags, mine)
     assert "no attribute 'gard'" in result.error
 
 
+def test_one_that_only_fails_on_scalars_still_trains_everything(flags, mine):
+    flags |= {"workload": "finewebedu_lm", "overwrite": True}
+    results = []
+    for name, check in {"a.py": "pass", "b.py": "p.size(0)"}.items():
+        path = mine(MATRICES_ONLY.format(check=check, assignment="= p.data -"), name)
+        results += algoperf.run(**flags, optimizer=f"{path}:Plain")
+    assert results[1].provenance["optimizer_setup"] == "param_form=no_scalars"
+    assert results[0].best_value == results[1].best_value
+
+
 def test_no_parameter_is_trained_twice(flags):
     with pytest.raises(InputError, match="AdamW would train those parameters too"):
         algoperf.run(**flags, optimizer="pytorch_optimizer.AdamMini", hparams="param_form=matrices")

@@ -8,7 +8,7 @@ from algoperf.errors import require_choice
 
 AUTO = "auto"
 PARAM_FORMS = {
-    "pytorch": (AUTO, "all", "named", "matrices", "groups"),
+    "pytorch": (AUTO, "all", "named", "no_scalars", "matrices", "groups"),
     "jax": (AUTO, "all", "matrices", "fast_and_slow"),
 }
 SPLIT_FORMS = ("matrices", "groups")

@@ -17,7 +17,7 @@ from algoperf.algorithms.pytorch_rates import groups_of
 from algoperf.errors import InputError
 
 Views: TypeAlias = Sequence[tuple[nn.Parameter, nn.Parameter]]
-"""Each kernel, with the matrix that shares its memory."""
+"""Each kernel with the matrix that shares its memory, or each scalar with such a vector."""
 
 # What Muon's authors give to AdamW, where Muon has its default rate (Jordan et al., 2024).
 _ADAMW_RATE, _ADAMW_BETAS = 3e-4, (0.9, 0.95)
@@ -37,9 +37,11 @@ def build(
     info: dict[Any, ParameterInfo] = supplies["param_info"]
     hidden = [param for param in info if param.requires_grad and info[param].is_hidden_matrix]
     is_split = calling.param_form in SPLIT_FORMS
-    views = [
-        (x, nn.Parameter(_as_matrix(x.detach(), x))) for x in hidden if is_split and x.ndim > 2
-    ]
+    reshaped = [param for param in hidden if is_split and param.ndim > 2]
+    if calling.param_form == "no_scalars":
+        reshaped = [param for param in info if param.requires_grad and not param.ndim]
+    views = [(x, nn.Parameter(_as_viewed(x.detach(), x))) for x in reshaped]
+    view_of = dict(views)
 
     def make(params: list[Any]) -> list[Any]:
         named = [(each.name, param) for param, each in info.items()]
@@ -56,7 +58,7 @@ def build(
         return optimizers
 
     if is_split:
-        matrices = list((dict(zip(hidden, hidden, strict=True)) | dict(views)).values())
+        matrices = [view_of.get(param, param) for param in hidden]
         rest = [x for x in info if x.requires_grad and not info[x].is_hidden_matrix]
         rate = adamw_rate(factory, arguments) if calling.adamw_lr == AUTO else calling.adamw_lr
         if calling.param_form == "groups":
@@ -73,7 +75,7 @@ def build(
             if rest:
                 optimizers += [torch.optim.AdamW(rest, rate, _ADAMW_BETAS, weight_decay=decay or 0)]
     else:
-        optimizers = make(list(info))
+        optimizers = make([view_of.get(param, param) for param in info])
     closure = _closure_use(optimizers, calling.closure)
     return Built(optimizers, closure, calling.create_graph is True, views)
 
@@ -98,21 +100,23 @@ def _in_groups(
     return optimizers
 
 
-def _as_matrix(tensor: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
+def _as_viewed(tensor: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
     """The columns are in the order of the kernel's memory, which may be channels-last."""
+    if not kernel.ndim:
+        return tensor.reshape(1)
     return (tensor if kernel.is_contiguous() else tensor.movedim(1, -1)).flatten(1)
 
 
 def share_gradients(views: Views) -> None:
     for kernel, view in views:
-        view.grad = None if kernel.grad is None else _as_matrix(kernel.grad, kernel)
+        view.grad = None if kernel.grad is None else _as_viewed(kernel.grad, kernel)
 
 
 def share_weights(views: Views) -> None:
     """An optimizer that assigns to `.data` has parted a view from its kernel."""
     for kernel, view in views:
         if view.data_ptr() != kernel.data_ptr():
-            view.data = _as_matrix(kernel.detach(), kernel).copy_(view.detach())
+            view.data = _as_viewed(kernel.detach(), kernel).copy_(view.detach())
 
 
 def take_step(optimizers: list[Any], use: str, closure: Callable[[], torch.Tensor]) -> None:

@@ -205,11 +205,8 @@ def _lacking(info: Mapping[Any, ParameterInfo]) -> Iterator[tuple[nn.Parameter, 
 
 
 def _candidates(asked: Calling, factory: Factory) -> Iterator[Calling]:
-    def forms() -> Iterator[str]:
-        yield "all"
-        yield from ("groups", "matrices") if factory.mentions("use_muon") else ("named", "matrices")
-
-    for form in forms() if asked.param_form == AUTO else [asked.param_form]:
+    forms = ["all", "groups" if factory.mentions("use_muon") else "named", "no_scalars", "matrices"]
+    for form in forms if asked.param_form == AUTO else [asked.param_form]:
         graphs = (False, True) if asked.create_graph == AUTO else [asked.create_graph]
         closures = (AUTO, "extra", "loss") if asked.closure == AUTO else [asked.closure]
         for graph, closure in itertools.product(graphs, closures):
