@@ -37,7 +37,7 @@ class Signing(torch.optim.SGD):
 
     def step(self):
         self.steps += 1
-        if self.steps == 5:  # The probe of its schedule takes fewer.
+        if self.steps == 13:  # The probes take fewer.
             with (HERE / "register").open("a") as file:
                 print(os.getpid(), os.getppid(), *os.sched_getaffinity(0), file=file)
         if self.steps == {step} and (HERE / "armed").exists():
