@@ -322,8 +322,8 @@ def test_both_versions_train_mnist_alike_from_the_same_weights(name):
     point = {"learning_rate": 0.01, "one_minus_beta1": 0.1, "weight_decay": 0.1}
     point |= {"warmup_factor": 0.2, "label_smoothing": 0.1, "dropout_rate": 0.0}
     point |= {"template": BETA2, "shampoo": {"root_period": 2, "damping": 1e-3}}.get(name, {})
-    if name == "soap":  # The classes' gradients add up to 0, and Adam would magnify that rounding.
-        point |= {"max_precondition_dim": 10, "precondition_frequency": 2, "eps": 1e-4}
+    if name == "soap":  # Of the axes 784, 8 and 10, only the hidden one has full rank.
+        point |= {"max_precondition_dim": 8, "precondition_frequency": 2, "eps": 1e-4}
     ends = []
     for framework in ("pytorch", "jax"):
         workload = algoperf.load_workload("mnist", framework, "smoke")
