@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from algoperf.scoring.audit import count, how_optimizers_ran
 from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.notes import shareable
 from algoperf.scoring.settings import COSTS
 from algoperf.scoring.tables import INTERVAL, factor, why_withheld
 from algoperf.scoring.tuned import paired
@@ -88,7 +89,7 @@ def remarks(findings: Findings, costs: Sequence[str] = COSTS) -> Iterator[str]:
 def notes(findings: Findings) -> Iterator[str]:
     """What a reader of the tables must also know."""
     yield from findings.manifest.calibrations.values()
-    yield from how_optimizers_ran(findings.pool)
+    yield from (shareable(x, findings.pool.root) for x in how_optimizers_ran(findings.pool))
     for entry in findings.entries:
         if names := entry.with_status(Status.UNFINISHED):
             yield (
