@@ -11,6 +11,7 @@ from support import DATA_DIR, checkpoint_steps, eval_rows, read_json
 
 import algoperf
 from algoperf import InputError
+from algoperf.algorithms.delivery import MOST_STEPS
 from algoperf.harness import exactness, loaded_code
 from algoperf.harness.sources import resolve
 from algoperf.runlog import identity
@@ -28,6 +29,14 @@ found = importlib.util.spec_from_file_location("anything", LIBRARY + "/{0}/__ini
 module = importlib.util.module_from_spec(found)
 found.loader.exec_module(module)
 """
+IN_A_STEP = """
+import importlib, torch
+class Mine(torch.optim.Adam):
+    def step(self):
+        if any(each["step"] == STEP for each in self.state.values()):
+            importlib.import_module('{0}')
+        super().step()
+"""
 WAYS_TO_IMPORT = {
     "from": "from {0} import Mine",
     "only a number": "from torch.optim import Adam as Mine\nfrom {0} import NUMBER",
@@ -36,14 +45,8 @@ WAYS_TO_IMPORT = {
     "by path, in the factory": "def Mine(params):"
     + textwrap.indent(BY_PATH + "return module.Mine(params)", "  "),
     "runpy": "import runpy\nMine = runpy.run_path(LIBRARY + '/{0}/__init__.py')['Mine']",
-    "in a late step": """
-import importlib, torch
-class Mine(torch.optim.Adam):
-    def step(self):
-        if any(each["step"] == 6 for each in self.state.values()):
-            importlib.import_module('{0}')
-        super().step()
-""",
+    "in a step that the probe takes": IN_A_STEP.replace("STEP", "6"),
+    "in a late step": IN_A_STEP.replace("STEP", str(MOST_STEPS + 1)),
 }
 
 
@@ -87,12 +90,13 @@ def edit(path, forget=None):
 @pytest.mark.parametrize("way", WAYS_TO_IMPORT)
 def test_an_edit_is_found_however_the_code_came(flags, package, monkeypatch, way):
     flags |= {"optimizer": submission_of(path := package(), way)}
-    algoperf.run(**flags, max_global_steps=8)
-    (part,) = algoperf.run(**flags, max_global_steps=9, resume_last_run=True)
+    flags |= {"config": ["step_hint=60", "eval_period_steps=30", "validation_target_value=2"]}
+    algoperf.run(**flags, max_global_steps=40)
+    (part,) = algoperf.run(**flags, max_global_steps=41, resume_last_run=True)
     edit(path, monkeypatch)
     with pytest.raises(InputError, match=rf"{path.parent.name}/__init__\.py was \w+, and is now"):
         algoperf.run(**flags, resume_last_run=True)
-    assert read_json(part.folder / "result.json")["global_step"] == 9
+    assert read_json(part.folder / "result.json")["global_step"] == 41
 
 
 def test_an_installed_package_counts_by_its_version_and_its_code(flags, package, monkeypatch):

@@ -116,7 +116,7 @@ def test_forms_of_hparams(text, tmp_path):
         ("--hparams=lr=1,learning_rate=2", "both set lr of AdamW"),
         ("--hparams=betas=(0.9,0.9),beta2=0.5", "both set betas"),
         ("--hparams=weight_dacay=1", "mean 'weight_decay'? AdamW takes: amsgrad, beta1, beta2,"),
-        ("--hparams=rho=1", "The training step takes: average_decay, batch_norm_batches"),
+        ("--hparams=rho=1", "The training step takes: adamw_lr, average_decay, batch_norm_batches"),
         ("--hparams=schedule=cosin", "Did you mean 'cosine'"),
         ("--hparams=warmup_factor=100", "warmup_factor must be a number from 0 to 1, not 100"),
         ("--hparams=lr=1 --tuning_ruleset=self", "takes no --hparams"),

@@ -93,4 +93,5 @@ class Prober:
         except Exception as error:  # If the trial meets it too, it will show the traceback.
             return unchecked(f"{type(error).__name__} on a made-up loss")
         finally:
+            self._source.code.follow()  # The trial will find these imports done already.
             self._source.unload()
