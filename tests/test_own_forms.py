@@ -1,6 +1,8 @@
 """Items, outputs, data sets and models in the forms that people have them."""
 
 import runpy
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -301,6 +303,7 @@ def test_a_column_that_the_model_does_not_get_is_named(prepare):
     assert "no argument for the column idx," in finding.message
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="This torch has no TorchScript.")
 def test_a_scripted_model_trains_as_the_plain_one(prepare):
     plain = "def model(): return nn.Sequential(nn.Embedding(20, 2), nn.Flatten(), nn.Linear(8, 3))"
     scripted = "net = model\ndef model(): return torch.jit.script(net())"
@@ -372,6 +375,17 @@ class model(nnx.Module):
 """
 
 
+@pytest.fixture
+def nnx_imports():
+    pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
+def test_a_linen_model_does_not_need_nnx():
+    code = "import sys; sys.modules['flax.nnx'] = None; import algoperf.workloads.own.jax_workload"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.usefixtures("nnx_imports")
 def test_an_nnx_model_has_its_modes_its_roles_and_its_own_outputs(prepare):
     path = prepare("jax", DICTS, PLAIN, NNX)["workload"]
     workload = algoperf.load_workload(str(path), "jax", "smoke")
@@ -400,11 +414,13 @@ def test_an_nnx_model_has_its_modes_its_roles_and_its_own_outputs(prepare):
     assert types["body"]["layers"]["0"]["attention"]["out"]["kernel"] is ParameterType.ATTENTION_OUT
 
 
+@pytest.mark.usefixtures("nnx_imports")
 def test_an_nnx_model_trains_and_resumes_exactly(prepare):
     rows = assert_resumes_exactly(prepare("jax", DICTS, PLAIN, NNX))
     assert rows[-1]["train/loss"] < rows[0]["train/loss"]
 
 
+@pytest.mark.usefixtures("nnx_imports")
 def test_an_nnx_model_is_refused_a_seed_of_its_own_and_a_precision_that_misses_it(prepare):
     with pytest.raises(InputError, match="does not reach the layers"):
         algoperf.run(**prepare("jax", DICTS, PLAIN, NNX), precision="bf16")
@@ -413,6 +429,7 @@ def test_an_nnx_model_is_refused_a_seed_of_its_own_and_a_precision_that_misses_i
         algoperf.run(**prepare("jax", DICTS, PLAIN, NNX, seeded))
 
 
+@pytest.mark.usefixtures("nnx_imports")
 def test_nnx_dropout_that_a_call_keeps_on_in_evals_is_refused(prepare):
     model = NNX.replace("self.attention(x)))", "self.attention(x)), deterministic=False)")
     with pytest.raises(InputError, match="dropout stays on in evals, in body/layers/0/dropout"):
@@ -420,6 +437,7 @@ def test_nnx_dropout_that_a_call_keeps_on_in_evals_is_refused(prepare):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nnx_imports")
 def test_a_submissions_rate_reaches_nnx_dropout_that_has_no_stream(prepare):
     flags = prepare("jax", DICTS, PLAIN, NNX.replace("Dropout(0.5, rngs=rngs)", "Dropout(0.0)"))
     assert trained(flags) != trained(flags | {"hparams": "lr=0.05,dropout_rate=0.3"})

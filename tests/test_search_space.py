@@ -53,7 +53,7 @@ def test_files_as_people_save_them(read, content):
     ("text", "message"),
     [
         ("", "line 1, column 1"),
-        ('{"a": {"feasible_points": [1]},\n}', "line 2, column 1"),
+        ('{"a": {"feasible_points": [1]},\n}', r"line \d, column.*no comma after the last"),
         ("{}", "not an empty one"),
         ("3", "expected an object"),
         ('{"a": 0.1}', "a must be .*feasible_points"),

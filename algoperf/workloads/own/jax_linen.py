@@ -8,11 +8,10 @@ from typing import Any
 
 import jax
 from flax import linen as nn
-from flax import nnx
 
 from algoperf import spec
 from algoperf.errors import InputError
-from algoperf.workloads.own import calls, jax_modes, jax_trace
+from algoperf.workloads.own import calls, jax_layers, jax_modes, jax_trace
 from algoperf.workloads.own.roles import listed
 from algoperf.workloads.own.source import Source, accepted
 from algoperf.workloads.own.trace import Trace
@@ -27,7 +26,7 @@ class LinenModel:
         self._path, self._inputs, self._model = source.path, inputs, source.model()
         self._has_metrics = bool(source.metrics)
         if not isinstance(model := self._model, nn.Module):
-            if isinstance(model, nnx.Module):
+            if jax_layers.is_flax(model, "Module"):
                 raise InputError(
                     f"{source.path}: an nnx model must be built from the trial's seed. Define "
                     "model(rngs), and pass that on."
