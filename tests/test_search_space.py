@@ -1,5 +1,6 @@
 import json
 import math
+import sys
 
 import pytest
 from hypothesis import given
@@ -53,7 +54,11 @@ def test_files_as_people_save_them(read, content):
     ("text", "message"),
     [
         ("", "line 1, column 1"),
-        ('{"a": {"feasible_points": [1]},\n}', r"line \d, column.*no comma after the last"),
+        # Since 3.13, Python points at the comma, and not at what follows it.
+        (
+            '{"a": {"feasible_points": [1]},\n}',
+            "line 1, column 31" if sys.version_info >= (3, 13) else "line 2, column 1",
+        ),
         ("{}", "not an empty one"),
         ("3", "expected an object"),
         ('{"a": 0.1}', "a must be .*feasible_points"),
