@@ -27,7 +27,7 @@ format: .venv/installed
 	$(BIN)/ruff check --fix .
 
 soak: .venv/installed
-	SOAK_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rP tests/test_soak.py
+	SOAK_LONG=1 $(BIN)/pytest -n 2 --dist worksteal -rP tests/e2e/test_soak.py
 
 sweep: .venv/installed
 	$(BIN)/python scripts/sweep.py $(FLAGS)

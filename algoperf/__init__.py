@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from algoperf.errors import InputError
 
 if TYPE_CHECKING:
-    from algoperf.calibration.procedure import calibrate
+    from algoperf.comparison.calibration.procedure import calibrate
+    from algoperf.comparison.procedure import compare
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.worker import run
     from algoperf.preflight.checking import check
     from algoperf.scoring.scorer import score
-    from algoperf.studies.comparison import compare
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
@@ -31,10 +31,10 @@ __all__ = [
 
 # Loaded on first use, so that `--help` does not wait for NumPy.
 _LAZY = {
-    "calibrate": "algoperf.calibration.procedure",
+    "calibrate": "algoperf.comparison.calibration.procedure",
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
-    "compare": "algoperf.studies.comparison",
+    "compare": "algoperf.comparison.procedure",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.worker",
     "score": "algoperf.scoring.scorer",

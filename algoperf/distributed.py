@@ -1,6 +1,6 @@
 """Collectives for PyTorch submissions. They also work with no process group."""
 
-from algoperf.engines.pytorch_collectives import (
+from algoperf.engines.pytorch.collectives import (
     barrier,
     broadcast,
     distribute_batch_norm,
@@ -10,7 +10,7 @@ from algoperf.engines.pytorch_collectives import (
     reduce,
     world_size,
 )
-from algoperf.engines.pytorch_process import unwrap
+from algoperf.engines.pytorch.process import unwrap
 
 __all__ = [
     "barrier",

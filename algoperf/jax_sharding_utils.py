@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding
 
-from algoperf.engines import jax_engine
+from algoperf.engines.jax import engine
 
 __all__ = [
     "get_batch_dim_sharding",
@@ -18,12 +18,12 @@ __all__ = [
 
 def get_replicate_sharding() -> NamedSharding:
     """A whole copy on every device."""
-    return jax_engine.sharding()
+    return engine.sharding()
 
 
 def get_batch_dim_sharding() -> NamedSharding:
     """Axis 0 split over the devices."""
-    return jax_engine.sharding(jax_engine.BATCH_AXIS)
+    return engine.sharding(engine.BATCH_AXIS)
 
 
 get_batch_sharding = get_batch_dim_sharding

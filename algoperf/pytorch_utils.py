@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.instancenorm import _InstanceNorm
 
-from algoperf.engines import pytorch_process
+from algoperf.engines.pytorch import process
 from algoperf.profiler import Profiler
 
 __all__ = ["pytorch_init", "pytorch_setup", "sync_ddp_time", "update_batch_norm_fn"]
@@ -14,7 +14,7 @@ __all__ = ["pytorch_init", "pytorch_setup", "sync_ddp_time", "update_batch_norm_
 
 def pytorch_setup() -> tuple[bool, int, torch.device, int]:
     """(use_ddp, local rank, device, GPUs on this host). It changes nothing."""
-    return pytorch_process.layout()
+    return process.layout()
 
 
 def pytorch_init(
@@ -25,7 +25,7 @@ def pytorch_init(
     With `limit_tf_threads`, TensorFlow gets one thread on each rank but the first.
     """
     torch.backends.cudnn.benchmark = True
-    pytorch_process.start(use_pytorch_ddp, rank, limit_tf_threads=limit_tf_threads)
+    process.start(use_pytorch_ddp, rank, limit_tf_threads=limit_tf_threads)
     if use_pytorch_ddp:
         profiler.set_local_rank(rank)
 
@@ -34,7 +34,7 @@ def sync_ddp_time(time: float, device: torch.device) -> float:
     """The largest `time` of any rank."""
     if not dist.is_initialized():
         return float(time)
-    return pytorch_process.maximum([time], device)[0]
+    return process.maximum([time], device)[0]
 
 
 def update_batch_norm_fn(module: nn.Module, update_batch_norm: bool) -> None:

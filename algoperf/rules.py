@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 FRAMEWORKS = ("pytorch", "jax")
+FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
 SCALES = ("full", "mini", "smoke")
 TUNING_RULESETS = ("external", "self")
 ADAPTIVE = "adaptive"

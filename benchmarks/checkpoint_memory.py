@@ -17,11 +17,13 @@ from typing import Any
 import numpy as np
 
 from algoperf import engines, workloads
+from algoperf.checkpoint.checkpoints import Checkpoints
+from algoperf.checkpoint.codecs import of_engine
+from algoperf.checkpoint.snapshot import Snapshotter
 from algoperf.definitions import load_definition
-from algoperf.engines import launcher, placement
+from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
-from algoperf.harness.checkpoints import Checkpoints
-from algoperf.harness.snapshot import Snapshotter
+from algoperf.processes import launcher
 from algoperf.rules import FRAMEWORKS
 
 
@@ -46,7 +48,9 @@ def measure(framework: str, name: str) -> None:
     state = {"params": arrays(0, 1), "optimizer_state": moments}
     engine.wait()
     with tempfile.TemporaryDirectory() as folder:
-        checkpoints = Checkpoints(Path(folder), engine, Snapshotter(state, engine.codecs))
+        checkpoints = Checkpoints(
+            Path(folder), engine, Snapshotter(state, of_engine(engine.backend))
+        )
         Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
         before = resident("VmRSS")
         checkpoints.save(1, {}, state, keep=1)

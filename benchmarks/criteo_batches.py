@@ -17,9 +17,10 @@ import ratios
 
 from algoperf import workloads
 from algoperf.data import store, stream
+from algoperf.datasets.criteo1tb import parsing
+from algoperf.datasets.criteo1tb.preparation import generated_lines
 from algoperf.definitions import load_definition
-from algoperf.workloads.criteo1tb import DATASETS, parsing
-from algoperf.workloads.criteo1tb.preparation import generated_lines
+from algoperf.workloads.criteo1tb import DATASETS
 
 BATCH_SIZE, DISTINCT_ROWS, BATCHES, ROUNDS = 262_144, 16_384, 8, 3
 BASELINE = Path(__file__).with_name("criteo_tf_data.py")

@@ -12,9 +12,9 @@ import ratios
 
 from algoperf import workloads
 from algoperf.data import store, stream
+from algoperf.datasets.criteo1tb.preparation import generated_lines
+from algoperf.datasets.ogbg.preparation import generate
 from algoperf.definitions import load_definition
-from algoperf.workloads.criteo1tb.preparation import generated_lines
-from algoperf.workloads.ogbg.preparation import generate
 
 
 def clicks(raw: Path, count: int) -> None:

@@ -22,7 +22,7 @@ from algoperf import workloads
 from algoperf.conformance.table import ROWS
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import map_leaves
-from algoperf.harness.sources import resolve
+from algoperf.loader.sources import resolve
 from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES
 
 DEVICES, GIB_OF_A_GPU = 4, 40
@@ -91,7 +91,7 @@ def in_pytorch(definition: Definition) -> tuple[int, int]:
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils._pytree import tree_leaves
 
-    from algoperf.engines import pytorch_process
+    from algoperf.engines.pytorch import process
 
     meter = Meter()
 
@@ -140,7 +140,7 @@ def in_pytorch(definition: Definition) -> tuple[int, int]:
         return batch_of(definition, "pytorch", training, 1, empty)
 
     torch.__future__.set_swap_module_params_on_conversion(True)  # Tied weights stay tied.
-    pytorch_process.choose(torch.device("meta"), is_data_parallel=False)
+    process.choose(torch.device("meta"), is_data_parallel=False)
     workload: Any = workloads.build_workload(definition, "pytorch")
     workload.translate = lambda params, inputs, length: inputs  # Beam search needs values too.
     nadamw, (model, _) = resolve("nadamw", "pytorch").load(), workload.init_model_fn(KEY)
@@ -163,7 +163,7 @@ def in_pytorch(definition: Definition) -> tuple[int, int]:
 def in_jax(definition: Definition) -> tuple[int, int]:
     import jax
 
-    from algoperf.engines.jax_engine import BATCH_AXIS, sharding
+    from algoperf.engines.jax.engine import BATCH_AXIS, sharding
 
     workload: Any = workloads.build_workload(definition, "jax")
     nadamw, trainers = resolve("nadamw", "jax").load(), []

@@ -16,7 +16,7 @@ import numpy as np
 import ratios
 
 from algoperf.data import store
-from algoperf.workloads.mnist.preparation import DATASETS, read_split
+from algoperf.datasets.mnist.preparation import DATASETS, read_split
 
 TURNS = 5
 REPORT = """

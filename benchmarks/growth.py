@@ -20,11 +20,11 @@ from typing import Any
 
 import ratios
 
-from algoperf.harness.logs import Table
 from algoperf.harness.progress import Status, Watcher
-from algoperf.harness.records import TrialResult
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.runlog.measurements import Table
+from algoperf.runlog.records import TrialResult
 
 STEPS, EVALS, LOG_PERIOD, TRIALS = 1_000_000, 100, 10, 50
 GOAL = "1x"

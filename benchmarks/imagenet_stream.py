@@ -23,8 +23,8 @@ from PIL import Image
 
 from algoperf import workloads
 from algoperf.data import store, stream
+from algoperf.datasets.imagenet import listings
 from algoperf.definitions import load_definition
-from algoperf.workloads.imagenet import listings
 from algoperf.workloads.imagenet.crops import Cropping
 
 BATCH = 64

@@ -18,9 +18,10 @@ import ratios
 from algoperf import workloads
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.finewebedu import tokens
+from algoperf.datasets.wmt import pairs, tokenizer
 from algoperf.definitions import load_definition
-from algoperf.workloads.finewebedu_lm import tokens
-from algoperf.workloads.wmt import base, pairs, tokenizer
+from algoperf.workloads.wmt import base
 
 EXAMPLES = 300_000
 BATCHES, STRIDE, TURNS = 100, 40, 3

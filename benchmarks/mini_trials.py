@@ -16,7 +16,7 @@ import numpy as np
 import ratios
 
 from algoperf.definitions import load_definition, workload_names
-from algoperf.harness.logs import Table
+from algoperf.runlog.measurements import Table
 
 SLOW_FAMILIES = ("librispeech", "wmt")
 

@@ -11,11 +11,12 @@ import time
 import ratios
 
 from algoperf import engines
-from algoperf.engines import launcher, placement
+from algoperf.engines import placement
 from algoperf.engines.base import Engine
 from algoperf.harness.budget import Budget, Moment, TimeBudget
 from algoperf.harness.clock import Clock
 from algoperf.harness.interrupts import Interrupts
+from algoperf.processes import launcher
 
 STEP_SEC, TURN_SEC, TURNS = 1e-3, 10, 3
 

@@ -18,11 +18,12 @@ import numpy as np
 import ratios
 
 from algoperf import engines, random_utils
+from algoperf.datasets.librispeech import digits
 from algoperf.definitions import Definition, load_definition
-from algoperf.harness.sources import resolve
+from algoperf.loader.sources import resolve
 from algoperf.rules import FRAMEWORKS
 from algoperf.workloads import build_workload
-from algoperf.workloads.librispeech import digits, features
+from algoperf.workloads.librispeech import features
 
 SECONDS_A_TURN = 0.5
 TOKENS_A_SECOND = 4

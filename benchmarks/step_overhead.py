@@ -27,7 +27,7 @@ from turns import BATCH, WIDTH, Loop, take_turns
 
 from algoperf import files
 from algoperf.data import store
-from algoperf.workloads.mnist.preparation import DATASETS, read_split
+from algoperf.datasets.mnist.preparation import DATASETS, read_split
 
 TURNS = 60
 STEPS_A_TURN = 150

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import ratios
 
-from algoperf.harness import records
-from algoperf.harness.logs import Table
-from algoperf.studies.agenda import under_the_rules
-from algoperf.studies.ledger import Ledger
-from algoperf.studies.plan import Plan, Trial
-from algoperf.studies.settings import CompareSettings
-from algoperf.studies.study_file import with_study_file
+from algoperf.comparison.agenda import under_the_rules
+from algoperf.comparison.plan import Plan, Trial
+from algoperf.comparison.result_cache import Ledger
+from algoperf.comparison.settings import CompareSettings
+from algoperf.comparison.study_file import with_study_file
+from algoperf.runlog import records
+from algoperf.runlog.measurements import Table
 
 DEMO = str(Path(__file__).parents[1] / "examples" / "demo.yaml")
 

@@ -17,7 +17,7 @@ import ratios
 
 from algoperf import engines, random_utils
 from algoperf.definitions import load_definition
-from algoperf.harness.sources import resolve
+from algoperf.loader.sources import resolve
 from algoperf.workloads import build_workload
 
 BATCH = 16

@@ -33,9 +33,9 @@ from algoperf.definitions import load_definition, workload_names
 from algoperf.engines import gpus
 from algoperf.engines.placement import Request
 from algoperf.harness.device_settings import PRECISIONS
-from algoperf.harness.sources import resolve
+from algoperf.loader.sources import resolve
+from algoperf.processes.system import usable_cores
 from algoperf.rules import FRAMEWORKS
-from algoperf.system import usable_cores
 
 TIMED_STEPS = 5
 PACKAGES = re.compile(r"torch$|triton|jax(lib|.cuda.*)?$|flax|optax|numpy$|nvidia.(cudnn|nccl)")

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import algoperf
 from algoperf.data import store
-from algoperf.workloads.wmt import DATASETS, corpus, tokenizer
+from algoperf.datasets.wmt import corpus, tokenizer
+from algoperf.workloads.wmt import DATASETS
 
 HELD_OUT, PIECES, STEPS = 500, 2000, 2000
 MODEL = {"vocab_size": PIECES, "length": 32, "width": 96, "heads": 4, "mlp_width": 192, "layers": 2}

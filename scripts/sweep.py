@@ -33,8 +33,8 @@ from algoperf import workloads
 from algoperf.data.store import Locations
 from algoperf.data.stream import Shard
 from algoperf.definitions import load_definition
-from algoperf.harness.logs import Table
-from algoperf.harness.sources import resolve
+from algoperf.loader.sources import resolve
+from algoperf.runlog.measurements import Table
 from algoperf.spec import ForwardPassMode
 
 LIBRARIES = (

@@ -19,7 +19,7 @@ from algoperf.algorithms.parameters import ParameterInfo
 from algoperf.algorithms.pytorch_building import Built
 from algoperf.algorithms.pytorch_probe import Probe
 from algoperf.algorithms.pytorch_training import Trainer
-from algoperf.engines import pytorch_process
+from algoperf.engines.pytorch import process
 from algoperf.errors import InputError
 
 # Second-order methods commonly take their first Hessian at the tenth step.
@@ -107,7 +107,7 @@ class PytorchSubmission(wrapped.WrappedSubmission):
             )
 
     def _start_group(self) -> None:
-        self.resources.enter_context(pytorch_process.some_process_group())
+        self.resources.enter_context(process.some_process_group())
 
     def _trainer(
         self, workload: spec.Workload, weights: wrapped.Weights, point: Mapping[str, Any]

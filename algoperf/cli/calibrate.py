@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from algoperf.calibration.settings import CalibrateSettings
 from algoperf.cli import flags
 from algoperf.cli.main import resumable, show_logs
+from algoperf.comparison.calibration.settings import CalibrateSettings
 from algoperf.errors import InputError
 
 _USAGE = """
@@ -30,8 +30,8 @@ def main(arguments: Sequence[str]) -> int:
         values["workload"] = words[0]
     settings = CalibrateSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
-    from algoperf.calibration.procedure import Calibration
-    from algoperf.calibration.writing import as_lines
+    from algoperf.comparison.calibration.procedure import Calibration
+    from algoperf.comparison.calibration.writing import as_lines
 
     show_logs()
     calibration = Calibration(settings)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from algoperf.cli import flags
 from algoperf.cli.main import resumable, show_logs
-from algoperf.studies.settings import CompareSettings
+from algoperf.comparison.settings import CompareSettings
 
 _USAGE = """
     Tunes each algorithm on each workload, confirms it on fresh seeds, and says which is faster.
@@ -25,8 +25,8 @@ def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(CompareSettings, arguments, only_given=True)
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.cli.score import show
-    from algoperf.studies.comparison import Comparison
-    from algoperf.studies.study_file import with_study_file
+    from algoperf.comparison.procedure import Comparison
+    from algoperf.comparison.study_file import with_study_file
 
     show_logs()
     comparison = Comparison(with_study_file(words, values))

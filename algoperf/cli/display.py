@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from algoperf.harness.progress import Status, Watcher
-from algoperf.harness.records import TrialResult
+from algoperf.runlog.records import TrialResult
 
 _WIDTH_WITHOUT_TERMINAL = 200
 

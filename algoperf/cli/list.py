@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> int:
 
     from algoperf.cli.display import console
     from algoperf.definitions import load_definition, workload_names
-    from algoperf.harness.sources import bundled_names
+    from algoperf.loader.sources import bundled_names
 
     definitions = [load_definition(name) for name in workload_names()]
     workloads = Table("Workload", "Target", "Runs", "Variants", box=box.SIMPLE_HEAD)

@@ -32,8 +32,8 @@ def main(arguments: Sequence[str]) -> int:
         raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
     settings = RunSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
-    from algoperf.engines import launcher
     from algoperf.harness import launching
+    from algoperf.processes import launcher
 
     if job := launching.job_to_start(settings):
         return launcher.launch(job, ["-m", "algoperf", "run", *arguments])
@@ -44,8 +44,8 @@ def _run(settings: RunSettings) -> int:
     from algoperf.cli import display
     from algoperf.engines.placement import launched_rank
     from algoperf.harness.interrupts import Interrupted
-    from algoperf.harness.records import Outcome
     from algoperf.harness.runner import run_trials
+    from algoperf.runlog.records import Outcome
 
     show_logs()
     is_main = launched_rank() == 0

@@ -10,8 +10,9 @@ from typing import Any
 from algoperf import engines, files
 from algoperf.conformance.compare import array_gap, require, require_equal, within
 from algoperf.conformance.subject import Subject
-from algoperf.engines import launcher, placement
+from algoperf.engines import placement
 from algoperf.harness.worker import run
+from algoperf.processes import launcher
 
 _TOLERANCE = 1e-5
 _ODD_BATCH_SIZE = 3

@@ -9,8 +9,8 @@ import numpy as np
 
 from algoperf.conformance import recipe
 from algoperf.data.stream import Batch
+from algoperf.datasets.ogbg.tables import UNKNOWN, Molecule, Molecules
 from algoperf.workloads.ogbg import batching
-from algoperf.workloads.ogbg.tables import UNKNOWN, Molecule, Molecules
 
 
 @dataclasses.dataclass(frozen=True)

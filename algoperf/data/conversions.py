@@ -10,7 +10,7 @@ from absl import logging
 
 from algoperf import files
 from algoperf.data import store
-from algoperf.data.workshop import stamp_of
+from algoperf.data.builder import stamp_of
 from algoperf.errors import DamagedFileError
 
 

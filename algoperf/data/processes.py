@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from algoperf import system
 from algoperf.errors import WorkerError
+from algoperf.processes import system
 
 _T = TypeVar("_T")
 _FEWEST_PER_RANK = 4

@@ -13,9 +13,9 @@ from absl import logging
 
 from algoperf import files
 from algoperf.data import stream
+from algoperf.data.builder import Workshop, worker_count
 from algoperf.data.downloads import GatedFile, Source, download, sha256
 from algoperf.data.progress import readable_size
-from algoperf.data.workshop import Workshop, worker_count
 from algoperf.errors import DamagedFileError, InputError, require_format
 
 FORMAT_VERSION = 1

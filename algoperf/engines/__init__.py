@@ -35,7 +35,7 @@ def workers_a_host(framework: str, engine: str, gpus: int, hosts: int) -> int | 
         return 1 if hosts > 1 else None
     if engine == "ddp" or hosts > 1 or (gpus > 1 and engine != "dp"):
         select_framework(framework)
-        from algoperf.engines.pytorch_process import count_gpus
+        from algoperf.engines.pytorch.process import count_gpus
 
         return gpus or (engine != "cpu" and count_gpus()) or 1
     return None
@@ -48,7 +48,7 @@ def start_engine(framework: str, request: Request | None = None) -> Engine:
     if request.gpu_ids:
         show_only(request.gpu_ids)
     if framework == "jax":
-        from algoperf.engines.jax_engine import JaxEngine
+        from algoperf.engines.jax.engine import JaxEngine
 
         return JaxEngine(request)
     if request.engine == "xla":
@@ -57,9 +57,9 @@ def start_engine(framework: str, request: Request | None = None) -> Engine:
                 "--engine=xla needs torch_xla, and the torch of the same version. In an "
                 "environment of its own, run: pip install torch==2.9.0 torch_xla==2.9.0"
             )
-        from algoperf.engines.pytorch_xla import XlaEngine
+        from algoperf.engines.pytorch.xla import XlaEngine
 
         return XlaEngine(request)
-    from algoperf.engines.pytorch_engine import PytorchEngine
+    from algoperf.engines.pytorch.engine import PytorchEngine
 
     return PytorchEngine(request)

@@ -11,7 +11,6 @@ import numpy as np
 from absl import logging
 
 from algoperf import spec
-from algoperf.engines.codecs import Codec
 from algoperf.errors import REFUSALS
 
 _T = TypeVar("_T")
@@ -48,7 +47,8 @@ class Engine(abc.ABC):
     """Whether `compile` does anything."""
     can_place_ahead = True
     """Whether `place` may be called for later steps' batches."""
-    codecs: tuple[Codec, ...]
+    backend: str
+    """Whose arrays it computes on: pytorch, jax or xla."""
     stateless_types: tuple[type, ...]
     """Framework objects that a checkpoint need not hold, because they never change."""
 

@@ -1,1 +1,1 @@
-"""A trial: clock, loop, tuning, seeds, checkpoints and logs; and loading a submission."""
+"""A run and its trials: the runner, the trial loop, the clock, the budget and the evals."""

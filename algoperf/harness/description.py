@@ -7,12 +7,13 @@ from absl import logging
 from algoperf.algorithms.delivery import Delivery
 from algoperf.data import store
 from algoperf.definitions import Definition, calibration
-from algoperf.harness import aids, provenance
+from algoperf.harness import provenance
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.search_space import Point
 from algoperf.harness.trial import Setup
+from algoperf.loader import legacy
 from algoperf.rules import RULES
 from algoperf.runlog.identity import Record
+from algoperf.tuning.search_space import Point
 
 
 class Description:
@@ -43,7 +44,7 @@ class Description:
         if precision != "fp32" and not (precision == "tf32" and RULES[stated.rules].allows_tf32):
             about = provenance.unofficial(about, f"{precision} precision")
         for aid in source.aids:
-            logging.info("For this older submission, %s.", aids.DESCRIPTIONS[aid])
+            logging.info("For this older submission, %s.", legacy.DESCRIPTIONS[aid])
         if not about["official"]:
             logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
         self.about = about

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from absl import logging
 
+from algoperf.checkpoint.snapshot import described
 from algoperf.engines import placement
 from algoperf.errors import InexactResumeError
-from algoperf.harness.search_space import Point
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.snapshot import described
-from algoperf.harness.tuning import NO_SEARCH_SPACE
+from algoperf.tuning.hyperparameters import NO_SEARCH_SPACE
+from algoperf.tuning.search_space import Point
 
 CURE = (
     "Keep all that changes in the optimizer state, as arrays and plain values. Iterators and "

@@ -12,8 +12,8 @@ from absl import logging
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.harness import records
 from algoperf.harness.settings import RunSettings
+from algoperf.runlog import records
 
 _LOCK = ".lock"
 _TIMESTAMP = "-%Y-%m-%d-%H-%M-%S"

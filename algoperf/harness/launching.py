@@ -4,10 +4,10 @@ import os
 
 from algoperf import engines
 from algoperf.engines import placement
-from algoperf.engines.launcher import Job, end_with_launcher
 from algoperf.errors import InputError
 from algoperf.harness.settings import RunSettings
-from algoperf.system import ranks_on_this_host
+from algoperf.processes.launcher import Job, end_with_launcher
+from algoperf.processes.system import ranks_on_this_host
 
 _USUAL_PORT = 29_500
 

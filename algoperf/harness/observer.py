@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from algoperf.engines import inspection
-from algoperf.harness.submission import Submission
+from algoperf.loader.submission import Submission
 
 _SECONDS_A_STEP = 2**-7
 

@@ -8,16 +8,17 @@ from typing import Any
 
 from absl import logging
 
+from algoperf.checkpoint import checkpoints
 from algoperf.definitions import Definition, calibration
 from algoperf.definitions.fields import Fields, put
 from algoperf.errors import InputError
-from algoperf.harness import checkpoints, folders, provenance, records, seeds
-from algoperf.harness import search_space as spaces
-from algoperf.harness.records import Outcome, TrialResult
-from algoperf.harness.search_space import Point, SearchSpace, draw_points
+from algoperf.harness import folders, provenance, seeds
 from algoperf.harness.settings import RunSettings
-from algoperf.runlog import identity
+from algoperf.runlog import identity, records
 from algoperf.runlog.identity import Difference, Kind, Record
+from algoperf.runlog.records import Outcome, TrialResult
+from algoperf.tuning import search_space as spaces
+from algoperf.tuning.search_space import Point, SearchSpace, draw_points
 
 _LAYOUT = ("world_size", "device_count")
 _WAY_OUT = "Go back to that, or choose another --experiment_name."

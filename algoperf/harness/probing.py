@@ -9,14 +9,14 @@ from absl import logging
 from algoperf import workloads
 from algoperf.algorithms.delivery import Delivery, unchecked
 from algoperf.algorithms.wrapped import WrappedSubmission
+from algoperf.checkpoint.variables import Variables
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.errors import REFUSALS
-from algoperf.harness import search_space as spaces
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.search_space import Point, SearchSpace
-from algoperf.harness.sources import SubmissionSource
-from algoperf.harness.variables import Variables
+from algoperf.loader.sources import SubmissionSource
+from algoperf.tuning import search_space as spaces
+from algoperf.tuning.search_space import Point, SearchSpace
 
 
 class Prober:

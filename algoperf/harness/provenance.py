@@ -11,11 +11,11 @@ from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.definitions.fields import leaves
 from algoperf.engines.base import Engine
-from algoperf.harness import loaded_code
-from algoperf.harness.loaded_code import LoadedCode
-from algoperf.harness.sources import SubmissionSource
+from algoperf.loader import loaded_code
+from algoperf.loader.loaded_code import LoadedCode
+from algoperf.loader.sources import SubmissionSource
+from algoperf.processes.system import usable_cores
 from algoperf.runlog.identity import Record
-from algoperf.system import usable_cores
 from algoperf.workloads.own.source import source_of
 
 

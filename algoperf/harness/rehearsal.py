@@ -16,14 +16,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algoperf.checkpoint import checkpoints
 from algoperf.definitions import load_definition
-from algoperf.harness import checkpoints, runner
-from algoperf.harness.logs import Table
+from algoperf.harness import runner
 from algoperf.harness.observer import Observer
-from algoperf.harness.records import TrialResult
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.submission import Submission
-from algoperf.system import end_with
+from algoperf.loader.submission import Submission
+from algoperf.processes.system import end_with
+from algoperf.runlog.measurements import Table
+from algoperf.runlog.records import TrialResult
 
 # Long enough that a warm-up of 1% is a step, not a division by 0; short enough that weights move.
 _STEP_HINT = 100

@@ -15,23 +15,13 @@ from absl import logging
 
 from algoperf import engines, files, workloads
 from algoperf.algorithms.delivery import Delivery
+from algoperf.checkpoint import checkpoints
 from algoperf.data import store
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
 from algoperf.errors import REFUSALS, InputError, RankFailedError, full_disk
-from algoperf.harness import (
-    checkpoints,
-    exactness,
-    folders,
-    mirrors,
-    planning,
-    probing,
-    provenance,
-    rank_log,
-    records,
-    tuning,
-)
+from algoperf.harness import exactness, folders, planning, probing, provenance
 from algoperf.harness.budget import budget_for
 from algoperf.harness.compiles import Compiles
 from algoperf.harness.description import Description
@@ -39,14 +29,15 @@ from algoperf.harness.exactness import Rehearsal
 from algoperf.harness.interrupts import Interrupts
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Watcher
-from algoperf.harness.records import Outcome, TrialResult
-from algoperf.harness.search_space import SearchSpace
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.sources import SubmissionSource, resolve
 from algoperf.harness.trial import Setup, Trial
+from algoperf.loader.sources import SubmissionSource, resolve
 from algoperf.rules import RULES
-from algoperf.runlog import identity
+from algoperf.runlog import dashboards, identity, rank_log, records
+from algoperf.runlog.records import Outcome, TrialResult
 from algoperf.scoring import trials as scoring
+from algoperf.tuning import hyperparameters
+from algoperf.tuning.search_space import SearchSpace
 
 # Besides their identity, ranks that differ in one of these would wait for each other for ever.
 _SAME_ON_ALL_RANKS = (
@@ -67,10 +58,10 @@ def run_trials(
     definition = definition_of(settings)
     require_target(definition)
     source = source or source_of(settings)
-    given = tuning.read(settings, source)
+    given = hyperparameters.read(settings, source)
     workloads.require_framework(definition, settings.framework)
     if settings.use_wandb:
-        mirrors.require_wandb()
+        dashboards.require_wandb()
     prepared = workloads.find_data(definition, locations(settings))
 
     with contextlib.ExitStack() as run_scope:
@@ -84,15 +75,15 @@ def run_trials(
         numbers = planning.trial_numbers(settings, space)
         # A user's own definition is read again, since finding its data has filled in the counts.
         stated = definition_of(settings) if "source" in definition else definition
-        description = Description(setup, prepared, stated, tuning.as_read(given, space))
+        description = Description(setup, prepared, stated, hyperparameters.as_read(given, space))
         _require_agreement(engine, settings, description.meta_data())
         prober = probing.Prober(source, settings.workload, definition, engine)
         space = space if given.space else prober.without_idle_rates(space)
         if engine.on_main(lambda: not (settings.resume_last_run and any(folder.glob("trial_*")))):
             prober.require_effect(space)
             # A comparison and a check pass whole points, with all that the search space had.
-            if settings.tuning_search_space != tuning.NO_SEARCH_SPACE and not is_rehearsal:
-                tuning.require_read(given, source)
+            if settings.tuning_search_space != hyperparameters.NO_SEARCH_SPACE and not is_rehearsal:
+                hyperparameters.require_read(given, source)
         is_own_space = bool(given.space and (settings.tuning_search_space or not source.is_bundled))
 
         def claim_and_plan() -> list[tuple[TrialPlan, Rehearsal | None]]:
@@ -169,7 +160,7 @@ def _set_up(
     definition: Definition,
     prepared: store.Prepared,
     source: SubmissionSource,
-    given: tuning.Given,
+    given: hyperparameters.Given,
     watcher: Watcher | None,
     now: Callable[[], float],
 ) -> tuple[Setup, SearchSpace | None]:
@@ -179,7 +170,7 @@ def _set_up(
             "This submission makes its own step, so fp16 gets no loss scaling, and small gradients "
             "will vanish. Scale the loss yourself, or use --precision=bf16."
         )
-    space = tuning.search_space(settings, given, submission)
+    space = hyperparameters.search_space(settings, given, submission)
     batch_size = submission.batch_size(definition)
     if batch_size % engine.device_count:
         raise InputError(
@@ -304,11 +295,11 @@ def _train(trial: Trial, setup: Setup, plan: TrialPlan, meta_data: dict[str, Any
         scope.callback(log.close)
         scope.callback(log.flush)  # What a submission logged before it raised.
         log.rewind(trial.progress.eval_rows, trial.progress.measurement_rows)
-        log.add_mirror(mirrors.TensorBoard(plan.folder))
+        log.add_mirror(dashboards.TensorBoard(plan.folder))
         if settings.use_wandb:
             name = "/".join(plan.folder.parts[-3:])
             config = meta_data | {"hyperparameters": plan.hyperparameters}
-            log.add_mirror(mirrors.Wandb(plan.folder, name, config))
+            log.add_mirror(dashboards.Wandb(plan.folder, name, config))
         if settings.capture_jax_trace:
             scope.enter_context(setup.engine.trace(plan.folder))
 

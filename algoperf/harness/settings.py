@@ -9,10 +9,16 @@ from typing import Any
 from algoperf.errors import InputError, require_choice
 from algoperf.flag_fields import paths_to_text, require_at_least, setting
 from algoperf.harness.device_settings import DeviceSettings
-from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES, SCALES, TUNING_RULESETS
+from algoperf.rules import (
+    DEFAULT_RULES,
+    FRAMEWORK_OF_PACKAGE,
+    FRAMEWORKS,
+    RULES,
+    SCALES,
+    TUNING_RULESETS,
+)
 
 SPLITS = ("train", "validation", "test")
-FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
 
 _WHAT, _TUNING, _STOP, _DATA = "What to run", "Tuning", "Evals and stopping", "Data"
 _OUTPUT, _SAVE, _SPEED = "Output", "Checkpoints", "Speed and diagnosis"

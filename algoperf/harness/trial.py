@@ -13,27 +13,28 @@ from typing import Any
 
 from algoperf import spec
 from algoperf.algorithms.delivery import Delivery
+from algoperf.checkpoint import codecs
+from algoperf.checkpoint.checkpoints import Checkpoints
+from algoperf.checkpoint.snapshot import Snapshotter
 from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
 from algoperf.errors import InexactResumeError
 from algoperf.harness import seeds
 from algoperf.harness.budget import Budget, Moment, usual_batch_size
-from algoperf.harness.checkpoints import Checkpoints
 from algoperf.harness.clock import Clock
 from algoperf.harness.compiles import Compiles
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.interrupts import Interrupted, Interrupts
-from algoperf.harness.logs import TrialLog
 from algoperf.harness.passes import PassCounter
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.progress import Progress, Status, Watcher
 from algoperf.harness.recompiling import Recompiling
-from algoperf.harness.records import Outcome
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.snapshot import Snapshotter
-from algoperf.harness.sources import SubmissionSource
+from algoperf.loader.sources import SubmissionSource
 from algoperf.profiler import PassThroughProfiler, Profiler
+from algoperf.runlog.measurements import TrialLog
+from algoperf.runlog.records import Outcome
 from algoperf.scoring.trials import validation_value
 from algoperf.workloads import build_workload
 from algoperf.workloads.base import WorkloadData
@@ -181,7 +182,9 @@ class Trial:
             initial = self._state()
             wrapper = None if initial["params"] is self._params else self._params
             namespaces = self._setup.submission_file.code.namespaces
-            snapshotter = Snapshotter(initial, self._engine.codecs, stateless, namespaces)
+            snapshotter = Snapshotter(
+                initial, codecs.of_engine(self._engine.backend), stateless, namespaces
+            )
             checkpoints = Checkpoints(self._plan.folder, self._engine, snapshotter)
             if self._plan.start and (saved := checkpoints.restore(initial, wrapper)):
                 self._continue_from(*saved)

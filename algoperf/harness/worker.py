@@ -7,15 +7,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from algoperf.engines import launcher
 from algoperf.engines.placement import launched_rank
 from algoperf.errors import REFUSALS, RankFailedError
 from algoperf.harness import launching
 from algoperf.harness.interrupts import Interrupted
 from algoperf.harness.progress import Watcher
-from algoperf.harness.records import TrialResult
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.processes import launcher
+from algoperf.runlog.records import TrialResult
 
 
 def run(**flags: Any) -> list[TrialResult]:

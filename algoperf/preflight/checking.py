@@ -16,11 +16,13 @@ from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
 from algoperf.engines import placement
 from algoperf.errors import InputError
-from algoperf.harness import runner, sources, tuning
+from algoperf.harness import runner
+from algoperf.loader import sources
 from algoperf.preflight.findings import Finding, Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
-from algoperf.system import usable_cores
+from algoperf.processes.system import usable_cores
+from algoperf.tuning import hyperparameters
 
 _MOST_WORKERS = 4
 
@@ -56,7 +58,7 @@ def _frameworks(settings: CheckSettings) -> list[str]:
     for framework in frameworks:
         for_run = settings.for_run(framework, "any")
         engines.select_framework(framework)
-        tuning.read(for_run, runner.source_of(for_run))
+        hyperparameters.read(for_run, runner.source_of(for_run))
     return frameworks
 
 

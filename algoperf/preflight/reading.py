@@ -9,12 +9,12 @@ from typing import TypeGuard
 
 from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError
-from algoperf.harness.search_space import Point
-from algoperf.harness.sources import SubmissionSource
-from algoperf.harness.submission import Submission
+from algoperf.loader.sources import SubmissionSource
+from algoperf.loader.submission import Submission
 from algoperf.preflight import findings
 from algoperf.preflight.findings import Problem, Status
 from algoperf.rules import RULES
+from algoperf.tuning.search_space import Point
 
 _ARGUMENT = "hyperparameters"
 _NO_ANSWER = Problem("failed", "get_batch_size has no answer.", "Add one for each.")

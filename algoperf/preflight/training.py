@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from algoperf.harness import checkpoints, exactness, rehearsal
-from algoperf.harness.records import Outcome
+from algoperf.checkpoint import checkpoints
+from algoperf.checkpoint.snapshot import described
+from algoperf.harness import exactness, rehearsal
 from algoperf.harness.rehearsal import Run, Verdict
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.snapshot import described
 from algoperf.preflight import findings
 from algoperf.preflight.findings import Problem
+from algoperf.runlog.records import Outcome
 
 _STEPS = 6
 _RESUME_AT = 3

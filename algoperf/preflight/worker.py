@@ -12,14 +12,15 @@ from pathlib import Path
 from algoperf import engines
 from algoperf.definitions import load_definition
 from algoperf.errors import InputError
-from algoperf.harness import runner, search_space, tuning
-from algoperf.harness.search_space import Point
+from algoperf.harness import runner
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.sources import SubmissionSource
-from algoperf.harness.submission import Submission
+from algoperf.loader.sources import SubmissionSource
+from algoperf.loader.submission import Submission
 from algoperf.preflight import findings, reading, training
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
+from algoperf.tuning import hyperparameters, search_space
+from algoperf.tuning.search_space import Point
 from algoperf.workloads import build_workload
 from algoperf.workloads.own.base import OwnWorkload
 from algoperf.workloads.own.roles import listed
@@ -87,10 +88,10 @@ def _point(
     check: CheckSettings, settings: RunSettings, source: SubmissionSource, submission: Submission
 ) -> Point | None:
     """One in the middle: at the edges of a search space, a sound submission may diverge."""
-    given = tuning.read(settings, source)
+    given = hyperparameters.read(settings, source)
     if not (check.tuning_ruleset or given.space or given.fixed or submission.wrapped):
         return None
-    space = tuning.search_space(settings, given, submission)
+    space = hyperparameters.search_space(settings, given, submission)
     return None if space is None else search_space.middle_point(space)
 
 

@@ -1,1 +1,1 @@
-"""What a run records about itself, as its writers and all its readers understand it."""
+"""A run's identity, and the writing and reading of its files."""

@@ -5,8 +5,8 @@ import dataclasses
 import itertools
 import math
 
-from algoperf.scoring.curves import Curve
-from algoperf.scoring.logs import Trial
+from algoperf.runlog.curves import Curve
+from algoperf.runlog.reader import Trial
 from algoperf.scoring.workloads import Workload
 
 _ENDED_EARLY = {

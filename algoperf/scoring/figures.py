@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from algoperf.runlog.layout import printable
 from algoperf.scoring import official, tables
 from algoperf.scoring.evidence import Verdict
-from algoperf.scoring.layout import printable
 from algoperf.scoring.results import Results
 from algoperf.scoring.times import LEAST_COST, Winner
 from algoperf.scoring.trials import Target

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 
 from absl import logging
 
-from algoperf.scoring.layout import printable
+from algoperf.runlog.layout import printable
 
 _MOST_LOGGED = 20
 _WORD_START = r"""(?<![^\s=,'"`(\[{])"""

@@ -9,8 +9,8 @@ from pathlib import Path
 from algoperf import files
 from algoperf.errors import DamagedFileError, InputError, require_choice
 from algoperf.rules import FRAMEWORKS
+from algoperf.runlog.layout import STUDY, Place, Stray, find_trials
 from algoperf.scoring import published
-from algoperf.scoring.layout import STUDY, Place, Stray, find_trials
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.notes import listing
 from algoperf.scoring.settings import ScoreSettings

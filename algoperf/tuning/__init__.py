@@ -1,1 +1,1 @@
-"""The adaptive search for an algorithm's hyperparameters. docs/compare.md describes it."""
+"""Chooses hyperparameters: search spaces, Halton points, and the adaptive search."""

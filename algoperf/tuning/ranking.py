@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algoperf.harness.search_space import Point
 from algoperf.scoring.trials import Target
+from algoperf.tuning.search_space import Point
 
 # Losses that are closer than this may lie on one plateau, where their order is noise.
 _CLEARLY = 0.02

@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from algoperf.harness.search_space import Point, draw_points
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned.records import Status
+from algoperf.tuning.axes import Axis, Space
 from algoperf.tuning.line_search import Line
 from algoperf.tuning.ranking import Observation, Ranking
-from algoperf.tuning.space import Axis, Space
+from algoperf.tuning.search_space import Point, draw_points
 
 Observe: TypeAlias = Callable[[int, Point, int | None], Observation]
 """From a trial's number, its point and a limit on its steps, to what came of it."""

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from algoperf import spec
-from algoperf.engines.pytorch_process import unwrap, wrap
+from algoperf.engines.pytorch.process import unwrap, wrap
 from algoperf.workloads.base import DefinedWorkload
 
 # The standard deviation of a unit normal that is cut off at ±2.

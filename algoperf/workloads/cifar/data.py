@@ -7,12 +7,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.cifar import formats
+from algoperf.datasets.mnist.preparation import read_split
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.cifar import formats
 from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
-from algoperf.workloads.mnist.preparation import read_split
 
 
 class Data(WorkloadData):

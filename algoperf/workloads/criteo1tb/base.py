@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from algoperf.datasets.criteo1tb import parsing
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
-from algoperf.workloads.criteo1tb import parsing
 from algoperf.workloads.model_settings import ModelSettings, require, setting
 
 DROPOUT_RATE = 0.0

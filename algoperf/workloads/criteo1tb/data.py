@@ -7,10 +7,10 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.criteo1tb import logs, parsing
+from algoperf.datasets.criteo1tb.logs import Span
 from algoperf.definitions import Definition
 from algoperf.workloads.base import EvalBatch, WorkloadData
-from algoperf.workloads.criteo1tb import logs, parsing
-from algoperf.workloads.criteo1tb.logs import Span
 
 
 class Reel:

@@ -11,9 +11,9 @@ from jax import Array
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.datasets.criteo1tb.parsing import FEATURES, NUMBERS
 from algoperf.workloads import jax_base
 from algoperf.workloads.criteo1tb import base
-from algoperf.workloads.criteo1tb.parsing import FEATURES, NUMBERS
 from algoperf.workloads.jax_dropout import apply, dropout
 
 _BOTTOM_INIT = nn.initializers.glorot_uniform()

@@ -10,9 +10,9 @@ from torch.nn import functional
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.datasets.criteo1tb.parsing import CATEGORIES, NUMBERS
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.criteo1tb import base, weights
-from algoperf.workloads.criteo1tb.parsing import CATEGORIES, NUMBERS
 
 Initialiser = Callable[[Tensor], Tensor]
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.fastmri import kspace, preparation, volumes
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
-from algoperf.workloads.fastmri import kspace, preparation, ssim, volumes
+from algoperf.workloads.fastmri import ssim
 from algoperf.workloads.images.checks import require_all
 
 

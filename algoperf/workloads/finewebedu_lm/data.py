@@ -7,11 +7,11 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.finewebedu.tokens import Tokens
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
 from algoperf.workloads.finewebedu_lm.base import Architecture
-from algoperf.workloads.finewebedu_lm.tokens import Tokens
 from algoperf.workloads.language.order import BufferedOrder
 
 

@@ -6,14 +6,15 @@ import numpy as np
 
 from algoperf.data import processes, stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.imagenet import listings
+from algoperf.datasets.mnist.preparation import read_split
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.imagenet import listings, photos
+from algoperf.workloads.imagenet import photos
 from algoperf.workloads.imagenet.crops import Cropping
 from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
-from algoperf.workloads.mnist.preparation import read_split
 
 _PHOTOS_PER_JOB = 8
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from algoperf import spec
+from algoperf.datasets.librispeech import digits
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
-from algoperf.workloads.librispeech import digits, features, metrics
+from algoperf.workloads.librispeech import features, metrics
 
 DROPOUT_RATE = 0.1
 LAYER_NORM_EPSILON = 1e-6

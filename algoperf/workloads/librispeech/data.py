@@ -7,10 +7,11 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.librispeech import digits, recordings, reference_folder, tokenizer
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
-from algoperf.workloads.librispeech import base, digits, recordings, reference_folder, tokenizer
+from algoperf.workloads.librispeech import base
 
 
 class Data(WorkloadData):

@@ -4,9 +4,9 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.mnist.preparation import read_split, read_tfds
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.mnist.preparation import read_split, read_tfds
 
 
 class Data(WorkloadData):

@@ -9,9 +9,9 @@ from torch import nn
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.datasets.mnist.preparation import CLASSES, SIDE
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.classification import Classification
-from algoperf.workloads.mnist.preparation import CLASSES, SIDE
 
 
 class Perceptron(nn.Module):

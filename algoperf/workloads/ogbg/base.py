@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from algoperf import spec
+from algoperf.datasets.ogbg.tables import UNKNOWN
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.model_settings import ModelSettings, require, setting
 from algoperf.workloads.ogbg import metrics
-from algoperf.workloads.ogbg.tables import UNKNOWN
 
 DROPOUT_RATE = 0.1
 NORM_EPSILON = 1e-6

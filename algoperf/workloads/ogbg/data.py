@@ -12,10 +12,11 @@ from absl import logging
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.ogbg import tables, tfds_folder
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
-from algoperf.workloads.ogbg import batching, tables, tfds_folder
+from algoperf.workloads.ogbg import batching
 
 _TRAIN_FILES, _RECORDS_AT_A_TIME = 8, 16
 _PUBLISHED_EVAL_SHARDS, _PUBLISHED_EVAL_SHARD_SIZE = 8, 4096

@@ -12,11 +12,11 @@ from jax.ops import segment_sum
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.datasets.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import jax_base
 from algoperf.workloads.jax_dropout import apply, dropout
 from algoperf.workloads.ogbg import base
 from algoperf.workloads.ogbg.batching import GraphsTuple
-from algoperf.workloads.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 
 _ACTIVATIONS = {"relu": nn.relu, "gelu": nn.gelu, "silu": nn.silu}  # This GELU is the tanh one.
 

@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.datasets.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.ogbg import base
 from algoperf.workloads.ogbg.batching import GraphsTuple
-from algoperf.workloads.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from algoperf import pytorch_utils, spec
 from algoperf.definitions import Definition
 from algoperf.distributed import distribute_batch_norm, unwrap
-from algoperf.engines.pytorch_process import layout
+from algoperf.engines.pytorch.process import layout
 from algoperf.errors import InputError
 from algoperf.spec import ParameterType
 from algoperf.workloads import pytorch_base

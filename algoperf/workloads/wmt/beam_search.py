@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algoperf.datasets.wmt.tokenizer import END
 from algoperf.spec import Tensor
-from algoperf.workloads.wmt.tokenizer import END
 
 BEAMS = 4
 

@@ -7,13 +7,14 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
+from algoperf.datasets.wmt import tokenizer
+from algoperf.datasets.wmt.pairs import SIDES, Pairs
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
 from algoperf.workloads.language.order import BLOCK, BufferedOrder
-from algoperf.workloads.wmt import base, tokenizer
+from algoperf.workloads.wmt import base
 from algoperf.workloads.wmt.packing import PackedRows
-from algoperf.workloads.wmt.pairs import SIDES, Pairs
 
 
 class Data(WorkloadData):

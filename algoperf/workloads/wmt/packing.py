@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from algoperf.data import stream
+from algoperf.datasets.wmt.pairs import SIDES, Pairs
 from algoperf.workloads.language.order import BufferedOrder
-from algoperf.workloads.wmt.pairs import SIDES, Pairs
 
 _GROUPS_PER_WINDOW = 256
 

@@ -1,0 +1,1 @@
+"""Saves a trial's state to a file and restores it, without pickling any code."""

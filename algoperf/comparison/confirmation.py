@@ -1,0 +1,86 @@
+"""The confirmation runs: the same seeds for all, and more of them where the runs are noisy."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from algoperf.comparison.plan import Trial, Workload
+from algoperf.comparison.replay import Replay
+from algoperf.scoring.tuned import paired
+from algoperf.tuning.search import Tuning
+
+MOST_BUDGETS = 14
+
+
+class Tuned(NamedTuple):
+    workload: Workload
+    tuning: Tuning
+    trials: list[Trial]
+
+
+def ask_for_runs(
+    replay: Replay, workloads: list[Workload], tuned: Mapping[tuple[str, str], Tuned]
+) -> list[Trial]:
+    """`tuned` is by the names of an algorithm and a workload."""
+    plan = replay.plan
+    lanes = [
+        _Confirmation(
+            replay, {each.name: tuned[each.name, workload.name] for each in plan.algorithms}
+        )
+        for workload in workloads
+    ]
+    return [
+        trial
+        for study in range(plan.settings.studies or paired.MOST_SEEDS)
+        for index, lane in enumerate(lanes)
+        for trial in lane.ask_for(study, turn=study + index)
+    ]
+
+
+class _Confirmation:
+    """Of all algorithms on one workload."""
+
+    def __init__(self, replay: Replay, tuned: dict[str, Tuned]) -> None:
+        self._replay, self._tuned = replay, tuned
+        self._baseline, *self._noisy = tuned
+        self._runs: dict[str, list[Trial]] = {name: [] for name in tuned}
+        self._spent = {name: sum(map(replay.budgets, tuned[name].trials)) for name in tuned}
+        settings = replay.plan.settings
+        self._limit = math.inf if settings.studies or settings.trials else MOST_BUDGETS
+
+    def ask_for(self, study: int, turn: int) -> list[Trial]:
+        replay, due, asked = self._replay, self._due(study), []
+        for algorithm in replay.plan.in_turn(turn):
+            if (name := algorithm.name) in due:
+                workload, tuning, _ = self._tuned[name]
+                seed = replay.seed(f"study {study}")
+                trial = replay.ask_for(algorithm, workload, f"study_{study}", seed, tuning.chosen)
+                self._runs[name].append(trial)
+                self._spent[name] += replay.budgets(trial)
+                asked.append(trial)
+        return asked
+
+    def _due(self, study: int) -> list[str]:
+        able = [name for name, spent in self._spent.items() if spent + 1 <= self._limit]
+        further = study - self._replay.plan.studies
+        if further < 0:
+            return able
+        if further % paired.SEEDS_A_ROUND == 0:
+            self._noisy = list(filter(self._is_noisy, self._noisy))
+        self._noisy = [name for name in self._noisy if name in able and self._baseline in able]
+        return [self._baseline, *self._noisy] if self._noisy else []
+
+    def _is_noisy(self, name: str) -> bool:
+        """In examples, which no interruption changes. False until all its runs have ended well."""
+        replay, sides = self._replay, (self._runs[name], self._runs[self._baseline])
+        trials = [trial for side in sides for trial in side]
+        if not all(replay.ledger.is_done(x) and not replay.ledger.has_failed(x) for x in trials):
+            return False
+        target = self._tuned[name].workload.target
+
+        def runs(side: list[Trial]) -> paired.Runs:
+            seen = list(map(replay.observe, side))
+            spent = max(each for run in seen for each in (1, *run.examples))
+            return paired.Runs([run.cost(target) for run in seen], spent)
+
+        return len(sides[0]) == len(sides[1]) and paired.is_noisy(*map(runs, sides))

@@ -1,0 +1,127 @@
+"""What comes before a comparison's first trial: checking its algorithms, and stating the plan."""
+
+import itertools
+import shutil
+
+from absl import logging
+
+from algoperf.comparison import tasks
+from algoperf.comparison.agenda import Agenda
+from algoperf.comparison.execution import Executor
+from algoperf.comparison.plan import Algorithm
+from algoperf.comparison.result_cache import SET_ASIDE
+from algoperf.data.progress import readable_size
+from algoperf.errors import InputError
+from algoperf.harness import provenance
+from algoperf.preflight.findings import Problem
+from algoperf.runlog import identity
+from algoperf.scoring.audit import count
+from algoperf.tuning.axes import Space
+
+# Weights, gradients and two moments, in float32. A trial keeps its last checkpoint.
+_BYTES_A_PARAMETER = 16
+_BYTES_OF_LOGS = 100_000
+_FAR_RATES = (-4, 4)
+
+
+def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
+    """Of the algorithms that have trials to run."""
+    plan, missing = executor.plan, {trial.run.algorithm.name for trial in executor.missing(agenda)}
+    named = [each.written for each in plan.workloads]
+    # At a small scale, the comparison itself finds a fault as soon as a longer check would.
+    trained = named if plan.settings.scale == "full" else named[:1]
+
+    def problems_at(algorithm: Algorithm, position: float) -> list[tuple[str, Problem]]:
+        space = spaces.get(algorithm.name)
+        flags = algorithm.flags | (space.flags_to_check(position) if space else {})
+        arguments = plan.settings.for_run(plan.framework, named[0], **flags), named, trained
+        return executor.ask(f"The check of {algorithm.name}", tasks.check, *arguments)
+
+    def check_one(algorithm: Algorithm) -> None:
+        name, problems = algorithm.name, problems_at(algorithm, 0)
+        if _has_failed(problems) and name in spaces and spaces[name].rate:
+            # A default that overflows, or moves nothing, is for the search to mend.
+            others = (problems_at(algorithm, position) for position in _FAR_RATES)
+            problems = next(itertools.filterfalse(_has_failed, others), problems)
+        for subject, problem in problems:
+            message = f"{name}, {subject}: {problem.message} {problem.cure}".strip()
+            if problem.status == "failed":
+                raise InputError(f"{message} To start anyway, add --nocheck.\n{problem.traceback}")
+            logging.warning("%s", message)
+
+    # Behind a calibration, the others' trials are not yet on the agenda.
+    has_begun = {trial.run.algorithm.name for trial in agenda.trials}
+    due = [each for each in plan.algorithms if each.name in missing or each.name not in has_begun]
+    if missing and plan.settings.check:
+        list(executor.pool.threads.map(check_one, due))
+
+
+def _has_failed(problems: list[tuple[str, Problem]]) -> bool:
+    return any(problem.status == "failed" for _, problem in problems)
+
+
+def announce(executor: Executor, agenda: Agenda) -> None:
+    plan, settings, ledger = executor.plan, executor.plan.settings, executor.ledger
+    names, left = [each.name for each in plan.algorithms], executor.left(agenda)
+    done = list(filter(ledger.is_done, agenda.trials))
+    logging.info(
+        "Comparing %s in %s, at %s scale, under rules %s with %s tuning, in %s.",
+        *(", ".join(names), plan.framework, settings.scale, settings.rules),
+        *(settings.ruleset, plan.root),
+    )
+    trials, roughly = count(plan.trials, "trial"), "about " if +agenda.undecided else ""
+    design = f"in {count(plan.studies, 'study')} of {trials}"
+    if settings.is_adaptive:
+        more = "" if settings.studies else ", or more where they are noisy"
+        design = (
+            f"each tuned in up to {trials} and confirmed on {count(plan.studies, 'seed')}{more}"
+        )
+    logging.info(
+        "Plan: %s on %s, %s. That is %s%s, of which %d are done.",
+        *(count(len(names), "algorithm"), count(len(plan.workloads), "workload"), design),
+        *(roughly, count(len(done) + left.total(), "trial"), len(done)),
+    )
+    _explain_reuse(executor, agenda)
+    for trial in done:
+        executor.forecast.learn(trial, ledger.result(trial))
+    if left:
+        logging.info(
+            "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
+            *(roughly, left.total(), executor.jobs, executor.resources),
+            *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
+        )
+        if gpu_hours := executor.forecast.gpu_hours(left):
+            logging.info("%s", gpu_hours)
+
+
+def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
+    plan, ledger = executor.plan, executor.ledger
+    for algorithm in plan.algorithms:
+        runs = (trial.run for trial in agenda.trials if trial.run.algorithm is algorithm)
+        if changes := [change for run in runs for change in ledger.changes(run)]:
+            logging.info(
+                "Changed since the last run of %s, whose results go to %s:%s",
+                *(algorithm.name, plan.root / SET_ASIDE, identity.listed(changes)),
+            )
+    kept = filter(None, map(ledger.result, filter(ledger.is_done, agenda.trials)))
+    release = provenance.describe_release()
+    if older := sum(bool(identity.differences(each.provenance, release)) for each in kept):
+        logging.info(
+            "Kept from another release of algoperf: %s. To redo them, use a new --experiment_dir.",
+            count(older, "trial"),
+        )
+
+
+def _disk_bytes(executor: Executor, left: dict[str, int]) -> int:
+    plan = executor.plan
+    used = {each.name: each.definition for each in plan.workloads if each.name in left}
+    arguments = list(used.values()), plan.framework
+    sizes = executor.ask("Building the models", tasks.count_parameters, *arguments)
+    needed = sum(
+        left[name] * (_BYTES_OF_LOGS + _BYTES_A_PARAMETER * size)
+        for name, size in zip(used, sizes, strict=True)
+    )
+    root = next(each for each in (plan.root, *plan.root.parents) if each.exists())
+    if needed > (free := shutil.disk_usage(root).free):
+        logging.warning("%s has only %s free.", root, readable_size(free))
+    return needed

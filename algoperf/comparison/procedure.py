@@ -1,0 +1,99 @@
+"""A comparison from start to end: plan, check, run what is missing, and score."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from absl import logging
+
+from algoperf.comparison import preparation
+from algoperf.comparison.adaptive import AdaptiveProcedure
+from algoperf.comparison.agenda import Agenda, under_the_rules
+from algoperf.comparison.execution import Executor
+from algoperf.comparison.plan import REPORT, Plan, Trial
+from algoperf.comparison.settings import CompareSettings
+from algoperf.comparison.study_file import with_study_file
+from algoperf.runlog import layout
+from algoperf.scoring import manifest, scorer
+from algoperf.scoring.scorer import Scoring
+from algoperf.scoring.settings import ScoreSettings
+from algoperf.scoring.tuned import records
+
+
+def compare(*algorithms: str | os.PathLike[str], **flags: Any) -> dict[str, Any] | None:
+    """Runs a comparison, and returns the content of its `scores.json`; for a dry run, None.
+
+    The arguments and keywords are those of `algoperf compare`.
+    """
+    comparison = Comparison(with_study_file(list(map(str, algorithms)), flags))
+    comparison.run()
+    return None if comparison.settings.dry_run else comparison.score()[0].as_json()
+
+
+class Comparison:
+    def __init__(self, settings: CompareSettings) -> None:
+        self.settings, self.plan = settings, Plan(settings)
+        self.failed: list[Trial] = []
+
+    def run(self) -> None:
+        with Executor(self.plan) as executor:
+            if self.settings.is_adaptive:
+                self._run_adaptively(executor)
+            else:
+                self._run_under_the_rules(executor)
+        if self.failed:
+            logging.warning(
+                "%d trials failed. The same command tries them again.", len(self.failed)
+            )
+
+    def score(self) -> tuple[Scoring, Path]:
+        settings = ScoreSettings(output_dir=str(self.plan.root / REPORT))
+        scoring = scorer.score_logs(self.plan.root, settings)
+        return scoring, scorer.write_files(scoring, settings)
+
+    def _run_adaptively(self, executor: Executor) -> None:
+        replay = executor.replay()
+        procedure = AdaptiveProcedure(replay)
+        agenda = executor.settled(procedure.agenda)
+        preparation.check(executor, agenda, replay.spaces)
+        preparation.announce(executor, agenda)
+        if self.settings.dry_run:
+            return
+        self._write_manifest(agenda, is_finished=False)
+        agenda = executor.complete(procedure.agenda)
+        for algorithm in self.plan.algorithms:
+            records.write(self.plan.root / algorithm.name, procedure.records(algorithm))
+        self._write_manifest(agenda, is_finished=True, calibrations=procedure.calibrations)
+        self.failed = procedure.faults()
+
+    def _run_under_the_rules(self, executor: Executor) -> None:
+        agenda = executor.settled(lambda: under_the_rules(self.plan))
+        preparation.check(executor, agenda, {})
+        preparation.announce(executor, agenda)
+        if self.settings.dry_run:
+            return
+        self._write_manifest(agenda, is_finished=False)
+        executor.ledger.tidy(trial.run for trial in agenda.trials)
+        executor.complete(lambda: agenda)
+        self._write_manifest(agenda, is_finished=True)
+        self.failed = list(filter(executor.ledger.has_failed, agenda.trials))
+
+    def _write_manifest(
+        self, agenda: Agenda, is_finished: bool, calibrations: dict[str, str] | None = None
+    ) -> None:
+        plan, settings = self.plan, self.settings
+        present = {each.folder for each in layout.find_trials(plan.root, plan.root / REPORT)[0]}
+        unplanned = present - {trial.folder for trial in agenda.trials}
+        content = manifest.Manifest(
+            tuning_ruleset=settings.ruleset,
+            algorithms=[each.name for each in plan.algorithms],
+            cost=settings.verdict_cost,
+            margin=settings.margin,
+            command=settings.as_command(),
+            trials=plan.trials,
+            studies=plan.studies,
+            is_finished=is_finished,
+            left_out=sorted(str(folder.relative_to(plan.root)) for folder in unplanned),
+            calibrations=calibrations or {},
+        )
+        manifest.write(plan.root, content)

@@ -1,0 +1,213 @@
+"""What a comparison's folder already holds, and whether that still counts."""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from algoperf import files
+from algoperf.comparison.plan import POINTS, Plan, Run, Trial, Workload
+from algoperf.errors import InputError, require_format
+from algoperf.harness import provenance
+from algoperf.runlog import identity, records
+from algoperf.runlog.identity import Difference, Kind, Record
+from algoperf.runlog.records import Outcome, TrialResult
+
+FORMAT_VERSION = 1
+SET_ASIDE = ".set_aside"
+_CONDITIONS = "conditions.json"
+_TIMED_AGAIN = "timed_again"
+
+
+class _Survey(NamedTuple):
+    changes: list[Difference]
+    """Since the trials in the run's own folder."""
+    valid: Path | None
+    """Where the results that count lie now."""
+
+
+class Ledger:
+    """Reads a run's folder when it is first asked about, and changes it only in `tidy`.
+
+    A trial counts if its identity is what a new one's would be, and `conditions.json` has the
+    rest of what the comparison asks. Others are set aside, and come back when they fit again.
+    """
+
+    def __init__(self, plan: Plan, data: Callable[[Workload], str | None], resources: str) -> None:
+        """`data` gives a workload's fingerprint, or None if a dry run did not fetch the data."""
+        self._plan, self._data, self._resources = plan, data, resources
+        self._surveys: dict[Run, _Survey] = {}
+        self._results: dict[Trial, TrialResult | None] = {}
+        self._attempted: set[Trial] = set()
+        self._tidied: set[Run] = set()
+        self.to_time_again: set[Run] = set()
+        self._code: dict[str, dict[str, Any]] = {}
+
+    def wanted(self, run: Run) -> dict[str, Any]:
+        """As much of its identity as is known before it runs, and its conditions."""
+        settings, data = self._plan.settings, self._data(run.workload)
+        for_run = self._plan.settings_of(run.trials[0])
+        names = ("scale", "rules", "tuning_ruleset", "micro_batches", "count_passes")
+        return {
+            **dict.fromkeys(POINTS),
+            **run.facts,
+            **{name: getattr(for_run, name) for name in names},
+            **({"data_fingerprint": data} if data else {}),
+            "eval_splits": sorted(each.strip() for each in settings.eval_splits.split(",")),
+            "resources": self._resources,
+        }
+
+    def changes(self, run: Run) -> list[Difference]:
+        """What differs, if the run's folder is to be set aside."""
+        return self._survey(run).changes
+
+    def result(self, trial: Trial) -> TrialResult | None:
+        if trial not in self._results:
+            folder = self._survey(trial.run).valid
+            self._results[trial] = (
+                records.read_result(folder / trial.folder.name) if folder else None
+            )
+        return self._results[trial]
+
+    def record(self, trial: Trial, result: TrialResult | None) -> None:
+        self._results[trial] = result
+        self._attempted.add(trial)
+
+    def edits_behind(self, trial: Trial) -> list[Difference]:
+        """How the code that it has just run differs from what this command first saw."""
+        start = records.last_start(trial.folder, strict=False)
+        return (
+            self._counted(identity.differences(start, self._code_now(trial.run, start)))
+            if start
+            else []
+        )
+
+    def has_failed(self, trial: Trial) -> bool:
+        result = self.result(trial)
+        return result is None or result.outcome == Outcome.FAILED
+
+    def is_done(self, trial: Trial) -> bool:
+        """A trial that failed is tried once by each command."""
+        result = self.result(trial)
+        if trial in self._attempted:
+            return True
+        if result and result.outcome == Outcome.MAX_TIME:
+            return result.submission_time >= (self.time_to_beat(trial) or math.inf)
+        if result and result.outcome == Outcome.MAX_STEPS:
+            return result.global_step >= (trial.run.step_limit or math.inf)
+        return not self.has_failed(trial)
+
+    def time_to_beat(self, trial: Trial) -> float | None:
+        """Where pruning is asked for, the time of the fastest trial of this study so far."""
+        rivals = trial.run.trials if self._plan.settings.prune else ()
+        results = filter(None, map(self.result, rivals))
+        return min((each.time_to_target for each in results if each.steps_to_target), default=None)
+
+    def time_again(self, run: Run) -> bool:
+        """Takes an earlier command's trials to be missing, and says if there were any."""
+        if run in self._tidied or not any(map(self.result, run.trials)):
+            return False
+        if self._survey(run).valid == run.folder:
+            self.to_time_again.add(run)
+        self._surveys[run] = self._survey(run)._replace(valid=None)
+        self._results |= dict.fromkeys(run.trials)
+        return True
+
+    def tidy(self, runs: Iterable[Run]) -> None:
+        """Each step is one rename, so a kill at any moment loses nothing."""
+        for run in (each for each in runs if each not in self._tidied):
+            valid = self._survey(run).valid
+            with files.storing(run.folder):
+                if valid != run.folder and any(run.folder.glob("trial_*/")):
+                    name = _TIMED_AGAIN if run in self.to_time_again else "earlier"
+                    _move(run.folder, _unused(self._aside(run) / name))
+                if valid and valid != run.folder:
+                    files.remove(run.folder)
+                    _move(valid, run.folder)
+                run.folder.mkdir(parents=True, exist_ok=True)
+            if not valid:
+                content = {"format_version": FORMAT_VERSION} | self._conditions(run)
+                files.write_json(run.folder / _CONDITIONS, content)
+            self._surveys[run] = _Survey([], run.folder)
+            self._tidied.add(run)
+            for trial in run.trials if valid != run.folder else ():
+                self._results.pop(trial, None)  # It names the folder that it was read from.
+
+    def _survey(self, run: Run) -> _Survey:
+        if run not in self._surveys:
+            self._data(run.workload)  # Missing data is reported before the plan.
+            changes = self._changes_in(run.folder, run)
+            aside = sorted(self._aside(run).glob("*/"), reverse=True)
+            earlier = (each for each in aside if not each.name.startswith(_TIMED_AGAIN))
+            fitting = (each for each in earlier if self._changes_in(each, run) == [])
+            valid = run.folder if changes == [] else next(fitting, None)
+            self._surveys[run] = _Survey(changes or [], valid)
+        return self._surveys[run]
+
+    def _changes_in(self, folder: Path, run: Run) -> list[Difference] | None:
+        """None if no trial has begun there."""
+        stored, trials = _read_conditions(folder), sorted(folder.glob("trial_*/"))
+        if stored is None or not trials:
+            return None
+        changes = [
+            Difference(Kind.SETTING, name, stored.get(name), value)
+            for name, value in self._conditions(run).items()
+            if stored.get(name) != value
+        ]
+        wanted = self.wanted(run)
+        for start in filter(None, map(records.last_start, trials)):
+            now = wanted | self._code_now(run, start)
+            changes += self._counted(identity.differences(start, now))
+        return changes
+
+    def _counted(self, changes: list[Difference]) -> list[Difference]:
+        """Of a release, only a bundled algorithm's code is ever set beside a trial's."""
+        is_allowed = self._plan.settings.allow_code_change
+        return [x for x in changes if not (is_allowed and x.kind in (Kind.CODE, Kind.RELEASE))]
+
+    def _conditions(self, run: Run) -> dict[str, Any]:
+        wanted = self.wanted(run) | {"precision": self._plan.settings.precision}
+        names = (*POINTS, "precision", "eval_splits", "resources")
+        return json.loads(json.dumps({name: wanted[name] for name in names}))
+
+    def _code_now(self, run: Run, start: Record) -> dict[str, Any]:
+        """Each file and package is read once, so that all trials are held to one version."""
+        now: dict[str, Any] = {}
+        owners = {"code": run.algorithm.name, "workload_code": run.workload.name, "packages": ""}
+        known = {name: self._code.setdefault(f"{name} {x}", {}) for name, x in owners.items()}
+        if any(start.get(name, {}).keys() - items.keys() for name, items in known.items()):
+            now = provenance.code_on_disk(start, run.algorithm.folder, run.workload.definition)
+        for name, items in known.items():
+            items.update(now.get(name, {}) | items)
+        return known
+
+    def _aside(self, run: Run) -> Path:
+        return self._plan.root / SET_ASIDE / run.folder.relative_to(self._plan.root)
+
+
+def _read_conditions(folder: Path) -> dict[str, Any] | None:
+    path = folder / _CONDITIONS
+    if not path.exists():
+        if any(folder.glob("trial_*")):
+            raise InputError(
+                f"{folder} holds trials that no comparison made. Choose another --experiment_dir."
+            )
+        return None
+    content = files.read_json(path)
+    try:
+        require_format(content.pop("format_version", None), FORMAT_VERSION, path)
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}. Move its folder away.") from None
+    return content
+
+
+def _unused(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}_{number}") for number in itertools.count(1))
+    return next(each for each in numbered if not each.exists())
+
+
+def _move(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(destination)

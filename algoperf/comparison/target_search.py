@@ -1,0 +1,211 @@
+"""Takes a workload's target from the tuned baseline: the first phase, where there is none."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from algoperf.comparison.plan import Trial, Workload
+from algoperf.comparison.replay import Replay
+from algoperf.errors import TrialFailedError
+from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned.records import Status
+from algoperf.tuning import search
+from algoperf.tuning.ranking import Observation
+from algoperf.tuning.search_space import Point
+
+_EVALS = 25
+# Curves are still steep half-way through the budget, and a slower algorithm has time left.
+_AIM, _EARLIEST, _LATEST = 0.5, 0.25, 0.9
+# At the end of the way a curve is flat, and noise decides when it crosses.
+_MOST_OF_THE_WAY = 0.97
+# One run may be this much faster than is typical, by chance.
+_LUCK = 2
+_OUT_OF_REACH = 1e300
+
+
+class Options(NamedTuple):
+    seeds: int = 5
+    attempts: int = 5
+    trial_sec: float | None = None
+
+
+class Attempt(NamedTuple):
+    """One budget."""
+
+    step_hint: int
+    eval_period_steps: int
+    hyperparameters: Point
+    tuning: Status
+    seconds: float
+    """Of the longest whole trial, with its evals."""
+    budgets: float
+    target: float | None
+    shares: list[float]
+    """Of the budget, at which each seed reaches the target."""
+    problem: str | None
+
+    @property
+    def fields(self) -> dict[str, float | None]:
+        return {
+            "validation_target_value": self.target,
+            "step_hint": self.step_hint,
+            "eval_period_steps": self.eval_period_steps,
+        }
+
+
+def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Attempt]:
+    """The last attempt is the result. A budget is shortened if the task is solved early in it."""
+    steps, period = workload.definition.step_hint, workload.definition.eval_period_steps
+    evals = max(_EVALS, steps // period)
+    attempts: list[Attempt] = []
+    while True:
+        attempt, earliest = _attempt(replay, workload, steps, max(1, steps // evals), options.seeds)
+        factor, problem = 1.0, attempt.problem
+        if attempt.seconds > (options.trial_sec or math.inf):
+            factor, problem = (
+                0.5,
+                f"A trial takes {attempt.seconds:.3g} s, which is over --trial_sec.",
+            )
+        elif earliest < _EARLIEST and steps > evals:
+            factor = earliest / _AIM
+            problem = f"The task is solved early, in about {earliest:.0%} of the budget."
+        elif attempt.tuning == Status.UNFINISHED:
+            problem = problem or "A better rate may lie beyond those tried. Raise --trials."
+        attempts.append(attempt._replace(problem=problem))
+        shorter = evals * max(1, round(factor * steps / evals))
+        if factor == 1 or shorter >= steps or len(attempts) == options.attempts:
+            return attempts
+        steps = shorter
+
+
+def last_with_target(attempts: list[Attempt]) -> Attempt | None:
+    return next((each for each in reversed(attempts) if each.target is not None), None)
+
+
+def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
+    last, whole = last_with_target(attempts), attempts[0].step_hint
+    assert last
+    budget = f"a budget of {last.step_hint:,} steps"
+    if last.step_hint < whole:
+        budget += f", cut from {whole:,} because the task is solved early"
+    if last.tuning == Status.UNFINISHED:
+        baseline += ", whose tuning is unfinished,"
+    spent = sum(each.budgets * each.step_hint / whole for each in attempts)
+    return (
+        f"{workload.name} has no target, so it gets {workload.definition.target_metric_name} "
+        f"{last.target:g} and {budget}. At its best rate, {baseline} reaches that at "
+        f"{statistics.median(last.shares):.0%} of the budget, on {len(last.shares)} seeds that the "
+        f"verdict does not use. Finding it took {spent:.1f} whole budgets."
+    )
+
+
+def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
+    """What the median seed has half-way, or less if that is on a plateau or beyond some seed."""
+    if not all(math.isfinite(each.values[0] if each.values else math.nan) for each in runs):
+        return None
+
+    def bests(share: float) -> list[float]:
+        return [kind.best(_until(each, share * each.steps[-1]).values) or 0.0 for each in runs]
+
+    start = statistics.median(each.values[0] for each in runs)
+    end = statistics.median(bests(1))
+    levels = [
+        statistics.median(bests(_AIM)),
+        _part_way(kind, start, end, _MOST_OF_THE_WAY),
+        *bests(_LATEST),
+    ]
+    level = min(levels, key=lambda each: kind.sign * each)
+    if kind.sign * level <= kind.sign * start:
+        return None
+    # Slightly easier, since a target that is only equalled stops no trial.
+    return kind._replace(value=_short_number_between(_part_way(kind, start, level, 0.998), level))
+
+
+def _attempt(
+    replay: Replay, workload: Workload, steps: int, period: int, seeds: int
+) -> tuple[Attempt, float]:
+    """Also returns the share of the budget that a good rate needs for the target."""
+    plan, baseline, kind = replay.plan, replay.plan.algorithms[0], workload.target
+    kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
+    endless = plan.workload(
+        workload.written,
+        validation_target_value=kind.value,
+        step_hint=steps,
+        eval_period_steps=period,
+    )
+    stage, asked = f"calibration/{steps}_steps", list[Trial]()
+    halfway = None
+
+    def observe(number: int, point: Point, _: int | None) -> Observation:
+        nonlocal halfway
+        seed = replay.seed("calibration")
+        asked.append(
+            replay.ask_for(baseline, endless, f"{stage}/point_{number}", seed, point, halfway)
+        )
+        seen = replay.observe(asked[-1])
+        if halfway is None and not seen.diverged:
+            # Only a whole trial shows how many steps the budget is, at the baseline's batch size.
+            halfway = seen.steps[bisect.bisect_left(seen.steps, _AIM * seen.steps[-1])]
+        return _until(seen, halfway or math.inf)
+
+    replay.agenda.undecided[workload.name] += plan.trials + seeds
+    space = replay.space(baseline, workload)
+    tuning = search.tune(space, kind, plan.trials, replay.seed("points"), observe)
+    replay.agenda.undecided[workload.name] -= plan.trials - len(asked)
+    _require_none(replay, replay.faults(asked, tuning))
+    whole = [
+        replay.ask_for(
+            baseline, endless, f"{stage}/seed_{n}", replay.seed(f"target {n}"), tuning.chosen
+        )
+        for n in range(seeds)
+    ]
+    runs = list(map(replay.observe, whole))
+    _require_none(replay, list(filter(replay.ledger.has_failed, whole)))
+    stable = [each for each in runs if not each.diverged]
+    target = choose_target(kind, stable) if 2 * len(stable) > len(runs) else None
+    shares, earliest = [], 1.0
+    if target:
+        last = stable[0].steps[-1]
+        shares = [target.crossing(each.steps, each.values) / last for each in stable]
+        fastest = (target.crossing(each.steps, each.values) / last for each in tuning.trials)
+        earliest = min(statistics.median(shares), _LUCK * min(*shares, *fastest))
+    return Attempt(
+        step_hint=steps,
+        eval_period_steps=period,
+        hyperparameters=tuning.chosen,
+        tuning=tuning.status,
+        seconds=max(map(replay.duration, whole)),
+        budgets=sum(map(replay.budgets, [*asked, *whole])),
+        target=target and target.value,
+        shares=shares,
+        problem=None if target else f"{baseline.name} does not improve {kind.metric} on all seeds.",
+    ), earliest
+
+
+def _require_none(replay: Replay, faults: list[Trial]) -> None:
+    """A fault must not pass for a miss, since the target would rest on it."""
+    for trial in faults:
+        error = (result := replay.ledger.result(trial)) and result.error
+        raise TrialFailedError(f"A trial failed. See {trial.output}\n{(error or '').strip()}")
+
+
+def _until(trial: Observation, step: float) -> Observation:
+    count = max(1, bisect.bisect_right(trial.steps, step))
+    columns = ("steps", "examples", "values", "losses")
+    return trial._replace(**{name: getattr(trial, name)[:count] for name in columns})
+
+
+def _part_way(kind: Target, start: float, end: float, share: float) -> float:
+    """An error falls by factors, so its way is measured in logarithms."""
+    if not kind.higher_is_better and min(start, end) > 0:
+        return start * (end / start) ** share
+    return start + share * (end - start)
+
+
+def _short_number_between(one: float, other: float) -> float:
+    low, high = sorted((one, other))
+    middle = (low + high) / 2
+    rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((each for each in rounded if low < each < high), middle)

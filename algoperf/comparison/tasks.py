@@ -1,0 +1,114 @@
+"""What a comparison does in processes of their own."""
+
+import dataclasses
+import logging
+import math
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from absl import logging as absl_logging
+
+from algoperf import engines, workloads
+from algoperf.algorithms.delivery import Delivery
+from algoperf.checkpoint import checkpoints
+from algoperf.comparison import plan
+from algoperf.definitions import Definition
+from algoperf.engines import placement
+from algoperf.engines.base import map_leaves
+from algoperf.errors import InexactResumeError, InputError
+from algoperf.harness import probing, provenance, runner, worker
+from algoperf.harness.progress import Status, Watcher
+from algoperf.harness.settings import RunSettings
+from algoperf.preflight import worker as preflight
+from algoperf.preflight.findings import Problem
+from algoperf.preflight.settings import CheckSettings
+from algoperf.runlog import identity
+from algoperf.tuning import axes
+
+_SLOW_IMPORTS = {"pytorch": ["torch._dynamo", "torch.distributed.tensor"], "jax": ["optax"]}
+
+
+def modules(framework: str, definitions: list[Definition]) -> list[str]:
+    """What is worth importing once, before the forks."""
+    return [
+        __name__,
+        f"algoperf.engines.{framework}.engine",
+        f"algoperf.algorithms.{framework}_fitting",
+        *_SLOW_IMPORTS[framework],
+        *(f"{each.code}.{framework}_workload" for each in definitions),
+    ]
+
+
+class _Lines(Watcher):
+    """They also show that the trial does not hang."""
+
+    def paused(self, status: Status) -> None:
+        print(status, file=sys.stderr, flush=True)
+
+
+def train(
+    settings: RunSettings, folder: Path, planned: dict[str, Any], compiled: str | None = None
+) -> None:
+    """One trial. Its result is in its folder. Trials that are not timed may share `compiled`."""
+    if compiled:
+        os.environ[placement.UNTIMED_CACHE] = compiled
+    logging.basicConfig(format="%(levelname)s %(message)s")
+    absl_logging.get_absl_logger().setLevel(logging.INFO)
+    definition = runner.definition_of(settings)
+    facts = plan.algorithm_facts(settings)
+    if "source" in definition:  # The fingerprint of a user's own workload covers its code.
+        facts["data_fingerprint"] = workloads.find_data(
+            definition, runner.locations(settings)
+        ).fingerprint
+    facts |= provenance.workload_facts(definition)
+    changed = [each.subject for each in identity.differences(planned, facts)]
+    if facts["search space"] != planned["search space"]:
+        changed.append("the search space")
+    if changed:
+        raise changed_meanwhile(changed[0], settings.experiment_name)
+    try:
+        worker.run_here_or_in_workers(settings, _Lines())
+    except InexactResumeError as error:
+        absl_logging.warning("This trial starts again. %s", error)
+        checkpoints.remove(folder)
+        worker.run_here_or_in_workers(settings, _Lines())
+
+
+def changed_meanwhile(what: str, owner: str | None) -> InputError:
+    return InputError(
+        f"Behind {owner}, {what} has changed while trials were running. Run the command again."
+    )
+
+
+def read_space(settings: RunSettings, probes: bool) -> axes.Space:
+    engine, source = engines.start_engine(settings.framework), runner.source_of(settings)
+    prober = probing.Prober(source, settings.workload, runner.definition_of(settings), engine)
+    return axes.read(settings, source, prober.find if probes else lambda _: Delivery())
+
+
+def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:
+    """What `algoperf check` finds, as far as the `trained` workloads show it."""
+    shared = {field.name for field in dataclasses.fields(CheckSettings)} & vars(run).keys()
+    flags = {name: getattr(run, name) for name in shared}
+    flags.update(workloads=named, data_dir=None)
+    settings, found = CheckSettings(**flags), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for subject in (preflight.LOADING, preflight.SEARCH_SPACE, preflight.BATCH_SIZES, *trained):
+            problems = preflight.problems(settings, run.framework, subject, Path(scratch))
+            found += [(subject, each) for each in problems if each.status != "passed"]
+            if any(each.status == "failed" for each in problems):
+                break
+    return found
+
+
+def count_parameters(definitions: list[Definition], framework: str) -> list[int]:
+    def count(definition: Definition) -> int:
+        sizes: list[int] = []
+        shapes = workloads.build_workload(definition, framework).param_shapes
+        map_leaves(lambda shape: sizes.append(math.prod(shape.shape_tuple)), shapes)
+        return sum(sizes)
+
+    return list(map(count, definitions))

@@ -1,0 +1,1 @@
+"""The finewebedu data set."""

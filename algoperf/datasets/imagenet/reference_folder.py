@@ -1,0 +1,49 @@
+"""ImageNet where the benchmark's own set-up, or the user, left it. It is read in place."""
+
+from pathlib import Path
+
+from algoperf.data import tfds
+from algoperf.data.store import Prepared, fingerprint
+from algoperf.datasets.imagenet import listings
+
+PUBLISHED = {"train": 1_281_167, "validation": 50_000}
+PUBLISHED_V2 = {"test": 10_000}
+
+_ROOTS = ("", "pytorch", "jax", "imagenet", "imagenet/pytorch", "imagenet/jax")
+
+
+def find(data_dir: Path) -> Path | None:
+    for root in (data_dir / each for each in _ROOTS):
+        # One set-up's leftovers may lie beside the other's records, as a `train` with no `val`.
+        folder = tfds.find([root], "imagenet2012/5.1.0")
+        if folder or listings.subfolders(root / "train"):
+            return folder or root
+    return None
+
+
+def adopt(data_dir: Path) -> Prepared | None:
+    return _described(folder, PUBLISHED) if (folder := find(data_dir)) else None
+
+
+def adopt_v2(data_dir: Path) -> Prepared | None:
+    roots = [data_dir / each for each in _ROOTS]
+    unpacked = (data_dir, *(root / listings.V2_FOLDER for root in roots))
+    folder = tfds.find(roots, "imagenet_v2/matched-frequency/3.0.0") or next(
+        (each for each in unpacked if each.name == listings.V2_FOLDER and each.is_dir()), None
+    )
+    return _described(folder, PUBLISHED_V2) if folder else None
+
+
+def has_own_test_split(folder: Path) -> bool:
+    """ILSVRC's own test images have no labels, so they do not count."""
+    train, test = (
+        {each.name for each in listings.subfolders(folder / x)} for x in ("train", "test")
+    )
+    return bool(test) and test <= train
+
+
+def _described(folder: Path, published: dict[str, int]) -> Prepared:
+    splits = {split: listings.read(folder, split) for split in published}
+    counts = {split: len(listing.table) for split, listing in splits.items()}
+    mark = fingerprint(*(listing.checksum() for listing in splits.values()))
+    return Prepared(folder, counts, False, counts == published, mark, by_reference=True)

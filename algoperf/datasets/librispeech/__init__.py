@@ -1,0 +1,1 @@
+"""The librispeech data set."""

@@ -1,0 +1,1 @@
+"""The ogbg data set."""

@@ -1,0 +1,1 @@
+"""Finds and imports a submission, including one that was written for older rules."""
