@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
     settings = RunSettings(**values)
-    # Imported late, so that help and mistakes in flags need no NumPy.
+    # These imports come late, so that --help and mistakes in flags need no NumPy.
     from algoperf.harness import launching
     from algoperf.processes import launcher
 
@@ -58,7 +58,7 @@ def _run(settings: RunSettings) -> int:
         return stop.status
     if is_main:
         display.show_results(results)
-    # A point that diverges is part of tuning; a run with nothing else to show has failed.
+    # A diverged trial is part of tuning, but a run in which every trial diverged has failed.
     only_diverged = all(
         result.outcome == Outcome.DIVERGED and math.isinf(result.time_to_target)
         for result in results

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from absl import logging
+from rich import filesize
 
 from algoperf import workloads
 from algoperf.comparison import crashes, retiming, slots, slurm, tasks
@@ -18,14 +19,15 @@ from algoperf.comparison.forecast import Forecast
 from algoperf.comparison.plan import Algorithm, Plan, Trial, Workload
 from algoperf.comparison.replay import Replay
 from algoperf.comparison.result_cache import Ledger
-from algoperf.data.progress import readable_size
 from algoperf.engines.placement import NoGpuError
 from algoperf.errors import InputError
-from algoperf.harness import folders, runner
+from algoperf.harness import folders, runner, worker_setups
 from algoperf.harness.settings import RunSettings
-from algoperf.processes.fork_server import Answer
+from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.runlog import records
 from algoperf.runlog.records import Outcome
+
+_CHECKPOINT_GRACE_SEC = 120
 
 
 class _CrashError(InputError):
@@ -64,20 +66,22 @@ class Executor(contextlib.ExitStack):
         return self
 
     @functools.cached_property
-    def pool(self) -> slots.Pool:
-        framework, definitions = self.plan.framework, [w.definition for w in self.plan.workloads]
-        return self.enter_context(slots.Pool(self._shares, tasks.modules(framework, definitions)))
+    def pool(self) -> Pool:
+        framework = self.plan.framework
+        codes = (workload.definition.code for workload in self.plan.workloads)
+        modules = [tasks.__name__, *(f"{code}.{framework}_workload" for code in codes)]
+        setups = [worker_setups.for_trials(*share, framework, modules) for share in self._shares]
+        return self.enter_context(Pool(setups))
 
     def ask(self, subject: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a function that needs the framework, in a process of its own."""
-        with tempfile.NamedTemporaryFile("r", errors="replace") as output:
-            answer = self.pool.do(
-                Path(output.name), self.plan.settings.hang_sec, function, *arguments
-            )
-            if answer.crash:
-                raise _CrashError(f"{subject} failed. {answer.crash}\n{output.read()[-4000:]}")
-        _raise_refusal(answer)
-        return answer.value
+        hang_sec = self.plan.settings.hang_sec
+        try:
+            return self.pool.call_in_fork(function, *arguments, hang_sec=hang_sec)
+        except JobCrashError as crash:
+            raise _CrashError("{} failed. {}\n{}".format(subject, *crash.args)) from None
+        except NoGpuError as error:
+            raise _for_a_comparison(error) from None
 
     def replay(self) -> Replay:
         plan = self.plan
@@ -89,10 +93,10 @@ class Executor(contextlib.ExitStack):
             loading = f"Loading {algorithm.name}", tasks.read_space, settings
             try:
                 return self.ask(*loading, True)
-            except _CrashError:  # If it was the optimizer's step, that is for a trial to show.
+            except _CrashError:  # If the optimizer's step crashed, a trial will show it.
                 return self.ask(*loading, False)
 
-        spaces = self.pool.threads.map(space, plan.algorithms)
+        spaces = self.pool.map(space, plan.algorithms)
         names = (each.name for each in plan.algorithms)
         return Replay(plan, self.ledger, dict(zip(names, spaces, strict=True)))
 
@@ -100,12 +104,12 @@ class Executor(contextlib.ExitStack):
         return [trial for trial in agenda.trials if not self.ledger.is_done(trial)]
 
     def left(self, agenda: Agenda) -> collections.Counter[str]:
-        """By workload, how many trials have yet to end."""
+        """Counts, for each workload, the trials that have yet to end."""
         known = collections.Counter(trial.run.workload.name for trial in self.missing(agenda))
         return known + (+agenda.undecided)
 
     def settled(self, agenda_now: Callable[[], Agenda]) -> Agenda:
-        """With the trials that must be timed again among the missing ones."""
+        """Returns the agenda, in which trials that must be timed again count as missing."""
         agenda = agenda_now()
         return agenda_now() if retiming.time_again(self.plan, self.ledger, agenda) else agenda
 
@@ -124,25 +128,31 @@ class Executor(contextlib.ExitStack):
 
     def _renew_agenda(self) -> None:
         self._agenda = self.settled(self._agenda_now)
-        self.ledger.tidy(self.ledger.to_time_again)  # At once, so that a kill leaves no mixture.
+        # Old timings are set aside at once, so that a kill cannot leave them among new ones.
+        self.ledger.tidy(self.ledger.to_time_again)
 
     def _run_here(self) -> None:
         compiled = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        running: dict[concurrent.futures.Future[Answer], Trial] = {}
+        running: dict[concurrent.futures.Future[None], Trial] = {}
         while True:
-            # No sooner than a slot is free, so that pruning knows all the results before it.
+            # A trial starts only once a worker is free, so that pruning knows all earlier results.
             waiting = [each for each in self.missing(self._agenda) if each not in running.values()]
             for trial in waiting[: self.jobs - len(running)]:
                 self.ledger.tidy([trial.run])
                 self.forecast.started(trial)
                 shared = None if trial.run.is_timed else compiled
-                task = tasks.train, *self._arguments(trial), shared
-                work = self.pool.do, trial.output, self.plan.settings.hang_sec, *task
-                running[self.pool.threads.submit(*work)] = trial
+                future = self.pool.threads.submit(
+                    self.pool.call_in_fork,
+                    *(tasks.train, *self._arguments(trial), shared),
+                    output=trial.output,
+                    hang_sec=self.plan.settings.hang_sec,
+                    grace_sec=_CHECKPOINT_GRACE_SEC,
+                )
+                running[future] = trial
             if not running:
                 return
             ended = next(concurrent.futures.as_completed(running))
-            self._record(running.pop(ended), ended.result())
+            self._record(running.pop(ended), ended.exception())
 
     def _arguments(self, trial: Trial) -> tuple[RunSettings, Path, dict[str, Any]]:
         devices: dict[str, Any] = {"num_gpus": self._gpus} if self._gpus else {"engine": "cpu"}
@@ -150,21 +160,23 @@ class Executor(contextlib.ExitStack):
         settings = self.plan.settings_of(trial, max_time_sec=limit, **devices)
         return settings, trial.folder, self.ledger.wanted(trial.run)
 
-    def _record(self, trial: Trial, answer: Answer) -> None:
-        _raise_refusal(answer)
+    def _record(self, trial: Trial, error: BaseException | None) -> None:
+        if error and not isinstance(error, JobCrashError):
+            raise _for_a_comparison(error)
+        crash = error.args[0] if error else None
         if edits := self.ledger.edits_behind(trial):
             raise tasks.changed_meanwhile(edits[0].subject, trial.run.algorithm.name)
         result = records.read_result(trial.folder)
         earlier = self.ledger.result(trial)  # A pruned start may have left one.
-        if answer.crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
-            result = crashes.record(trial, self.plan.settings_of(trial), answer.crash)
+        if crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
+            result = crashes.record(trial, self.plan.settings_of(trial), crash)
         self.ledger.record(trial, result)
         self._renew_agenda()
         self.forecast.ended(trial, result, self.left(self._agenda))
         if self.ledger.has_failed(trial):
-            error = answer.crash or (result and result.error) or ""
+            reason = crash or (result and result.error) or ""
             where = f" See {trial.output}" if trial.output.exists() else ""
-            logging.warning("%s%s", error.strip().rpartition("\n")[2], where)
+            logging.warning("%s%s", reason.strip().rpartition("\n")[2], where)
 
     def _fingerprint(self, workload: Workload) -> str | None:
         if (key := (workload.written, *workload.config)) not in self._fingerprints:
@@ -177,14 +189,13 @@ class Executor(contextlib.ExitStack):
         if settings.dry_run and "source" not in definition:
             dataset = workloads.dataset_of(definition)
             if not (dataset.is_prepared(locations.data_dir) or dataset.adopted(locations.data_dir)):
-                size = readable_size(dataset.disk_bytes)
+                size = filesize.decimal(dataset.disk_bytes)
                 logging.info("The data of %s is not prepared yet (%s).", definition.name, size)
                 return None
         return workloads.find_data(definition, locations).fingerprint
 
 
-def _raise_refusal(answer: Answer) -> None:
-    if isinstance(answer.refusal, NoGpuError):
-        raise InputError(f"{answer.refusal.args[0]} {slots.USE_THE_CPU}")
-    if answer.refusal:
-        raise answer.refusal
+def _for_a_comparison(error: BaseException) -> BaseException:
+    """A comparison chooses the CPU with another flag than a run does."""
+    is_about_gpus = isinstance(error, NoGpuError)
+    return InputError(f"{error.args[0]} {slots.USE_THE_CPU}") if is_about_gpus else error

@@ -1,4 +1,4 @@
-"""Who is compared on what, and what describes each trial."""
+"""The algorithms and workloads of a comparison, and the settings of each trial."""
 
 import dataclasses
 import json
@@ -34,7 +34,7 @@ _CHECKPOINT_PERIOD_SEC = 60
 class Algorithm(NamedTuple):
     name: str
     flags: dict[str, Any]
-    """Those of `algoperf run` that choose it."""
+    """The flags of `algoperf run` that choose this algorithm."""
     trials: int
     facts: dict[str, Any]
     folder: Path
@@ -66,7 +66,7 @@ class Run:
     seed: int
     folder: Path
     point: Point | None = None
-    """For a run of one trial. Without it, the points are drawn as the rules say."""
+    """The point of a run with one trial. Without it, the points are drawn as the rules say."""
     step_limit: int | None = None
 
     @property
@@ -97,7 +97,7 @@ class Trial(NamedTuple):
 
     @property
     def output(self) -> Path:
-        """What its process printed."""
+        """The file that holds what the trial's process printed."""
         return self.run.folder / f"trial_{self.number}.out"
 
     def __str__(self) -> str:
@@ -151,14 +151,14 @@ class Plan:
         point: Point | None = None,
         step_limit: int | None = None,
     ) -> Run:
-        """One object for each folder, however often it is asked for."""
+        """Returns the same object for the same folder, however often it is asked for."""
         if (key := (algorithm.name, workload.name, stage)) not in self._runs:
             folder = self.root / algorithm.name / stage / f"{workload.name}_{self.framework}"
             self._runs[key] = Run(algorithm, workload, stage, seed, folder, point, step_limit)
         return self._runs[key]
 
     def in_turn(self, turn: int) -> list[Algorithm]:
-        """Rivals run side by side, each first in turn, so that a drifting machine favours none."""
+        """The algorithms take turns to go first, so that a drifting machine favours none."""
         first = turn % len(self.algorithms)
         return self.algorithms[first:] + self.algorithms[:first]
 
@@ -233,7 +233,7 @@ def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Poin
 
 
 def split_label(text: str) -> tuple[str | None, str]:
-    """`NAME=ALGORITHM`, or just the latter."""
+    """Splits `NAME=ALGORITHM`, in which the name is optional."""
     match = _LABELLED.fullmatch(text)
     return (match[1], match[2]) if match and not os.path.exists(text) else (None, text)
 

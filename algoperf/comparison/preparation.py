@@ -4,13 +4,13 @@ import itertools
 import shutil
 
 from absl import logging
+from rich import filesize
 
 from algoperf.comparison import tasks
 from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.execution import Executor
 from algoperf.comparison.plan import Algorithm
 from algoperf.comparison.result_cache import SET_ASIDE
-from algoperf.data.progress import readable_size
 from algoperf.errors import InputError
 from algoperf.harness import provenance
 from algoperf.preflight.findings import Problem
@@ -18,14 +18,14 @@ from algoperf.runlog import identity
 from algoperf.scoring.audit import count
 from algoperf.tuning.axes import Space
 
-# Weights, gradients and two moments, in float32. A trial keeps its last checkpoint.
+# A trial keeps its last checkpoint: weights, gradients and two moments, in float32.
 _BYTES_A_PARAMETER = 16
 _BYTES_OF_LOGS = 100_000
 _FAR_RATES = (-4, 4)
 
 
 def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
-    """Of the algorithms that have trials to run."""
+    """Checks the algorithms that have trials to run."""
     plan, missing = executor.plan, {trial.run.algorithm.name for trial in executor.missing(agenda)}
     named = [each.written for each in plan.workloads]
     # At a small scale, the comparison itself finds a fault as soon as a longer check would.
@@ -40,7 +40,7 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     def check_one(algorithm: Algorithm) -> None:
         name, problems = algorithm.name, problems_at(algorithm, 0)
         if _has_failed(problems) and name in spaces and spaces[name].rate:
-            # A default that overflows, or moves nothing, is for the search to mend.
+            # The default rate may overflow or move nothing, which the search would mend.
             others = (problems_at(algorithm, position) for position in _FAR_RATES)
             problems = next(itertools.filterfalse(_has_failed, others), problems)
         for subject, problem in problems:
@@ -49,11 +49,11 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
                 raise InputError(f"{message} To start anyway, add --nocheck.\n{problem.traceback}")
             logging.warning("%s", message)
 
-    # Behind a calibration, the others' trials are not yet on the agenda.
+    # While a calibration is due, the other algorithms' trials are not yet on the agenda.
     has_begun = {trial.run.algorithm.name for trial in agenda.trials}
     due = [each for each in plan.algorithms if each.name in missing or each.name not in has_begun]
     if missing and plan.settings.check:
-        list(executor.pool.threads.map(check_one, due))
+        executor.pool.map(check_one, due)
 
 
 def _has_failed(problems: list[tuple[str, Problem]]) -> bool:
@@ -88,7 +88,7 @@ def announce(executor: Executor, agenda: Agenda) -> None:
         logging.info(
             "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
             *(roughly, left.total(), executor.jobs, executor.resources),
-            *(executor.forecast.time_for(left), readable_size(_disk_bytes(executor, left))),
+            *(executor.forecast.time_for(left), filesize.decimal(_disk_bytes(executor, left))),
         )
         if gpu_hours := executor.forecast.gpu_hours(left):
             logging.info("%s", gpu_hours)
@@ -123,5 +123,5 @@ def _disk_bytes(executor: Executor, left: dict[str, int]) -> int:
     )
     root = next(each for each in (plan.root, *plan.root.parents) if each.exists())
     if needed > (free := shutil.disk_usage(root).free):
-        logging.warning("%s has only %s free.", root, readable_size(free))
+        logging.warning("%s has only %s free.", root, filesize.decimal(free))
     return needed

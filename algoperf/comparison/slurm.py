@@ -15,7 +15,7 @@ from algoperf.comparison import tasks
 from algoperf.comparison.plan import Plan, Trial
 from algoperf.comparison.settings import pairs
 from algoperf.errors import REFUSALS, InputError, missing_extra
-from algoperf.processes.fork_server import Answer
+from algoperf.processes.pool import JobCrashError
 
 CLUSTER = "slurm"
 _LARGEST_ARRAY = 1000  # Slurm's default limit is 1,001.
@@ -27,15 +27,16 @@ JOBS = 64
 
 
 class _Train:
-    def __call__(self, *arguments: Any) -> Answer:
+    def __call__(self, *arguments: Any) -> Exception | None:
+        """Returns a refusal, since submitit would keep only the text of a raised one."""
         try:
             tasks.train(*arguments)
         except REFUSALS as error:
-            return Answer(refusal=error)
-        return Answer()
+            return error
+        return None
 
     def checkpoint(self, *arguments: Any) -> Any:
-        """Before a pre-emption or the time limit. The same call resumes from the trial's folder."""
+        """submitit calls this before a pre-emption or the time limit, to queue the trial again."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self, *arguments)
@@ -49,7 +50,7 @@ def require_slurm() -> None:
 
 
 def cancel_jobs(plan: Plan) -> None:
-    """Those of this folder, as a killed comparison leaves them. Each saves itself first."""
+    """Cancels the jobs that a killed comparison left in this folder, and lets each one save."""
     if (plan.root / _FOLDER).exists() and shutil.which("scancel") and CLUSTER == "slurm":
         subprocess.run(["scancel", *_own_jobs(plan)], check=False)
         while _queued(plan):
@@ -71,7 +72,7 @@ def run(
     plan: Plan,
     trials: Sequence[Trial],
     arguments: Callable[[Trial], tuple[Any, ...]],
-    on_end: Callable[[Trial, Answer], None],
+    on_end: Callable[[Trial, BaseException | None], None],
 ) -> None:
     import submitit
 
@@ -88,14 +89,14 @@ def run(
                 raise InputError(f"Slurm refused the jobs: {error}") from None
             trial_of = dict(zip(jobs, part, strict=True))
             for job in _as_they_end(plan, jobs):
-                on_end(trial_of[job], _answer(job))
+                on_end(trial_of[job], _error_of(job))
     except BaseException:
         cancel_jobs(plan)
         raise
 
 
 def _as_they_end(plan: Plan, jobs: list[Any]) -> Iterator[Any]:
-    """Asks the queue: on a cluster with no accounting, submitit waits for a killed job for ever."""
+    """Asks the queue too: without Slurm's accounting, submitit waits for a killed job for ever."""
     waiting, next_query = set(jobs), 0.0
     absent: set[Any] = set()
     while waiting:
@@ -103,20 +104,20 @@ def _as_they_end(plan: Plan, jobs: list[Any]) -> Iterator[Any]:
         if CLUSTER == "slurm" and time.monotonic() > next_query:
             queued, next_query = _queued(plan), time.monotonic() + _QUEUE_POLL_SEC
             gone = set() if queued is None else {job for job in waiting if job.job_id not in queued}
-            # Twice in a row, since a shared disk may show the result late.
+            # A job must be absent twice in a row, since a shared disk may show its result late.
             ended, absent = ended | (gone & absent), gone
         yield from ended
         if waiting := waiting - ended:
             time.sleep(_POLL_SEC)
 
 
-def _answer(job: Any) -> Answer:
+def _error_of(job: Any) -> Exception | None:
     import submitit
 
     with contextlib.suppress(submitit.core.utils.UncompletedJobError):
         if job.paths.result_pickle.exists():
             return job.result()
-    return Answer(crash=f"Job {job.job_id} did not complete; see {job.paths.stderr}.")
+    return JobCrashError(f"Job {job.job_id} did not complete; see {job.paths.stderr}.", "")
 
 
 def _job_name(plan: Plan) -> str:

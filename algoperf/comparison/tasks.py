@@ -1,4 +1,4 @@
-"""What a comparison does in processes of their own."""
+"""The jobs of a comparison. Each one runs in a process of its own."""
 
 import dataclasses
 import logging
@@ -28,22 +28,9 @@ from algoperf.preflight.settings import CheckSettings
 from algoperf.runlog import identity
 from algoperf.tuning import axes
 
-_SLOW_IMPORTS = {"pytorch": ["torch._dynamo", "torch.distributed.tensor"], "jax": ["optax"]}
 
-
-def modules(framework: str, definitions: list[Definition]) -> list[str]:
-    """What is worth importing once, before the forks."""
-    return [
-        __name__,
-        f"algoperf.engines.{framework}.engine",
-        f"algoperf.algorithms.{framework}_fitting",
-        *_SLOW_IMPORTS[framework],
-        *(f"{each.code}.{framework}_workload" for each in definitions),
-    ]
-
-
-class _Lines(Watcher):
-    """They also show that the trial does not hang."""
+class _StatusPrinter(Watcher):
+    """Its lines also show the pool that the trial does not hang."""
 
     def paused(self, status: Status) -> None:
         print(status, file=sys.stderr, flush=True)
@@ -52,7 +39,7 @@ class _Lines(Watcher):
 def train(
     settings: RunSettings, folder: Path, planned: dict[str, Any], compiled: str | None = None
 ) -> None:
-    """One trial. Its result is in its folder. Trials that are not timed may share `compiled`."""
+    """Runs one trial. Trials that are not timed may share JAX's cache in the folder `compiled`."""
     if compiled:
         os.environ[placement.UNTIMED_CACHE] = compiled
     logging.basicConfig(format="%(levelname)s %(message)s")
@@ -70,11 +57,11 @@ def train(
     if changed:
         raise changed_meanwhile(changed[0], settings.experiment_name)
     try:
-        worker.run_here_or_in_workers(settings, _Lines())
+        worker.run_here_or_in_ranks(settings, _StatusPrinter())
     except InexactResumeError as error:
         absl_logging.warning("This trial starts again. %s", error)
         checkpoints.remove(folder)
-        worker.run_here_or_in_workers(settings, _Lines())
+        worker.run_here_or_in_ranks(settings, _StatusPrinter())
 
 
 def changed_meanwhile(what: str, owner: str | None) -> InputError:
@@ -90,7 +77,7 @@ def read_space(settings: RunSettings, probes: bool) -> axes.Space:
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:
-    """What `algoperf check` finds, as far as the `trained` workloads show it."""
+    """Does what `algoperf check` does, but trains only on the `trained` workloads."""
     shared = {field.name for field in dataclasses.fields(CheckSettings)} & vars(run).keys()
     flags = {name: getattr(run, name) for name in shared}
     flags.update(workloads=named, data_dir=None)

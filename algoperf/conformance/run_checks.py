@@ -2,15 +2,15 @@
 
 import csv
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from algoperf import engines, files
-from algoperf.conformance.compare import array_gap, require, require_equal, within
+from algoperf import engines
+from algoperf.conformance.compare import MismatchError, array_gap, require, require_equal, within
 from algoperf.conformance.subject import Subject
 from algoperf.engines import placement
+from algoperf.errors import RankFailedError
 from algoperf.harness.worker import run
 from algoperf.processes import launcher
 
@@ -28,12 +28,12 @@ def eval_batch_size(subject: Subject) -> str:
 def ranks(subject: Subject) -> str:
     """Metrics are the same in one process and in two."""
     alone = subject.evaluate(subject.data.definition.eval_batch_size)
-    path = subject.scratch / "metrics.json"
-    address = placement.LOOPBACK, placement.free_port()
-    job = launcher.Job(subject.framework, 2, 1, 0, *address, _TIMEOUT_SEC)
-    status = launcher.launch(job, ["-m", __name__, subject.name, subject.framework, str(path)])
-    require(not status, "the two ranks failed, and have shown why")
-    return _same_metrics(files.read_json(path), alone)
+    arguments = subject.name, subject.framework, subject.scratch
+    try:
+        together = launcher.call(launcher.Job(workers=2), _evaluate_as_a_rank, *arguments)
+    except RankFailedError as error:
+        raise MismatchError(str(error)) from None
+    return _same_metrics(together, alone)
 
 
 def resume(subject: Subject) -> str:
@@ -72,16 +72,8 @@ def _same_metrics(found: dict[str, float], expected: dict[str, float]) -> str:
     return f"largest gap: {max(gaps):.1e}"
 
 
-def _evaluate_as_a_rank(name: str, framework: str, path: Path) -> None:
-    launcher.end_with_launcher()
+def _evaluate_as_a_rank(name: str, framework: str, scratch: Path) -> dict[str, float]:
     os.environ.update(placement.ON_THE_CPU)
-    request = placement.Request(engine="cpu", timeout_sec=_TIMEOUT_SEC)
-    engine = engines.start_engine(framework, request)
-    subject = Subject(name, framework, path.parent)
-    metrics = subject.evaluate(subject.data.definition.eval_batch_size)
-    if engine.is_main:
-        files.write_json(path, metrics)
-
-
-if __name__ == "__main__":
-    _evaluate_as_a_rank(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    engines.start_engine(framework, placement.Request(engine="cpu", timeout_sec=_TIMEOUT_SEC))
+    subject = Subject(name, framework, scratch)
+    return subject.evaluate(subject.data.definition.eval_batch_size)

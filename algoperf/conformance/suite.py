@@ -1,4 +1,4 @@
-"""Runs the checks."""
+"""Runs the conformance checks on a workload."""
 
 import dataclasses
 import tempfile

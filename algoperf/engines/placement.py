@@ -1,18 +1,17 @@
-"""Which devices and processes a run asks for, and what its launcher says, in no framework."""
+"""The devices that a run asks for, and the rank that its launcher gave it. No framework loads."""
 
 import dataclasses
-import errno
 import os
 import re
-import socket
-import sys
 from collections.abc import MutableMapping
 
 from algoperf.engines import gpus
 from algoperf.errors import InputError
+from algoperf.processes.ports import LOOPBACK as LOOPBACK
+from algoperf.processes.ports import LOOPBACK_INTERFACE as LOOPBACK_INTERFACE
+from algoperf.processes.ports import free_port as free_port
+from algoperf.processes.ports import require_free_port as require_free_port
 
-LOOPBACK = "127.0.0.1"
-LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 VISIBLE_AT_FIRST = "ALGOPERF_VISIBLE_GPUS"
 UNTIMED_CACHE = "ALGOPERF_UNTIMED_JAX_CACHE"
@@ -22,7 +21,7 @@ _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
 
 
 class NoGpuError(InputError):
-    """Made from the cause and the cure, since a comparison has other flags than a run."""
+    """The arguments are the cause and the hint, which a comparison replaces with its own."""
 
     def __str__(self) -> str:
         return " ".join(self.args)
@@ -34,7 +33,7 @@ class Request:
     gpu_ids: tuple[int, ...] | None = None
     precision: str | None = None
     allow_tf32: bool = False
-    """What holds when no precision is named."""
+    """Whether TF32 is used when no precision is named."""
     backend: str | None = None
     timeout_sec: int | None = None
     limits_split_size: bool = False
@@ -57,7 +56,7 @@ class Request:
                 "To train on the CPU, add --engine=cpu.",
             )
         if self.gpu_ids and found < len(self.gpu_ids):
-            raise _no_such_gpu(self.gpu_ids[found])  # CUDA lists those before the first it lacks.
+            raise _no_such_gpu(self.gpu_ids[found])  # CUDA stops at the first missing GPU.
         if self.engine == "gpu" and not found:
             raise NoGpuError(
                 "--engine=gpu, but the framework finds no GPU.",
@@ -67,15 +66,15 @@ class Request:
 
 def show_only(gpu_ids: tuple[int, ...]) -> None:
     """Hides all other GPUs. The ids count within those that were visible to begin with."""
-    # Remembered in the environment, so that workers and later runs choose from the same list.
+    # The environment keeps the first list, so that ranks and later runs choose from it too.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "all")
     visible = os.environ.setdefault(VISIBLE_AT_FIRST, visible)
     chosen = list(map(str, gpu_ids))
     if visible != "all":
         names = [name for name in visible.split(",") if name]
-        if missing := [each for each in gpu_ids if each >= len(names)]:
+        if missing := [gpu_id for gpu_id in gpu_ids if gpu_id >= len(names)]:
             raise _no_such_gpu(missing[0])
-        chosen = [names[each] for each in gpu_ids]
+        chosen = [names[gpu_id] for gpu_id in gpu_ids]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
 
 
@@ -93,30 +92,18 @@ def hold_jax_on_cpu() -> None:
 
 
 def release_jax(variables: MutableMapping[str, str]) -> bool:
-    """Undoes that, or a JAX run after a PyTorch run would train on the CPU. Says if it had to."""
+    """Undoes `hold_jax_on_cpu`, so that a later JAX run can use GPUs. Returns whether it did."""
     if (at_first := variables.pop(_JAX_PLATFORMS_AT_FIRST, None)) is not None:
         variables["JAX_PLATFORMS"] = at_first
     return at_first is not None
 
 
 def unlaunched_environment() -> dict[str, str]:
-    """Ours, for a process that is no rank of whatever job we belong to."""
+    """Our environment, for a child that must not take itself for a rank of our job."""
     ours = ("LOCAL_RANK", "RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", VISIBLE_AT_FIRST)
-    search_path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     variables = {name: text for name, text in os.environ.items() if name not in ours}
     release_jax(variables)
-    return variables | search_path
-
-
-def environment_for_checks(cache: str) -> dict[str, str]:
-    """For short trials whose seconds do not count."""
-    return unlaunched_environment() | {
-        **ON_THE_CPU,
-        "OMP_NUM_THREADS": "1",
-        # Compiling takes far longer than a few steps do, and a resumed trial need not repeat it.
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        UNTIMED_CACHE: cache,
-    }
+    return variables
 
 
 def is_launched() -> bool:
@@ -133,13 +120,13 @@ def launched_world_size() -> int:
 
 
 def slurm_variables() -> dict[str, str]:
-    """torchrun's variables for a task of `srun`; none unless that started several."""
+    """The variables that torchrun would set, if this is one of several tasks of `srun`."""
     # A batch script and an interactive shell have task numbers too, but run alone.
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
     if tasks == 1 or is_launched() or "SLURM_PTY_PORT" in os.environ:
         return {}
     hosts = int(os.environ["SLURM_STEP_NUM_NODES"])
-    # As in gpu[03-05,9],cpu1.
+    # The list looks like gpu[03-05,9],cpu1.
     first_host = re.sub(r"\[(\d+)[^\]]*\]", r"\1", os.environ["SLURM_STEP_NODELIST"]).split(",")[0]
     step = 97 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])
     sees_own_gpus_only = "SLURM_GPUS_PER_TASK" in os.environ
@@ -151,31 +138,3 @@ def slurm_variables() -> dict[str, str]:
         "MASTER_ADDR": LOOPBACK if hosts == 1 else first_host,
         "MASTER_PORT": str(_FIRST_SLURM_PORT + 2 * step % _SLURM_PORTS),
     }
-
-
-def require_free_port(port: int) -> None:
-    if _is_busy(port):
-        raise InputError(
-            f"Port {port} is in use. End what listens there, or choose another with "
-            "--master_port or MASTER_PORT."
-        )
-
-
-def free_port() -> int:
-    """One whose successor is free too, since JAX's coordinator takes that."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            port = probe.getsockname()[1]
-        if port < 2**16 - 1 and not _is_busy(port + 1):
-            return port
-
-
-def _is_busy(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("", port))
-        except OSError as error:
-            return error.errno == errno.EADDRINUSE
-    return False

@@ -1,10 +1,6 @@
 """Refuses to resume a trial whose state does not survive a checkpoint."""
 
-import dataclasses
-import os
-import pickle
-import subprocess
-import sys
+import itertools
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,10 +8,13 @@ from typing import NamedTuple
 
 from absl import logging
 
+from algoperf.checkpoint import checkpoints
 from algoperf.checkpoint.snapshot import described
-from algoperf.engines import placement
 from algoperf.errors import InexactResumeError
+from algoperf.harness import rehearsal, worker_setups
+from algoperf.harness.rehearsal import Run, RunTrials, Verdict
 from algoperf.harness.settings import RunSettings
+from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.tuning.hyperparameters import NO_SEARCH_SPACE
 from algoperf.tuning.search_space import Point
 
@@ -24,6 +23,8 @@ CURE = (
     "generators are not saved."
 )
 _LONGEST_SEC = 300
+# The step is a prime, so that a counter which starts again falls out of step with what it times.
+_RESUME_AT, _STEPS = 13, 39
 _AS_IN_THE_RUN = (
     *("framework", "workload", "submission_path", "optimizer", "rules", "tuning_ruleset"),
     *("micro_batches", "pmap"),
@@ -35,47 +36,72 @@ class Rehearsal(NamedTuple):
     harmless: tuple[str, ...] = ()
     """The classes that a checkpoint could not hold, and that were not missed."""
     unchecked: str = ""
-    """Why it showed nothing, if it did not."""
+    """Why the rehearsal could not tell, if it could not."""
 
 
-def rehearse(settings: RunSettings, point: Point | None) -> Rehearsal:
-    """In other processes and on the CPU, where a trial repeats bit for bit."""
+def rehearse(
+    settings: RunSettings, point: Point | None, run_trials: RunTrials | None = None
+) -> Rehearsal:
+    """Rehearses in other processes and on the CPU, where a trial repeats bit for bit."""
     logging.info("Checking on a short trial that this submission resumes exactly.")
-    with tempfile.TemporaryDirectory(prefix="algoperf-rehearsal-") as name:
-        request, answer = Path(name, "request"), Path(name, "answer")
-        short = RunSettings(**{field: getattr(settings, field) for field in _AS_IN_THE_RUN})
-        short = dataclasses.replace(short, data_dir=name, experiment_dir=f"{name}/logs")
+    with (
+        tempfile.TemporaryDirectory(prefix="algoperf-rehearsal-") as folder,
+        Pool(
+            [worker_setups.for_checks(folder, settings.framework, "algoperf.harness.runner")]
+        ) as pool,
+    ):
+        flags = {field: getattr(settings, field) for field in _AS_IN_THE_RUN}
         if point is not None:
-            short = dataclasses.replace(short, tuning_search_space=NO_SEARCH_SPACE, hparams=point)
-        request.write_bytes(pickle.dumps((os.getpid(), short)))
-        command = [sys.executable, "-P", "-m", "algoperf.harness.rehearsal", request, answer]
+            flags |= {"tuning_search_space": NO_SEARCH_SPACE, "hparams": point}
+        short = RunSettings(**flags, data_dir=folder, experiment_dir=f"{folder}/logs")
         try:
-            finished = subprocess.run(
-                list(map(str, command)),
-                env=placement.environment_for_checks(name),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                errors="replace",
-                timeout=_LONGEST_SEC,
-            )
-        except subprocess.TimeoutExpired:
+            return pool.threads.submit(_judge, pool, short, run_trials).result(_LONGEST_SEC)
+        except TimeoutError:
             return Rehearsal(unchecked=f"a short trial on the CPU took over {_LONGEST_SEC} s")
-        if not answer.exists():
-            return Rehearsal(unchecked=finished.stderr.strip().rpartition("\n")[2] or "it crashed")
-        fault, harmless = pickle.loads(answer.read_bytes())
-    return Rehearsal(fault, tuple(harmless))
+        except JobCrashError as crash:
+            ending, last_output = crash.args
+            return Rehearsal(unchecked=last_output.strip().rpartition("\n")[2] or ending)
+        except Exception as error:
+            return Rehearsal(unchecked=f"{type(error).__name__}: {error}")
 
 
-def require(folder: Path, rehearsal: Rehearsal, unheld: Mapping[str, str]) -> None:
-    """`unheld` gives, by class, a place in the state of what the trial's checkpoint lacks."""
-    lacking = [name for name in unheld if name not in rehearsal.harmless]
+def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials | None) -> Rehearsal:
+    turns = itertools.count(1)
+
+    def run_in_fork(settings: RunSettings) -> Run:
+        return pool.call_in_fork(_run_at_other_addresses, settings, run_trials, next(turns))
+
+    settings = rehearsal.shortened(settings, _RESUME_AT, _STEPS)
+    whole = run_in_fork(settings)
+    if whole.result.error or whole.result.global_step <= _RESUME_AT:
+        return Rehearsal(unchecked="a short trial on the CPU ended early")
+    unheld = checkpoints.unheld(whole.result.folder, _RESUME_AT)
+    verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT, run_in_fork)
+    if verdict is Verdict.EXACT:
+        return Rehearsal(harmless=tuple(unheld))
+    if verdict is Verdict.UNREPEATABLE:
+        return Rehearsal(unchecked="two trials with one seed differ")
+    if verdict is Verdict.FAILS:
+        return Rehearsal(f"failed with {(resumed.result.error or '').strip().splitlines()[-1]}")
+    return Rehearsal("ended with other weights")
+
+
+def _run_at_other_addresses(settings: RunSettings, run_trials: RunTrials | None, turn: int) -> Run:
+    """Forks put their objects at the same addresses, which would hide state keyed by `id`."""
+    _ballast = [bytes(size) for size in range(512) for _ in range(7 * turn)]
+    return rehearsal.run(settings, run_trials)
+
+
+def require(folder: Path, found: Rehearsal, unheld: Mapping[str, str]) -> None:
+    """`unheld` maps each class that the trial's checkpoint lacks to its place in the state."""
+    lacking = [name for name in unheld if name not in found.harmless]
     reasons = [f"Its checkpoint lacks {described(name, unheld[name])}." for name in lacking]
-    if rehearsal.fault:
-        reasons.insert(0, f"After a resume, a short trial of it {rehearsal.fault}.")
+    if found.fault:
+        reasons.insert(0, f"After a resume, a short trial of it {found.fault}.")
     if reasons:
         raise InexactResumeError(
             f"{folder} cannot go on exactly. {' '.join(reasons)} {CURE} To start again, use "
             "--overwrite."
         )
-    if rehearsal.unchecked:
-        logging.warning("The resume could not be checked: %s.", rehearsal.unchecked)
+    if found.unchecked:
+        logging.warning("The resume could not be checked: %s.", found.unchecked)

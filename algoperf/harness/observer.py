@@ -15,7 +15,7 @@ class Observer:
         self.first: dict[str, np.ndarray] = {}
         self.last: dict[str, np.ndarray] = {}
         self.compiled: list[bool] = []
-        """For each step."""
+        """Whether each step compiled something."""
         is_jax = framework == "jax"
         self._weights = inspection.jax_weights if is_jax else inspection.pytorch_weights
         self._compilations = inspection.jax_counter() if is_jax else inspection.pytorch_compilations

@@ -1,35 +1,28 @@
-"""A short trial on a tiny model, and its last steps again after a resume: do they end alike?"""
+"""Runs a short trial on a tiny model, and its last steps again after a resume, to compare them.
+
+A run asks for a rehearsal, and a rehearsal is a run. So that this module need not import the
+runner, its callers pass `run_trials` in.
+"""
 
 import dataclasses
 import enum
-import functools
-import importlib
-import multiprocessing
-import os
-import pickle
 import shutil
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from algoperf.checkpoint import checkpoints
 from algoperf.definitions import load_definition
-from algoperf.harness import runner
 from algoperf.harness.observer import Observer
 from algoperf.harness.settings import RunSettings
 from algoperf.loader.submission import Submission
-from algoperf.processes.system import end_with
 from algoperf.runlog.measurements import Table
 from algoperf.runlog.records import TrialResult
 
-# Long enough that a warm-up of 1% is a step, not a division by 0; short enough that weights move.
+RunTrials: TypeAlias = Callable[..., list[TrialResult]]
+# This is long enough that a warm-up of 1% lasts a step, and short enough that the weights move.
 _STEP_HINT = 100
-# A prime, so that a counter which starts again falls out of step with whatever it times.
-_RESUME_AT, _STEPS = 13, 39
 
 
 class Verdict(enum.Enum):
@@ -44,9 +37,9 @@ class Run(NamedTuple):
     first_weights: dict[str, np.ndarray]
     last_weights: dict[str, np.ndarray]
     compiled: list[bool]
-    """For each step."""
+    """Whether each step compiled something."""
     metrics: dict[str, float]
-    """Of the last eval."""
+    """The validation metrics of the last eval."""
 
     def ends_as(self, other: "Run") -> bool:
         ours: dict[str, Any] = {**self.last_weights, **self.metrics}
@@ -61,7 +54,7 @@ def shortened(settings: RunSettings, resume_at: int, steps: int) -> RunSettings:
     config = {
         "eval_period_steps": resume_at,
         "step_hint": _STEP_HINT,
-        # Out of reach, so that every step runs.
+        # The target is out of reach, so that every step runs.
         "validation_target_value": sys.float_info.max * (1 if definition.higher_is_better else -1),
     }
     # The tiny batch need not divide as the real one does.
@@ -78,10 +71,13 @@ def shortened(settings: RunSettings, resume_at: int, steps: int) -> RunSettings:
     )
 
 
-def run(settings: RunSettings) -> Run:
+def run(settings: RunSettings, run_trials: RunTrials | None = None) -> Run:
+    from algoperf.harness import runner
+
+    run_trials = run_trials or runner.run_trials
     source, observer = runner.source_of(settings), Observer(settings.framework)
     source.adapters += [observer.attach, _ask_no_batch_size]
-    (result,) = runner.run_trials(settings, now=observer.now, source=source, is_rehearsal=True)
+    (result,) = run_trials(settings, now=observer.now, source=source, is_rehearsal=True)
     *_, row = {}, *Table(result.folder / "eval_measurements.csv").rows()
     metrics = {name: float(cell) for name, cell in row.items() if name.startswith("validation/")}
     return Run(result, observer.first, observer.last, observer.compiled, metrics)
@@ -106,44 +102,8 @@ def resume(
 
 
 def _ask_no_batch_size(submission: Submission) -> None:
-    """They have a check of their own, and the smoke scale does not use them."""
+    """The batch sizes have a check of their own, and the smoke scale does not use them."""
     vars(submission).update(
         batch_size=lambda definition: definition.batch_size,
         eval_batch_size=lambda definition: definition.eval_batch_size,
     )
-
-
-def _answer(settings: RunSettings) -> tuple[str, list[str]]:
-    """What went wrong, if anything, and the classes whose loss was seen to do no harm."""
-    ballast = []
-
-    def run_apart(settings: RunSettings) -> Run:
-        # Objects must not come back at the addresses that they had, as they might in a fork.
-        ballast.append([bytes(size) for size in range(512) for _ in range(7)])
-        context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-        with ProcessPoolExecutor(1, context, functools.partial(end_with, os.getpid())) as pool:
-            return pool.submit(run, settings).result()
-
-    importlib.import_module(f"algoperf.algorithms.{settings.framework}_fitting")
-    settings = shortened(settings, _RESUME_AT, _STEPS)
-    whole = run_apart(settings)
-    if whole.result.error or whole.result.global_step <= _RESUME_AT:
-        raise SystemExit("a short trial on the CPU ended early")
-    unheld = checkpoints.unheld(whole.result.folder, _RESUME_AT)
-    verdict, resumed = resume(settings, whole, _RESUME_AT, run_apart)
-    if verdict is Verdict.UNREPEATABLE:
-        raise SystemExit("two trials with one seed differ")
-    if verdict is Verdict.FAILS:
-        return f"failed with {(resumed.result.error or '').strip().splitlines()[-1]}", []
-    return ("", list(unheld)) if verdict is Verdict.EXACT else ("ended with other weights", [])
-
-
-def main(request: Path, answer: Path) -> None:
-    parent, settings = pickle.loads(request.read_bytes())
-    end_with(parent)
-    answer.write_bytes(pickle.dumps(_answer(settings)))
-
-
-if __name__ == "__main__":
-    # By its own name, so that what it pickles can be read.
-    importlib.import_module("algoperf.harness.rehearsal").main(*map(Path, sys.argv[1:]))

@@ -1,30 +1,26 @@
 """Plans a check, and shares its parts among processes that see no GPU."""
 
-import contextlib
-import json
 import os
-import queue
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
-from algoperf.engines import placement
 from algoperf.errors import InputError
-from algoperf.harness import runner
+from algoperf.harness import runner, worker_setups
 from algoperf.loader import sources
+from algoperf.preflight import worker
 from algoperf.preflight.findings import Finding, Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
+from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.processes.system import usable_cores
 from algoperf.tuning import hyperparameters
 
 _MOST_WORKERS = 4
+_CRASH_CURE = "Look for a call of exit, a crash in compiled code, or a lack of memory."
 
 
 def check(submission: str | os.PathLike[str], **flags: Any) -> list[Finding]:
@@ -46,7 +42,7 @@ def run_checks(
 
 
 def _frameworks(settings: CheckSettings) -> list[str]:
-    """Refuses, on the way, whatever is wrong with the command rather than with the submission."""
+    """Also refuses whatever is wrong with the command rather than with the submission."""
     name = settings.optimizer or settings.submission_path
     if not name:
         raise InputError("Name a submission, as in `algoperf check path/to/mine.py`. See --help.")
@@ -63,7 +59,7 @@ def _frameworks(settings: CheckSettings) -> list[str]:
 
 
 def _workloads_by_framework(settings: CheckSettings) -> dict[str, dict[str, str]]:
-    """Each workload's name, by what the user wrote. One's own may exist in one framework only."""
+    """Maps what the user wrote to each workload's name, in each framework that it exists in."""
     named, frameworks = settings.named_workloads, _frameworks(settings)
     plan: dict[str, dict[str, str]] = {framework: {} for framework in frameworks}
     for written in named or workload_names():
@@ -86,72 +82,22 @@ def _workloads_by_framework(settings: CheckSettings) -> dict[str, dict[str, str]
 def _findings(
     settings: CheckSettings, framework: str, workloads: dict[str, str], scratch: Path
 ) -> Iterator[Finding]:
-    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-
-    def ask(subject: str) -> list[Finding]:
-        worker = idle.get()
+    def check_subject(subject: str) -> list[Finding]:
         try:
-            problems = worker.ask([vars(settings), framework, subject, str(scratch)])
-        finally:
-            idle.put(worker)
+            problems = pool.call_in_fork(worker.problems, settings, framework, subject, scratch)
+        except JobCrashError as crash:
+            ending, last_output = crash.args
+            problems = [Problem("failed", ending, _CRASH_CURE, last_output)]
         name = workloads.get(subject, subject)
-        return [Finding(framework, name, *each) for each in problems or [Problem("passed", "")]]
+        return [Finding(framework, name, *fields) for fields in problems or [Problem("passed", "")]]
 
     count = min(_MOST_WORKERS, len(workloads), usable_cores())
-    with ThreadPoolExecutor(count) as pool, contextlib.ExitStack() as scope:
-        for _ in range(count):
-            idle.put(scope.enter_context(contextlib.closing(_Worker(scratch))))
-        scope.callback(pool.shutdown, wait=False, cancel_futures=True)
+    setups = [worker_setups.for_checks(scratch, framework, worker.__name__) for _ in range(count)]
+    with Pool(setups) as pool:
         subjects = [LOADING, SEARCH_SPACE, BATCH_SIZES, *workloads]
-        for found in pool.map(ask, subjects):
+        for found in pool.threads.map(check_subject, subjects):
             yield from found
-            # Every workload would only repeat the error.
+            # After a failure in these, every workload would only repeat the error.
             is_fatal = found[0].subject in (LOADING, SEARCH_SPACE)
-            if is_fatal and any(each.status == "failed" for each in found):
+            if is_fatal and any(finding.status == "failed" for finding in found):
                 return
-
-
-class _Worker:
-    def __init__(self, scratch: Path) -> None:
-        self._log = tempfile.TemporaryFile("w+", errors="replace", dir=scratch)  # noqa: SIM115
-        self._environment = placement.environment_for_checks(tempfile.mkdtemp(dir=scratch))
-        self._process: subprocess.Popen[str] | None = None
-        self._is_closed = False
-
-    def ask(self, job: list[Any]) -> list[Problem]:
-        if self._is_closed:
-            return []
-        process = self._process = self._process or subprocess.Popen(
-            [sys.executable, "-P", "-m", "algoperf.preflight.worker"],
-            env=self._environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            text=True,
-        )
-        assert process.stdin and process.stdout
-        if self._is_closed:
-            process.kill()
-        with contextlib.suppress(BrokenPipeError):
-            print(json.dumps(job), file=process.stdin, flush=True)
-        if answer := process.stdout.readline():
-            return [Problem(*fields) for fields in json.loads(answer)]
-        self._process, status = None, process.wait()
-        if self._is_closed:
-            return []
-        self._log.seek(0)
-        return [
-            Problem(
-                "failed",
-                f"The process ended, with status {status}.",
-                "Look for a call of exit, a crash in compiled code, or a lack of memory.",
-                "".join(self._log.readlines()[-30:]),
-            )
-        ]
-
-    def close(self) -> None:
-        self._is_closed = True
-        if process := self._process:
-            process.kill()
-            process.wait()
-        self._log.close()

@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A finding, less what it is about."""
+    """A finding without its framework and subject."""
 
     status: Status
     message: str

@@ -22,7 +22,7 @@ _SIZE_CURE = "Return a size; or raise ValueError, to be asked for a variant's ba
 
 
 def batch_sizes(submission: Submission, rules: str, named: list[str]) -> Iterator[Problem]:
-    """For the named workloads. With none, for all; a fault in an unscored one is then a warning."""
+    """Asks for the named workloads, or for all. A fault in an unscored one is then a warning."""
     needed = named or [*RULES[rules].workloads, *RULES[rules].held_out.values()]
     faults: dict[tuple[Status, bool], dict[str, Problem]] = collections.defaultdict(dict)
     faulty = set()

@@ -49,7 +49,7 @@ def problems(settings: RunSettings) -> Iterator[Problem]:
 
 def _movement(run: Run) -> Iterator[Problem]:
     first, last, steps = run.first_weights, run.last_weights, len(run.compiled)
-    # Compared by broadcasting: under pmap, the last weights have a device axis.
+    # The comparison broadcasts, since under pmap the last weights have a device axis.
     still = [name for name, start in first.items() if np.all(last.get(name) == start)]
     if len(still) == len(first):
         yield Problem(
@@ -62,7 +62,7 @@ def _movement(run: Run) -> Iterator[Problem]:
             "warning",
             f"{len(still)} of {len(first)} parameters did not move in {steps} steps, such as "
             f"{still[0]}.",
-            "Unless that is meant, or their updates are still tiny, give them to an optimizer.",
+            "Unless you intend that, or their updates are still tiny, give them to an optimizer.",
         )
 
 
@@ -70,7 +70,7 @@ def _resume(settings: RunSettings, whole: Run) -> Iterator[Problem]:
     if (step := whole.result.global_step) <= _RESUME_AT:
         message = f"It ended the trial at step {step}, so the resume could not be checked."
         yield Problem(
-            "warning", message, "Unless that is meant, raise TrainingCompleteError later."
+            "warning", message, "Unless you intend that, raise TrainingCompleteError later."
         )
         return
     unheld = checkpoints.unheld(whole.result.folder).items()

@@ -1,9 +1,6 @@
-"""A process that does checks, one a line of its input. A crash in it costs one check."""
+"""One part of a check: loading, the search space, the batch sizes, or one workload."""
 
 import dataclasses
-import json
-import os
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -70,7 +67,7 @@ def _problems(
 
 
 def _own_model(check: CheckSettings, framework: str, subject: str) -> Iterator[Problem]:
-    """How a user's own model was understood, so that they can correct it."""
+    """Says how the user's own model was understood, so that they can correct it."""
     definition = load_definition(subject, "smoke", check.rules)
     workload = build_workload(definition, framework) if "source" in definition else None
     if not isinstance(workload, OwnWorkload):
@@ -87,7 +84,7 @@ def _own_model(check: CheckSettings, framework: str, subject: str) -> Iterator[P
 def _point(
     check: CheckSettings, settings: RunSettings, source: SubmissionSource, submission: Submission
 ) -> Point | None:
-    """One in the middle: at the edges of a search space, a sound submission may diverge."""
+    """Takes the middle of the search space, since a sound submission may diverge at its edges."""
     given = hyperparameters.read(settings, source)
     if not (check.tuning_ruleset or given.space or given.fixed or submission.wrapped):
         return None
@@ -96,7 +93,7 @@ def _point(
 
 
 def _at(point: Point | None, settings: RunSettings, folder: Path, data: str | Path) -> RunSettings:
-    # The point goes over an empty one: a search space could not hold its lists, such as `betas`.
+    # The point is passed as --hparams, since a search space cannot hold lists such as `betas`.
     (space := folder / "space.json").write_text("[{}]")
     return dataclasses.replace(
         settings,
@@ -106,17 +103,3 @@ def _at(point: Point | None, settings: RunSettings, folder: Path, data: str | Pa
         experiment_dir=str(folder),
         data_dir=str(data),
     )
-
-
-def main() -> None:
-    # The submission may print, so answers get the real output to themselves.
-    with os.fdopen(os.dup(sys.stdout.fileno()), "w") as answers:
-        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-        for line in sys.stdin:
-            flags, framework, subject, scratch = json.loads(line)
-            found = problems(CheckSettings(**flags), framework, subject, Path(scratch))
-            print(json.dumps(found), file=answers, flush=True)
-
-
-if __name__ == "__main__":
-    main()

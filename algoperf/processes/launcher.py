@@ -1,118 +1,131 @@
-"""Starts worker processes, and sees that they end together."""
+"""Starts the ranks of a run on this host, and sees that they end together."""
 
 import contextlib
-import dataclasses
+import math
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-from algoperf import engines
-from algoperf.engines import placement
-from algoperf.processes.system import end_with, usable_cores
+from algoperf import files
+from algoperf.errors import REFUSALS, RankFailedError
+from algoperf.processes import ports, system
 
-GRACE_AFTER_SIGNAL_SEC = 600  # For the checkpoint.
-_GRACE_SEC = 20
+_T = TypeVar("_T")
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _LAUNCHER = "ALGOPERF_LAUNCHER_PID"
+_CHECKPOINT_GRACE_SEC = 600
+_FAILURE_GRACE_SEC = 20
+_REFUSED = 2
 
 
-@dataclasses.dataclass(frozen=True)
-class Job:
-    framework: str
+class Job(NamedTuple):
     workers: int
-    """On this host."""
-    hosts: int
-    host_rank: int
-    address: str
-    port: int
-    timeout_sec: int | None
+    """The number of ranks on this host."""
+    hosts: int = 1
+    host_rank: int = 0
+    address: str = ports.LOOPBACK
+    port: int | None = None
+    """If it is not given, a free one is taken."""
+
+
+def launch(job: Job, arguments: Sequence[str]) -> int:
+    """Runs Python with these arguments in each rank, and returns the exit status of the whole."""
+    ranks = _start(job, arguments)
+    received, deadline = 0, math.inf
+
+    def pass_on(number: int, _: object) -> None:
+        nonlocal received, deadline
+        for process in ranks.values():
+            process.send_signal(number)
+        received = number
+        if number != signal.SIGHUP:  # Under nohup, the ranks go on.
+            deadline = min(deadline, time.monotonic() + _CHECKPOINT_GRACE_SEC)
+
+    with contextlib.ExitStack() as scope:
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            scope.callback(signal.signal, number, signal.signal(number, pass_on) or signal.SIG_DFL)
+        for process in ranks.values():
+            scope.callback(process.wait)
+            scope.callback(process.kill)
+        first_failures: dict[int, int] = {}
+        while time.monotonic() < deadline:
+            codes = {rank: process.poll() for rank, process in ranks.items()}
+            if not first_failures and any(codes.values()):
+                first_failures = {rank: code for rank, code in codes.items() if code}
+                deadline = time.monotonic() + _grace_sec(list(first_failures.values()))
+            if None not in codes.values():
+                return _status(first_failures, received)
+            time.sleep(0.05)
+    return _status(first_failures, received) if first_failures else 128 + received
+
+
+def call(job: Job, function: Callable[..., _T], *arguments: Any) -> _T:
+    """Calls an importable function in each rank, and returns what this host's first rank does.
+
+    A refusal is raised again here. If a signal stops the ranks, `SystemExit` has their status.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "call").write_bytes(pickle.dumps((function, arguments)))
+        status = launch(job, ["-c", f"from {__name__} import _answer; _answer()", folder])
+        if status > 128:
+            raise SystemExit(status)
+        for refusal in sorted(Path(folder).glob("refusal.*")):
+            raise pickle.loads(refusal.read_bytes())
+        if status or not (value := Path(folder, "value.0")).exists():
+            raise RankFailedError("A rank failed. Its error is shown above.")
+        return pickle.loads(value.read_bytes())
 
 
 def end_with_launcher() -> None:
     if launcher := os.environ.pop(_LAUNCHER, None):
-        end_with(int(launcher))
+        system.end_with(int(launcher))
     elif "TORCHELASTIC_RUN_ID" in os.environ:
-        end_with(os.getppid())
+        system.end_with(os.getppid())
 
 
-def launch(job: Job, arguments: Sequence[str]) -> int:
-    """Runs Python with these arguments in each worker. Returns the exit status of the whole."""
-    engines.select_framework(job.framework)
+def _start(job: Job, arguments: Sequence[str]) -> dict[int, subprocess.Popen[bytes]]:
+    """Each rank gets the variables that torchrun would give it."""
+    port = job.port or ports.free_port()
     if job.host_rank == 0:
-        placement.require_free_port(job.port)
-    defaults = {_LAUNCHER: str(os.getpid())}
+        ports.require_free_port(port)
+    defaults = {}
     if job.workers > 1:
-        defaults["OMP_NUM_THREADS"] = str(max(1, usable_cores() // job.workers))
-    if job.address == placement.LOOPBACK:  # Otherwise gloo looks up the host's name.
-        defaults["GLOO_SOCKET_IFNAME"] = placement.LOOPBACK_INTERFACE
-    with _process_state_kept():
-        os.environ.update(defaults | dict(os.environ))
-        run_workers = _run_workers  # JAX's installation has no PyTorch, and so not that launcher.
-        if job.framework == "pytorch":
-            from algoperf.processes import pytorch_launcher
-
-            if pytorch_launcher.WAITS_FOR_CHECKPOINTS:
-                run_workers = pytorch_launcher.run_workers
-        return _status(run_workers(job, ["-u", *arguments]))
-
-
-@contextlib.contextmanager
-def _process_state_kept() -> Iterator[None]:
-    variables = dict(os.environ)
-    handlers = {number: signal.getsignal(number) for number in (*_SIGNALS, signal.SIGQUIT)}
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(variables)
-        for number, handler in handlers.items():
-            if handler is not None and signal.getsignal(number) is not handler:
-                signal.signal(number, handler)
-
-
-def _run_workers(job: Job, arguments: Sequence[str]) -> dict[int, int]:
-    def start(local_rank: int, rank: int) -> subprocess.Popen[bytes]:
+        defaults["OMP_NUM_THREADS"] = str(max(1, system.usable_cores() // job.workers))
+    if job.address == ports.LOOPBACK:  # Otherwise gloo looks up the host's name.
+        defaults["GLOO_SOCKET_IFNAME"] = ports.LOOPBACK_INTERFACE
+    ranks = {}
+    for local_rank in range(job.workers):
+        rank = job.host_rank * job.workers + local_rank
         variables = {
-            "RANK": rank,
-            "WORLD_SIZE": job.hosts * job.workers,
-            "LOCAL_RANK": local_rank,
-            "LOCAL_WORLD_SIZE": job.workers,
+            "RANK": str(rank),
+            "WORLD_SIZE": str(job.hosts * job.workers),
+            "LOCAL_RANK": str(local_rank),
+            "LOCAL_WORLD_SIZE": str(job.workers),
             "MASTER_ADDR": job.address,
-            "MASTER_PORT": job.port,
+            "MASTER_PORT": str(port),
+            _LAUNCHER: str(os.getpid()),
         }
-        environment = os.environ | {name: str(value) for name, value in variables.items()}
-        # In a session of its own, or it would get a Ctrl-C twice.
-        command = [sys.executable, *arguments]
-        return subprocess.Popen(command, env=environment, start_new_session=True)
-
-    def send(number: int, *_: object) -> None:
-        for worker in workers.values():
-            worker.send_signal(number)
-
-    ranks = range(job.host_rank * job.workers, (job.host_rank + 1) * job.workers)
-    workers = {rank: start(local_rank, rank) for local_rank, rank in enumerate(ranks)}
-    for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
-        signal.signal(number, send)
-    while None in (codes := [worker.poll() for worker in workers.values()]) and not any(codes):
-        time.sleep(0.1)
-    failures = {rank: code for rank, code in zip(ranks, codes, strict=True) if code}
-    grace = GRACE_AFTER_SIGNAL_SEC if max(failures.values(), default=0) > 128 else _GRACE_SEC
-    deadline = time.monotonic() + (0 if 2 in failures.values() else grace)
-    for worker in workers.values():
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.wait(max(0, deadline - time.monotonic()))
-        worker.kill()
-        worker.wait()
-    return failures
+        ranks[rank] = system.start_python(arguments, {**defaults, **os.environ, **variables})
+    return ranks
 
 
-def _status(failures: dict[int, int]) -> int:
-    """From the exit codes of the ranks that ended first."""
-    for rank, code in failures.items():
+def _grace_sec(codes: list[int]) -> float:
+    """How long the other ranks may take to end, once some have ended with these exit codes."""
+    if _REFUSED in codes:
+        return 0
+    return _CHECKPOINT_GRACE_SEC if max(codes) > 128 else _FAILURE_GRACE_SEC
+
+
+def _status(first_failures: dict[int, int], received: int) -> int:
+    for rank, code in first_failures.items():
         if code < 0 and -code not in _SIGNALS:
             print(
                 f"Error: Rank {rank} was ended by {signal.Signals(-code).name}. To go on, run "
@@ -120,4 +133,22 @@ def _status(failures: dict[int, int]) -> int:
                 file=sys.stderr,
             )
             return 1
-    return next((code for code in failures.values() if code > 0), 1 if failures else 0)
+    codes = [128 + received if code == -received else code for code in first_failures.values()]
+    return next((code for code in codes if code > 0), 1 if codes else 0)
+
+
+def _answer() -> None:
+    """A rank's side of `call`."""
+    end_with_launcher()
+    folder, local_rank = Path(sys.argv[1]), os.environ["LOCAL_RANK"]
+
+    def reply(kind: str, content: object) -> None:
+        with files.atomic_write(folder / f"{kind}.{local_rank}") as file:
+            pickle.dump(content, file)
+
+    function, arguments = pickle.loads((folder / "call").read_bytes())
+    try:
+        reply("value", function(*arguments))
+    except REFUSALS as error:
+        reply("refusal", error)
+        os._exit(_REFUSED)  # An orderly exit would wait for ranks that are waiting for this one.

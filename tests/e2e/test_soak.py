@@ -20,7 +20,6 @@ from support import DATA_DIR, as_flags, checkpoint_steps, read_json, write_submi
 
 from algoperf import workloads
 from algoperf.data import store
-from algoperf.datasets.imagenet import preparation as imagenet
 from algoperf.definitions import load_definition
 from algoperf.engines.placement import UNTIMED_CACHE
 
@@ -93,7 +92,8 @@ class Preparation:
         self.folder, raw = tmp_path / "job", tmp_path / "raw"
         raw.mkdir()
         workloads.dataset_of(load_definition(workload, "smoke")).generate(raw)
-        if (archive := raw / imagenet.VALIDATION.name).exists():  # Its labels would be downloaded.
+        archive = raw / "ILSVRC2012_img_val.tar"
+        if archive.exists():  # Its labels would be downloaded.
             shutil.unpack_archive(archive, raw / "val/n00000000")
             archive.unlink()
         self._dataset = workloads.dataset_of(load_definition(workload))
