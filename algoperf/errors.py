@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class InputError(Exception):
-    """Bad input. The message names the file, the field and the cure."""
+    """Bad input. The message names the file, the field and the fix."""
 
 
 class DamagedFileError(InputError):
-    """Something that we stored is no longer as we wrote it."""
+    """A file that algoperf stored has since been damaged."""
 
 
 class InexactResumeError(InputError):
@@ -34,11 +34,11 @@ class WorkerError(RuntimeError):
 
 
 REFUSALS = (InputError, StorageError)
-"""They are never a trial's fault, and so end the whole command."""
+"""These errors are never a trial's fault, so they end the whole command."""
 
 
 def full_disk(error: BaseException | None) -> StorageError | None:
-    """If that is what lies behind an error, which may come from any library's write."""
+    """A `StorageError` if a full disk caused this error, in whichever library it was raised."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return StorageError(f"Cannot write {error.filename or 'a file'}: {error.strerror}.")
     return full_disk(error.__cause__) if error else None
@@ -47,7 +47,7 @@ def full_disk(error: BaseException | None) -> StorageError | None:
 def suggest(word: str, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid word, or else lists them all."""
     names = sorted(valid)
-    # max_steps is nearer to max_global_steps than to max_epochs, whatever the letters say.
+    # Names that hold all the given words come first: max_steps suggests max_global_steps.
     longer = [name for name in names if set(word.lower().split("_")) <= set(name.split("_"))]
     for candidates in (longer, names):
         if close := difflib.get_close_matches(word.lower(), candidates, n=1):

@@ -1,4 +1,4 @@
-"""Reads files as people save them, and writes files that are whole or absent."""
+"""Reads text files, and writes files so that a crash never leaves half of one."""
 
 import codecs
 import contextlib
@@ -31,20 +31,26 @@ def expanded(path: str | Path) -> Path:
 
 
 def cache_folder() -> Path:
-    """For what can be made again. Data folders are often shared and read-only."""
+    """The folder for files that can be made again. Data folders are often shared and read-only."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "algoperf")
 
 
 def read_text(path: Path, max_bytes: int = _MAX_TEXT_BYTES) -> str:
-    """Text in UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
+    """Reads UTF-8, with or without a byte-order mark, and with any kind of line ends."""
+    not_utf8 = InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
     try:
-        with path.open("rb") as file:
-            raw = file.read(max_bytes + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(max_bytes + 1)
     except OSError as error:
         raise unreadable(path, error) from None
-    if len(raw) > max_bytes:
+    except UnicodeDecodeError:
+        raise not_utf8 from None
+    if len(text) > max_bytes:
         raise InputError(f"{path} is larger than {max_bytes // 2**20} MiB. Wrong file?")
-    return decode(raw, path)
+    # UTF-16 without a mark passes for UTF-8 with zero bytes. A crash leaves them only at the end.
+    if "\0" in text.rstrip("\0"):
+        raise not_utf8
+    return text
 
 
 def unreadable(path: Path, error: OSError) -> InputError:
@@ -71,7 +77,7 @@ def encoding_of(raw: bytes) -> str:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """A JSON object that we wrote."""
+    """Reads a JSON object that algoperf wrote."""
     try:
         content = json.loads(read_text(path))
     except (InputError, json.JSONDecodeError) as error:
@@ -112,7 +118,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def remove(path: Path) -> None:
-    """A file, a link or a whole folder, if it is there."""
+    """Deletes a file, a link or a whole folder, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

@@ -9,22 +9,19 @@ from algoperf.comparison.calibration.settings import CalibrateSettings
 from algoperf.errors import InputError
 
 _USAGE = """
-    Tunes a baseline and takes a mini target and budget from it, as `algoperf compare` does for a
-    workload with no target. Exits with 1 if it finds none.
+    Finds a target and a budget for a workload at mini scale, by tuning a baseline algorithm on it.
+    `algoperf compare` does the same for a workload that has no target.
 
     Usage: algoperf calibrate WORKLOAD [flags]
 
-    WORKLOAD is a name or a definition's YAML file. Running the command again does only what is
-    missing.
+    WORKLOAD is a name from `algoperf list`, or a definition's YAML file. If you repeat the command,
+    it runs only the missing trials. The exit status is 1 if no budget gives a usable target.
 """
 
 
 def main(arguments: Sequence[str]) -> int:
-    if not arguments or flags.wants_help(arguments):
-        print(flags.describe(CalibrateSettings, _USAGE))
-        return 0
-    values, words = flags.parse(CalibrateSettings, arguments)
-    if len(words) + bool(values["workload"]) > 1:
+    values, words = flags.parse(CalibrateSettings, arguments or ["--help"], _USAGE)
+    if len(words) + bool(values.get("workload")) > 1:
         raise InputError("Name one workload, and give all else as --flag=value.")
     if words:
         values["workload"] = words[0]

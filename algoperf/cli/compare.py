@@ -7,22 +7,20 @@ from algoperf.cli.main import resumable, show_logs
 from algoperf.comparison.settings import CompareSettings
 
 _USAGE = """
-    Tunes each algorithm on each workload, confirms it on fresh seeds, and says which is faster.
+    Says whether each algorithm reaches the workloads' targets faster than the baseline does. It
+    tunes each algorithm on each workload, and then confirms the best setting on new seeds.
 
     Usage: algoperf compare BASELINE [ALGORITHM...] [flags]
            algoperf compare STUDY.yaml [ALGORITHM...] [flags]
 
-    An algorithm is a bundled name, a file or folder, an import name such as torch.optim.AdamW, or
-    FILE.py:NAME. Put LABEL= before it to give it another name. Running the command again does only
-    what is missing.
+    An algorithm is a name from `algoperf list`, a submission's file or folder, an import name such
+    as torch.optim.AdamW, or FILE.py:NAME. Put LABEL= before it to give it another name. STUDY.yaml
+    holds flags as YAML fields. If you repeat the command, it runs only the missing trials.
 """
 
 
 def main(arguments: Sequence[str]) -> int:
-    if not arguments or flags.wants_help(arguments):
-        print(flags.describe(CompareSettings, _USAGE))
-        return 0
-    values, words = flags.parse(CompareSettings, arguments, only_given=True)
+    values, words = flags.parse(CompareSettings, arguments or ["--help"], _USAGE)
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.cli.score import show
     from algoperf.comparison.procedure import Comparison

@@ -6,35 +6,34 @@ import os
 from collections.abc import Sequence
 
 from algoperf.cli import flags
-from algoperf.errors import missing_extra, require_choice
-from algoperf.flag_fields import setting
+from algoperf.errors import missing_extra
+from algoperf.flag_fields import Group, Settings
 from algoperf.rules import FRAMEWORKS
 
 _USAGE = """
+    Checks that workloads compute the same as those of the MLCommons benchmark. It runs on a CPU
+    and needs no data. The exit status is 1 if a check fails.
+
     Usage: algoperf conform [WORKLOAD...] [flags]
 
-    Checks on the CPU that those workloads, or all, compute what the benchmark's do. It needs no
-    data. The exit status is 1 if a check fails.
+    If you name no workload, it checks all of them.
 """
+_WHAT = Group("What to check")
 
 
-@dataclasses.dataclass(frozen=True)
-class _ConformSettings:
-    framework: str | None = setting(
-        "What to check", str, None, "pytorch or jax. Without it, whichever are installed."
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _ConformSettings(Settings):
+    framework: str | None = _WHAT.flag(
+        None, "Checks this framework only, instead of all installed ones.", choices=FRAMEWORKS
     )
-    check: Sequence[str] = setting(
-        "What to check", list, (), "One check, such as figures. Repeatable. Without it, all."
-    )
+    check: Sequence[str] = _WHAT.flag((), "Runs only this check, such as figures.")
 
 
 def main(arguments: Sequence[str]) -> int:
-    if flags.wants_help(arguments):
-        print(flags.describe(_ConformSettings, _USAGE))
-        return 0
-    values, names = flags.parse(_ConformSettings, arguments)
+    values, names = flags.parse(_ConformSettings, arguments, _USAGE)
     settings = _ConformSettings(**values)
 
+    from algoperf import engines
     from algoperf.conformance import suite
     from algoperf.definitions import load_definition, workload_names
     from algoperf.engines.placement import ON_THE_CPU
@@ -42,24 +41,17 @@ def main(arguments: Sequence[str]) -> int:
     for name in names:
         load_definition(name)
     os.environ.update(ON_THE_CPU)
+    installed = list(filter(engines.is_installed, FRAMEWORKS))
+    if not (installed or settings.framework):
+        raise missing_extra("torch", "pytorch")
     outcomes: collections.Counter[str] = collections.Counter()
-    for name in names or [each for each in workload_names() if "code" in load_definition(each)]:
-        for framework in _frameworks(settings.framework):
+    for name in names or [name for name in workload_names() if "code" in load_definition(name)]:
+        for framework in [settings.framework] if settings.framework else installed:
             print(f"{name} in {framework}", flush=True)
             for found in suite.findings(name, framework, settings.check):
                 print(f"  {found.outcome:8}{found.check:17}{found.detail}", flush=True)
                 outcomes[found.outcome] += 1
-    print(", ".join(f"{outcomes[each]} {each}" for each in ("passed", "failed", "skipped")))
+    print(
+        ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in ("passed", "failed", "skipped"))
+    )
     return 1 if outcomes["failed"] else 0
-
-
-def _frameworks(chosen: str | None) -> list[str]:
-    from algoperf import engines
-
-    if chosen:
-        require_choice("--framework", chosen, FRAMEWORKS)
-        return [chosen]
-    installed = list(filter(engines.is_installed, FRAMEWORKS))
-    if not installed:
-        raise missing_extra("torch", "pytorch")
-    return installed

@@ -40,7 +40,7 @@ class _LiveLine(Watcher):
 
     @contextlib.contextmanager
     def watching(self, status: Callable[[], Status]) -> Iterator[None]:
-        # Drawn by a thread of its own, so that a slow terminal never holds up a step.
+        # A separate thread draws the line, so that a slow terminal never holds up a step.
         with Live(
             get_renderable=lambda: Text(_line(status()), no_wrap=True, overflow="ellipsis"),
             console=self._terminal,

@@ -12,15 +12,23 @@ from absl import flags
 
 from algoperf import files
 from algoperf.errors import InputError, suggest
+from algoperf.flag_fields import kinds_of
 
 _DEFINE: dict[type, Any] = {
     str: flags.DEFINE_string,
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
-    list: flags.DEFINE_multi_string,
+    Sequence: flags.DEFINE_multi_string,
 }
-_PLACEHOLDERS = {str: "=TEXT", int: "=N", float: "=N", bool: "", list: "=TEXT"}
+_PLACEHOLDERS = {int: "=N", float: "=N", bool: ""}
+_SYNTAX = """
+Write a flag as --flag=value or --flag value, and a switch as --flag, --noflag or --flag=false.
+--flagfile=FILE reads flags from a file that has one flag on each line."""
+
+
+class HelpRequested(Exception):
+    """Ends a command before it starts. The message is the help text."""
 
 
 def wants_help(arguments: Sequence[str]) -> bool:
@@ -28,29 +36,26 @@ def wants_help(arguments: Sequence[str]) -> bool:
 
 
 def parse(
-    settings_class: type, arguments: Sequence[str], only_given: bool = False
+    settings_class: type, arguments: Sequence[str], usage: str = ""
 ) -> tuple[dict[str, Any], list[str]]:
-    """The value of each field, and the arguments that are no flags."""
-    # Not absl's global registry, which belongs to the submission and its libraries.
+    """The values of the flags that were given, and the arguments that are not flags."""
+    if wants_help(arguments):
+        raise HelpRequested(describe(settings_class, usage))
+    # absl's global registry belongs to the submission and its libraries, so this is a new one.
     values = flags.FlagValues()
-    fields = dataclasses.fields(settings_class)
-    for field in fields:
-        default = list(field.default) if isinstance(field.default, tuple) else field.default
-        define = _DEFINE[field.metadata["kind"]]
-        define(field.name, default, "-", flag_values=values, module_name=__name__)
+    for field in dataclasses.fields(settings_class):
+        _DEFINE[kinds_of(field)[0]](field.name, None, "-", flag_values=values, module_name=__name__)
     try:
         rest = values(["algoperf", *_with_flag_files(arguments)])[1:]
     except flags.UnrecognizedFlagError as error:
         raise InputError(
             f"Unknown flag --{error.flagname}. {suggest(error.flagname, values)}"
         ) from None
-    except RecursionError:  # absl, as it looks for a name like the unknown one.
+    except RecursionError:  # absl's search for a similar name recurses once for each letter.
         raise InputError("A flag's name is far too long. See --help.") from None
     except flags.Error as error:
         raise InputError(f"{error}. See --help.") from None
-    return {
-        name: values[name].value for name in values if values[name].present or not only_given
-    }, rest
+    return {name: values[name].value for name in values if values[name].present}, rest
 
 
 def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -> Iterator[str]:
@@ -70,17 +75,28 @@ def _with_flag_files(arguments: Sequence[str], parents: tuple[Path, ...] = ()) -
 
 
 def describe(settings_class: type, usage: str) -> str:
-    width = min(shutil.get_terminal_size().columns, 100)
+    width = min(max(shutil.get_terminal_size().columns, 40), 100)
     lines = [textwrap.dedent(usage).strip()]
     own = settings_class.__annotations__
     fields = sorted(dataclasses.fields(settings_class), key=lambda field: field.name not in own)
-    for topic, group in itertools.groupby(fields, lambda field: field.metadata["topic"]):
-        lines.append(f"\n{topic}:")
-        for field in group:
-            kind, text = field.metadata["kind"], field.metadata["help"]
-            if field.default:
-                text += f" Default: {'on' if kind is bool else field.default}."
+    for group, members in itertools.groupby(fields, lambda field: field.metadata["group"]):
+        lines.append(f"\n{group.title}:")
+        for field in members:
+            kind = kinds_of(field)[0]
             negation = "[no]" if kind is bool and field.default is not False else ""
-            lines.append(f"  --{negation}{field.name}{_PLACEHOLDERS[kind]}")
-            lines += textwrap.wrap(text, width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join(lines)
+            lines.append(f"  --{negation}{field.name}{_PLACEHOLDERS.get(kind, '=TEXT')}")
+            text = textwrap.fill(" ".join(_sentences(field)), width - 6, break_on_hyphens=False)
+            lines.append(textwrap.indent(text, " " * 6))
+    return "\n".join([*lines, _SYNTAX])
+
+
+def _sentences(field: dataclasses.Field[Any]) -> Iterator[str]:
+    yield field.metadata["help"]
+    if choices := field.metadata["choices"]:
+        yield f"Choose from: {', '.join(choices)}."
+    if field.metadata["commas"]:
+        yield "Separate several names by commas."
+    elif kinds_of(field)[0] is Sequence:
+        yield "You can repeat this flag."
+    if field.default:
+        yield f"The default is {'on' if field.default is True else field.default}."

@@ -13,8 +13,7 @@ _USAGE = "Lists the workloads, their variants and the bundled algorithms.\n\nUsa
 
 def main(arguments: Sequence[str]) -> int:
     if flags.wants_help(arguments):
-        print(_USAGE)
-        return 0
+        raise flags.HelpRequested(_USAGE)
     if arguments:
         raise InputError(f"Unexpected argument {arguments[0]!r}. `algoperf list` takes none.")
     from rich import box
@@ -26,8 +25,10 @@ def main(arguments: Sequence[str]) -> int:
 
     definitions = [load_definition(name) for name in workload_names()]
     workloads = Table("Workload", "Target", "Runs", "Variants", box=box.SIMPLE_HEAD)
-    for base in (each for each in definitions if each.name == each.base_name):
-        variants = [each.name for each in definitions if each.base_name == base.name != each.name]
+    for base in (entry for entry in definitions if entry.name == entry.base_name):
+        variants = [
+            entry.name for entry in definitions if entry.base_name == base.name != entry.name
+        ]
         workloads.add_row(
             base.name,
             f"{base.target_metric_name} {base.validation_target_value:g}",

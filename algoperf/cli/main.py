@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 import algoperf
-from algoperf.cli.flags import wants_help
+from algoperf.cli.flags import HelpRequested, wants_help
 from algoperf.errors import (
     InputError,
     RankFailedError,
@@ -23,17 +23,20 @@ from algoperf.errors import (
 )
 
 _USAGE = """\
+algoperf measures how fast an optimizer trains networks. A workload is a model with its data set,
+its loss and a target for a validation metric. A submission is a training algorithm.
+
 Usage: algoperf COMMAND [flags]
 
   compare   Tunes several algorithms on several workloads, and says which is faster.
-  run       Trains with one submission on one workload, and reports the time to target.
-  check     Tries a submission on every workload, on a CPU, before any GPU time is spent.
-  new       Writes a submission or a workload to start from.
+  run       Trains one workload with one submission, and reports the time to the target.
+  check     Tries a submission on every workload on a CPU, before you spend GPU time on it.
+  new       Writes a working submission or workload for you to start from.
   score     Scores a folder of logs, and writes a report.
   data      Lists, prepares and verifies data sets.
   list      Lists the workloads and the bundled algorithms.
-  calibrate Sets the mini target and budget of a workload.
-  conform   Checks that workloads compute what the benchmark's do.
+  calibrate Finds the target and the budget of a workload at mini scale.
+  conform   Checks that the workloads compute the same as those of the MLCommons benchmark.
 
 `algoperf COMMAND --help` describes a command's flags."""
 _COMMANDS = ("compare", "run", "check", "new", "score", "data", "list", "calibrate", "conform")
@@ -41,7 +44,7 @@ _WAIT_FOR_LAUNCHER_SEC = 5
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """0 for a finished run, target reached or not; 1 for a failed one; 2 for bad input."""
+    """Returns 0 if a run finished, even short of its target, 1 if it failed, 2 for bad input."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if wants_help([command]) or command == "--version":
         print(algoperf.__version__ if command == "--version" else _USAGE)
@@ -49,6 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         require_choice("command", command, _COMMANDS)
         return importlib.import_module(f"algoperf.cli.{command}").main(rest)
+    except HelpRequested as text:
+        sys.stdout.write(f"{text}\n")  # One write, so that `--help | head` breaks no pipe.
+        return 0
     except InputError as error:
         return _refuse(str(error), 2)
     except (StorageError, OSError) as error:
@@ -56,8 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         again = "go on with --resume_last_run" if command == "run" else "repeat the command"
         is_forbidden = getattr(refusal.__cause__, "errno", 0) in (errno.EACCES, errno.EROFS)
-        cure = "Let this user write there" if is_forbidden else "Make room"
-        return _refuse(f"{refusal} Nothing saved earlier is lost. {cure}, and {again}.", 1)
+        fix = "Let this user write there" if is_forbidden else "Make room"
+        return _refuse(f"{refusal} Nothing saved earlier is lost. {fix}, and {again}.", 1)
     except (RankFailedError, TrialFailedError, WorkerError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
@@ -71,7 +77,10 @@ def _refuse(message: str, status: int) -> int:
 
 
 def _let_the_first_rank_speak() -> None:
-    """If it met the same error, we are ended meanwhile; by JAX with a report that would bury it."""
+    """Waits in silence, so that an error which all ranks meet is shown only once.
+
+    The first rank's exit then ends this process, and JAX's report of that would bury the message.
+    """
     terminal = os.dup(2)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     time.sleep(_WAIT_FOR_LAUNCHER_SEC)
@@ -83,14 +92,14 @@ def _fail(message: str, status: int) -> int:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ:
         # An orderly exit would wait for ranks that are themselves waiting for this one.
         sys.stdout.flush()
-        time.sleep(1)  # For them to meet the same error.
+        time.sleep(1)  # This gives them time to meet the same error.
         os._exit(status)
     return status
 
 
 @contextlib.contextmanager
 def resumable() -> Iterator[None]:
-    """For a command of many trials: SIGTERM stops it as Ctrl-C does."""
+    """Lets SIGTERM stop a command of many trials as Ctrl-C does, and says how to continue."""
     stops = (signal.SIGINT, signal.SIGTERM)
     before = {number: signal.signal(number, signal.default_int_handler) for number in stops}
     try:
@@ -112,7 +121,7 @@ class _StandardError(logging.Handler):
 
 
 def show_logs() -> None:
-    """Ours and the submission's from info up; other libraries' from warnings up."""
+    """Shows info messages from algoperf and the submission, but only warnings from libraries."""
     from absl import logging as absl_logging
 
     if not logging.root.handlers:

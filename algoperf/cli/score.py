@@ -24,15 +24,12 @@ _USAGE = """
     Usage: algoperf score DIR [flags]
 
     DIR holds <submission>/[<study>/]<workload>_<framework>/trial_<n>/eval_measurements.csv,
-    written by algoperf or by the MLCommons reference.
+    which algoperf and the MLCommons benchmark code both write.
 """
 
 
 def main(arguments: Sequence[str]) -> int:
-    if flags.wants_help(arguments):
-        print(flags.describe(ScoreSettings, _USAGE))
-        return 0
-    values, words = flags.parse(ScoreSettings, arguments)
+    values, words = flags.parse(ScoreSettings, arguments, _USAGE)
     if len(words) > 1:
         raise InputError("Write `algoperf score DIR`, and give all else as --flag=value.")
     settings = ScoreSettings(**values)
@@ -87,7 +84,7 @@ def _show_results(results: "Results") -> None:
 
 
 def _print(table: "Table") -> None:
-    """In as many parts as the terminal needs, so that no number is ever cut short."""
+    """Splits a table that is wider than the terminal, so that no number is cut short."""
     import rich.box
     import rich.cells
     import rich.table

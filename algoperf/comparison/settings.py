@@ -1,135 +1,133 @@
-"""The settings of a comparison: the flags, `--help` and the study file are made from these."""
+"""The settings of `algoperf compare`. Its flags, `--help` and study file are made from these."""
 
 import dataclasses
-import json
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import paths_to_text, require_at_least, setting, setting_of
+from algoperf.errors import InputError
+from algoperf.flag_fields import Group, Settings
 from algoperf.harness.settings import RunSettings
-from algoperf.rules import ADAPTIVE, DEFAULT_RULES, FRAMEWORKS, RULES, TUNING_RULESETS
-from algoperf.scoring.settings import COSTS, DEFAULT_MARGIN, require_margin
+from algoperf.rules import ADAPTIVE, FRAMEWORKS, SCALES, TUNING_RULESETS
+from algoperf.scoring.settings import COSTS, DEFAULT_MARGIN
 
-_WHAT, _HOW, _SLURM = "What to compare", "How to run", "Slurm"
-_OF_RUN = "As in `algoperf run`"
+_WHAT, _HOW, _SLURM = Group("What to compare"), Group("How to run"), Group("Slurm")
+_OF_RUN = Group("As in `algoperf run`")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareSettings:
-    algorithms: Sequence[str] = setting(_WHAT, list, (), "As the arguments. Repeatable.")
-    workloads: Sequence[str] = setting(
-        _WHAT, list, (), "Names or YAML files, with commas. If not given: those the rules score."
-    )
-    framework: str | None = setting(
-        _WHAT, str, None, "pytorch or jax. If not given: the first that all algorithms can use."
-    )
-    scale: str = setting(_WHAT, str, "mini", "mini, full or smoke.")
-    rules: str = setting(_WHAT, str, DEFAULT_RULES, f"The rules version: {', '.join(RULES)}.")
-    tuning_ruleset: str | None = setting(
-        _WHAT,
-        str,
-        None,
-        "adaptive, or the rules' external or self. If not given: external at full scale, and "
-        "otherwise adaptive.",
-    )
-    search_spaces: Sequence[str] | Mapping[str, Any] = setting(
-        _WHAT, list, (), "NAME=FILE gives an algorithm that search space. Repeatable."
-    )
-    hparams: Sequence[str] | Mapping[str, Any] = setting(
-        _WHAT,
-        list,
+class CompareSettings(Settings):
+    algorithms: Sequence[str] = _WHAT.flag((), "Adds an algorithm after those in the arguments.")
+    workloads: Sequence[str] = _WHAT.flag(
         (),
-        "NAME=weight_decay=0,beta1=0.8 fixes these for one algorithm; without NAME=, for all. "
-        "Repeatable.",
+        "Lists the workloads to train, as names from `algoperf list` or YAML files. The default is "
+        "the workloads that the benchmark scores.",
+        commas=True,
     )
-    studies: int | None = setting(
-        _WHAT,
-        int,
+    framework: str | None = _WHAT.flag(
         None,
-        "Seeds on which each tuned algorithm is confirmed. If not given: 8, and more where they "
-        "are noisy. Under the rules: repeats of the whole tuning, 3.",
+        "Names the framework. The default is the first one that all the algorithms support.",
+        choices=FRAMEWORKS,
     )
-    trials: int | None = setting(
-        _WHAT, int, None, "The most tuning trials. If not given: 10. Under the rules: 5 a study."
+    scale: str = _WHAT.flag(
+        "mini",
+        "Sets the size of the workloads. mini suits a laptop, and full is the official size.",
+        choices=SCALES,
     )
-    rng_seed: int = setting(_WHAT, int, 0, "Decides all seeds, which the algorithms share.")
-    cost: str | None = setting(
-        _WHAT,
-        str,
+    rules: str = _WHAT.like(RunSettings, "rules")
+    tuning_ruleset: str | None = _WHAT.flag(
         None,
-        f"What the verdict counts: {', '.join(COSTS)}. If not given: examples, or under the rules "
-        "seconds.",
+        "Selects how to tune. adaptive searches for each algorithm's best learning rate, and is "
+        "the default below full scale. The other two are the benchmark's rulesets: external (the "
+        "default at full scale) draws from a search space, and self tunes nothing.",
+        choices=(ADAPTIVE, *TUNING_RULESETS),
     )
-    margin: float = setting(
-        _WHAT, float, DEFAULT_MARGIN, "A speed-up that is surely this close to 1 is `equivalent`."
+    search_spaces: Sequence[str] | Mapping[str, Any] = _WHAT.flag(
+        (), "Gives an algorithm a search space in a JSON file, as NAME=FILE.", assigns="NAME=FILE"
+    )
+    hparams: Sequence[str] | Mapping[str, Any] = _WHAT.flag(
+        (),
+        "Fixes hyperparameters of one algorithm, as in NAME=weight_decay=0,beta1=0.8. Without "
+        "NAME=, it fixes them for all algorithms.",
+    )
+    studies: int | None = _WHAT.flag(
+        None,
+        "Sets on how many seeds each tuned algorithm is confirmed. The default is 8, or more if "
+        "results are noisy. Under the benchmark's rulesets, each study repeats the whole tuning, "
+        "and the default is that of --rules (3 since v0.6).",
+        at_least=1,
+    )
+    trials: int | None = _WHAT.flag(
+        None,
+        "Limits the tuning trials (training runs) of an algorithm on a workload. The default is "
+        "10, or 5 in each study under the external ruleset.",
+        at_least=1,
+    )
+    rng_seed: int = _WHAT.flag(0, "Seeds the comparison. All algorithms get the same seeds.")
+    cost: str | None = _WHAT.flag(
+        None,
+        "Sets what is counted until a trial reaches the target. The default is examples under "
+        "adaptive tuning, and otherwise seconds.",
+        choices=COSTS,
+    )
+    margin: float = _WHAT.flag(
+        DEFAULT_MARGIN,
+        "Calls two algorithms equivalent if the speed-up's 95% interval is within this much of 1.",
+        at_least=0,
+        below=1,
     )
 
-    experiment_dir: str = setting(_HOW, str, "experiments/compare", "Where logs and report go.")
-    dry_run: bool = setting(_HOW, bool, False, "Checks the algorithms, prints the plan, and stops.")
-    check: bool = setting(_HOW, bool, True, "Tries each algorithm for a few steps first.")
-    jobs: int | None = setting(
-        _HOW,
-        int,
+    experiment_dir: str = _HOW.flag("experiments/compare", "Names the folder for logs and report.")
+    dry_run: bool = _HOW.flag(False, "Checks the algorithms, prints the plan, and stops.")
+    check: bool = _HOW.flag(True, "Tries each algorithm for a few steps before the comparison.")
+    jobs: int | None = _HOW.flag(
         None,
-        "Trials at a time, each on cores and GPUs of its own. If not given: 1, or 64 on Slurm.",
+        "Runs N trials at a time, each on its own cores and GPUs. The default is 1 (64 on Slurm).",
+        at_least=1,
     )
-    gpus_per_trial: int | None = setting(
-        _HOW, int, None, "If not given: 1 where there are GPUs; on Slurm, none."
+    gpus_per_trial: int | None = _HOW.flag(
+        None,
+        "Gives each trial N GPUs. The default is 1 if this machine has GPUs, and 0 on Slurm.",
+        at_least=0,
     )
-    prune: bool = setting(
-        _HOW, bool, False, "Under the rules, stops a trial that is slower than its study's best."
+    prune: bool = _HOW.flag(
+        False, "Stops a trial once it is slower than its study's best, under the external ruleset."
     )
-    hang_sec: int = setting(_HOW, int, 3600, "Ends a trial that shows no progress for so long.")
-    eval_splits: str = setting(_HOW, str, "validation", "Which splits an eval covers.")
-    executor: str = setting(_HOW, str, "local", "local or slurm.")
+    hang_sec: int = _HOW.flag(3600, "Ends a trial after N seconds without progress.", at_least=1)
+    eval_splits: str = _HOW.flag("validation", "Lists the data splits that each eval covers.")
+    executor: str = _HOW.flag("local", "Sets where the trials run.", choices=("local", "slurm"))
 
-    slurm_partition: str | None = setting(_SLURM, str, None, "Where the job array goes.")
-    slurm_cpus: int | None = setting(_SLURM, int, None, "Cores a trial.")
-    slurm_mem_gb: int | None = setting(_SLURM, int, None, "Memory a trial.")
-    slurm_time_min: int = setting(_SLURM, int, 1440, "After this, a trial is requeued and goes on.")
-    slurm_option: Sequence[str] = setting(
-        _SLURM, list, (), "Any other option of sbatch, as in account=lab. Repeatable."
+    slurm_partition: str | None = _SLURM.flag(None, "Names the partition that runs the jobs.")
+    slurm_cpus: int | None = _SLURM.flag(None, "Requests N cores for each trial.", at_least=1)
+    slurm_mem_gb: int | None = _SLURM.flag(None, "Requests N GB for each trial.", at_least=1)
+    slurm_time_min: int = _SLURM.flag(
+        1440, "Limits a job to N minutes. A longer trial is requeued and continues.", at_least=2
+    )
+    slurm_option: Sequence[str] = _SLURM.flag(
+        (), "Passes another option to sbatch, as in account=lab.", assigns="NAME=VALUE"
     )
 
-    data_dir: str = setting_of(RunSettings, "data_dir", _OF_RUN)
-    imagenet_v2_data_dir: str | None = setting_of(RunSettings, "imagenet_v2_data_dir", _OF_RUN)
-    librispeech_tokenizer_vocab_path: str = setting_of(
-        RunSettings, "librispeech_tokenizer_vocab_path", _OF_RUN
+    data_dir: str = _OF_RUN.like(RunSettings, "data_dir")
+    imagenet_v2_data_dir: str | None = _OF_RUN.like(RunSettings, "imagenet_v2_data_dir")
+    librispeech_tokenizer_vocab_path: str = _OF_RUN.like(
+        RunSettings, "librispeech_tokenizer_vocab_path"
     )
-    config: Sequence[str] = setting_of(RunSettings, "config", _OF_RUN)
-    precision: str | None = setting_of(RunSettings, "precision", _OF_RUN)
-    micro_batches: int = setting_of(RunSettings, "micro_batches", _OF_RUN)
-    allow_code_change: bool = setting_of(RunSettings, "allow_code_change", _OF_RUN)
+    config: Sequence[str] = _OF_RUN.like(RunSettings, "config")
+    precision: str | None = _OF_RUN.like(RunSettings, "precision")
+    micro_batches: int = _OF_RUN.like(RunSettings, "micro_batches")
+    allow_code_change: bool = _OF_RUN.like(RunSettings, "allow_code_change")
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.metadata["kind"] is list:
-                object.__setattr__(self, field.name, _texts(value))
-        paths_to_text(self)
-        names = (name.strip() for entry in self.workloads for name in entry.split(","))
-        object.__setattr__(self, "workloads", tuple(dict.fromkeys(filter(None, names))))
+        super().__post_init__()
         if not self.algorithms:
             raise InputError("Name the algorithms, as in `algoperf compare nadamw muon`.")
-        require_choice("--framework", self.framework or FRAMEWORKS[0], FRAMEWORKS)
-        require_choice("--executor", self.executor, ("local", "slurm"))
-        require_at_least(self, studies=1, trials=1, jobs=1, gpus_per_trial=0, hang_sec=1)
-        require_at_least(self, slurm_cpus=1, slurm_mem_gb=1, slurm_time_min=2)
-        require_choice("--tuning_ruleset", self.ruleset, (ADAPTIVE, *TUNING_RULESETS))
-        require_choice("--cost", self.verdict_cost, COSTS)
-        require_margin(self.margin)
-        self.for_run(FRAMEWORKS[0], "any")
+        self.for_run(FRAMEWORKS[0], "any")  # A run's settings check --eval_splits.
         if not self.is_adaptive and self.margin != DEFAULT_MARGIN:
             raise InputError("--margin is for adaptive tuning. Drop it.")
         if self.is_adaptive and self.scale == "full":
             raise InputError("Adaptive tuning needs a budget in examples. Use --scale=mini.")
-        for name in ("search_spaces", "config", "slurm_option"):
-            if bare := [entry for entry in getattr(self, name) if "=" not in entry]:
-                raise InputError(f"--{name} takes NAME=VALUE, not {bare[0]!r}.")
         if self.ruleset == "self" and (
             self.search_spaces or self.hparams or (self.trials or 1) > 1
         ):
@@ -150,7 +148,7 @@ class CompareSettings:
         return self.cost or ("examples" if self.is_adaptive else "seconds")
 
     def as_command(self) -> str:
-        """What repeats this comparison, from the present folder."""
+        """The command that repeats this comparison from the current folder."""
         words = ["algoperf", "compare", *self.algorithms]
         for field in dataclasses.fields(self):
             name, value = field.name, getattr(self, field.name)
@@ -165,22 +163,11 @@ class CompareSettings:
         return shlex.join(here.sub("./", word) for word in words)
 
     def for_run(self, framework: str, workload: str, **others: Any) -> RunSettings:
-        fields = dataclasses.fields(self)
-        names = [field.name for field in fields if field.metadata["topic"] == _OF_RUN]
-        names += ["scale", "rules", "eval_splits", "experiment_dir"]
-        shared = {name: getattr(self, name) for name in names}
+        names = "scale", "rules", "eval_splits", "experiment_dir"
+        shared = self.values_in(_OF_RUN) | {name: getattr(self, name) for name in names}
         shared["tuning_ruleset"] = "external" if self.is_adaptive else self.ruleset
         return RunSettings(framework=framework, workload=workload, **shared | others)
 
 
 def pairs(entries: Any) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries)
-
-
-def _texts(value: Any) -> tuple[str, ...]:
-    if isinstance(value, Mapping):
-        texts = (
-            json.dumps(x) if isinstance(x, Mapping | list | tuple) else x for x in value.values()
-        )
-        return tuple(f"{name}={text}" for name, text in zip(value, texts, strict=True))
-    return tuple(map(str, [value] if isinstance(value, str | os.PathLike) else value or ()))

@@ -1,46 +1,40 @@
 """A comparison's flags as a YAML file."""
 
-import dataclasses
 import glob
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from algoperf import files
 from algoperf.comparison.plan import split_label
 from algoperf.comparison.settings import CompareSettings
-from algoperf.definitions.entries import Entry, read_entries
+from algoperf.definitions.entries import Entry, at_line, read_entries
 from algoperf.definitions.fields import convert
 from algoperf.errors import InputError, require_choice
+from algoperf.flag_fields import checked, fields_of, kinds_of
 from algoperf.loader.sources import bundled_names
 
-_FIELDS = {field.name: field.metadata["kind"] for field in dataclasses.fields(CompareSettings)}
+_FIELDS = fields_of(CompareSettings)
 _SECTIONS = ("search_spaces", "slurm_option", "hparams", "config")
 
 
 def with_study_file(arguments: list[str], flags: dict[str, Any]) -> CompareSettings:
-    """The arguments are algorithms, or a study file and then more algorithms. Flags win."""
+    """The arguments are algorithms, or a study file and then more algorithms. Flags override it."""
     stated: dict[str, Any] = {}
     if arguments and arguments[0].lower().endswith((".yaml", ".yml")):
         stated = _read(files.expanded(arguments[0]))
         arguments = arguments[1:]
-    more = flags.get("algorithms") or []
-    algorithms = [
-        *stated.get("algorithms", ()),
-        *arguments,
-        *([more] if type(more) is str else more),
-    ]
-    stated |= flags | {"algorithms": algorithms}
-    return CompareSettings(**stated)
+    more = checked(_FIELDS["algorithms"], flags.get("algorithms"))
+    algorithms = [*stated.get("algorithms", ()), *arguments, *more]
+    return CompareSettings(**stated | flags | {"algorithms": algorithms})
 
 
 def _read(path: Path) -> dict[str, Any]:
     stated: dict[str, Any] = {}
     for field, entry in read_entries(path).items():
-        try:
+        with at_line(path, entry.line):
             _add(stated, field, entry, path.parent)
-        except InputError as error:
-            raise InputError(f"{path}, line {entry.line}: {error}") from None
     return stated
 
 
@@ -54,19 +48,20 @@ def _add(stated: dict[str, Any], field: str, entry: Entry, folder: Path) -> None
             raise InputError(f"{name} takes indented lines of the form `name: value`.")
         value = convert(field, entry.raw, str, "field")
         stated.setdefault(name, {})[key] = _beside(folder, value) if name == _SECTIONS[0] else value
-    elif _FIELDS[name] is list:
+    elif (kind := kinds_of(_FIELDS[name])[0]) is Sequence:
         items = entry.raw if isinstance(entry.raw, list) else entry.raw.split(",")
         texts = [convert(name, item, str, "field").strip() for item in items]
         stated[name] = [_located(folder, text) for text in texts if text]
     else:
-        value = convert(name, entry.raw, _FIELDS[name], "field")
+        value = convert(name, entry.raw, kind, "field")
         if value == "":
             raise InputError(f"{name} has no value.")
         stated[name] = _beside(folder, value) if name.endswith(("_dir", "_path")) else value
+        checked(_FIELDS[name], stated[name])
 
 
 def _assignments(name: str, key: str, entry: Entry, folder: Path) -> list[str]:
-    """As the flag takes them: from indented lines, or from the flag's own text."""
+    """The values of the flag, from indented lines or from text in the flag's own form."""
     if not key:
         items = entry.raw if isinstance(entry.raw, list) else [entry.raw]
         return [convert(name, item, str, "field") for item in items]
@@ -85,7 +80,7 @@ def _beside(folder: Path, path: str) -> str:
 
 
 def _located(folder: Path, text: str) -> str:
-    """An algorithm or a workload; if it is a path, one that starts at the study file."""
+    """Makes the path of an algorithm or a workload relative to the study file. Names stay."""
     label, name = split_label(text)
     is_file = name.lower().endswith((".yaml", ".yml", ".py")) or ".py:" in name or "/" in name
     if is_file or (

@@ -2,8 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -16,14 +15,13 @@ _OVERLAYS = ("variants", "rules", "frameworks", "scales")
 
 
 def workload_names() -> list[str]:
-    return [name for name, _, _ in _catalogue()]
+    return list(_catalogue())
 
 
 def load(name: str, scale: str, rules: str, framework: str | None = None) -> Fields:
-    catalogue = {entry[0]: entry[1:] for entry in _catalogue()}
+    catalogue = _catalogue()
     require_choice("workload", name, catalogue)
-    path, variant = catalogue[name]
-    base = _read(path)
+    base_name, base, variant = catalogue[name]
     fields: Fields = {}
     # A scale comes last, so that a variant's full-size target never reaches a small model.
     for overlay in (
@@ -35,24 +33,23 @@ def load(name: str, scale: str, rules: str, framework: str | None = None) -> Fie
         variant.get("scales", {}).get(scale, {}),
     ):
         _merge(fields, {key: value for key, value in overlay.items() if key not in _OVERLAYS})
-    return fields | {"name": name, "base_name": path.stem}
+    return fields | {"name": name, "base_name": base_name}
 
 
-def _catalogue() -> Iterator[tuple[str, Path, Fields]]:
-    """Each workload's name, file and variant overlay."""
+def _catalogue() -> dict[str, tuple[str, Fields, Fields]]:
+    """For each workload: the name and the fields of its base, and its variant's overlay."""
+    catalogue: dict[str, tuple[str, Fields, Fields]] = {}
     for path in sorted(files.bundled("workloads").glob("*.yaml")):
-        yield path.stem, path, {}
-        for suffix, overlay in _read(path).get("variants", {}).items():
-            yield f"{path.stem}_{suffix}", path, overlay
-
-
-def _read(path: Path) -> Fields:
-    return _parse_yaml(files.read_text(path))
+        base = _parse_yaml(files.read_text(path))
+        catalogue[path.stem] = path.stem, base, {}
+        for suffix, overlay in base.get("variants", {}).items():
+            catalogue[f"{path.stem}_{suffix}"] = path.stem, base, overlay
+    return catalogue
 
 
 @functools.cache
 def _parse_yaml(text: str) -> Fields:
-    """Shared between callers, who must not change it. Every look-up reads the whole catalogue."""
+    """The result is cached, since every look-up reads all files. Callers must not change it."""
     return yaml.safe_load(text)
 
 

@@ -11,7 +11,7 @@ from algoperf import files
 from algoperf.definitions.fields import leaves
 
 FIELD = "calibration"
-_BESIDE_THE_POINT = (FIELD, "code", "rules", "gpu")
+_NOT_SEALED = (FIELD, "code", "rules", "gpu")
 
 
 def is_calibrated(definition: ConfigDict) -> bool:
@@ -20,12 +20,12 @@ def is_calibrated(definition: ConfigDict) -> bool:
 
 
 def seal(definition: ConfigDict, **changes: Any) -> str:
-    """A digest of the other fields, and of a user's code. Any edit breaks it."""
+    """A digest of the definition's fields and of a user's code, which any edit changes."""
     fields = dict(leaves(definition.to_dict() | changes))
     facts = {
         name: float(value) if type(value) is int else value
         for name, value in fields.items()
-        if name.partition(".")[0] not in _BESIDE_THE_POINT
+        if name.partition(".")[0] not in _NOT_SEALED
     }
     if "source" in definition:
         facts["source"] = files.read_text(Path(definition.source))

@@ -1,5 +1,6 @@
 """Reads a YAML file as people type it, into dotted fields that know their line."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,13 +21,27 @@ _TAB_AS_GAP = re.compile(r"(?<=:)\t+|(?<!\t)\t++(?=#|$)", re.MULTILINE)
 class Entry(NamedTuple):
     line: int
     raw: Any
-    """The text, for a field whose kind is known; or a list."""
+    """The text as it was typed, or a list. It serves a field whose type is known."""
     value: Any
-    """What it looks like, for a field whose kind is not."""
+    """The number, boolean or text that it looks like. It serves a field of unknown type."""
+
+
+@contextlib.contextmanager
+def at_line(path: Path, line: int) -> Iterator[None]:
+    """Adds the file and the line to the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {line}: {error}") from None
 
 
 def read_entries(path: Path) -> dict[str, Entry]:
-    text = _without_tabs(path)
+    return parse_entries(path, files.read_text(path, _MAX_BYTES))
+
+
+def parse_entries(path: Path, text: str) -> dict[str, Entry]:
+    """`path` is only for the error messages."""
+    text = _without_tabs(path, text)
     _require_small_as_written(path, text)
     try:
         root = yaml.compose(text, yaml.BaseLoader)
@@ -49,10 +64,9 @@ def read_entries(path: Path) -> dict[str, Entry]:
     return entries
 
 
-def _without_tabs(path: Path) -> str:
-    """YAML forbids them. As indentation they are clear only if no line uses spaces."""
-    text = files.read_text(path, _MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    lines = _TAB_AS_GAP.sub(" ", text).split("\n")
+def _without_tabs(path: Path, text: str) -> str:
+    """YAML forbids tabs. As indentation, they are unambiguous only if no line uses spaces."""
+    lines = _TAB_AS_GAP.sub(" ", text.replace("\N{NO-BREAK SPACE}", " ")).split("\n")
     used: set[str] = set()
     for index, line in enumerate(lines):
         content = line.lstrip(" \t")
@@ -75,21 +89,21 @@ def _require_small(path: Path, values: int, depth: int) -> None:
 
 
 def _require_small_as_written(path: Path, text: str) -> None:
-    """With libyaml: the Python parser words its errors better, but can take a minute."""
+    """Measures with libyaml first. The Python parser has better messages, but can take a minute."""
     count = depth = 0
     try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
             count += isinstance(event, yaml.NodeEvent)
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            _require_small(path, count // 2, depth)  # Half may be names.
+            _require_small(path, count // 2, depth)  # Half of the nodes may be keys.
     except yaml.YAMLError as error:
-        if "nesting depth" in str(error):  # It looks ahead, and has a limit of its own.
+        if "nesting depth" in str(error):  # libyaml looks ahead, and has its own limit.
             _require_small(path, count // 2, _DEEPEST + 1)
 
 
 def _require_small_with_aliases(path: Path, root: yaml.Node) -> None:
-    """They can make a few lines stand for billions of values."""
+    """YAML aliases can make a few lines stand for billions of values."""
     pending, count = [(root, 1)], 0
     while pending:
         node, depth = pending.pop()

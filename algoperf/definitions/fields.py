@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from algoperf.errors import InputError, require_choice
+from algoperf.flag_fields import KIND_NAMES
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -17,7 +18,6 @@ _FIXED = ("code", "framework", "loss_type", "target_metric_name", "higher_is_bet
 _MUST_BE_POSITIVE = re.compile(
     r"step_hint|num_\w+_examples|(.*[._])?(sec|steps|batch_size|stddev|divisor|width)"
 )
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
 def leaves(fields: Fields, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -37,7 +37,7 @@ def put(fields: Fields, field: str, value: Any) -> None:
 
 
 def override(fields: Fields, field: str, raw: Any, what: str = "--config field") -> Any:
-    """Replaces a value by another of its kind, and returns that."""
+    """Replaces a field's value by another of the same type, and returns the new value."""
     present = dict(leaves(fields))
     require_choice(what, field, present)
     if field in _FIXED:
@@ -58,7 +58,7 @@ def convert(field: str, raw: Any, kind: type, what: str) -> Any:
     elif kind is int and isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is not kind or (isinstance(value, float) and not math.isfinite(value)):
-        expected = _KINDS.get(kind, f"a {kind.__name__}")
+        expected = KIND_NAMES.get(kind, f"a {kind.__name__}")
         raise InputError(f"{what} {field} takes {expected}, not {raw!r}.")
     if isinstance(value, bool) or not isinstance(value, int | float):
         return value

@@ -1,9 +1,7 @@
 """A user's definition: a variant of a bundled workload, or one with code of its own."""
 
-import contextlib
 import copy
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ from absl import logging
 
 from algoperf import files, spec
 from algoperf.definitions import bundled
-from algoperf.definitions.entries import Entry, read_entries
+from algoperf.definitions.entries import Entry, at_line, read_entries
 from algoperf.definitions.fields import Fields, convert, leaves, override, put
 from algoperf.errors import InputError, require_choice
 from algoperf.rules import FRAMEWORKS, SCALES
@@ -48,7 +46,7 @@ _OPTIONAL = {
 _CHOICES = {"framework": FRAMEWORKS, "loss_type": spec.LossType.__members__}
 _NAME_LISTS = ("output_layer", "embeddings", "input_keys", "target_keys")
 _ARGUMENT = re.compile(r"(model|data)\.[^\W\d]\w*")
-_EVALS_A_BUDGET = 25
+_EVALS_PER_BUDGET = 25
 _SMOKE = {
     "step_hint": 12,
     "eval_period_steps": 4,
@@ -64,11 +62,11 @@ def load(path: Path, scale: str, rules: str, framework: str | None) -> Fields:
     by_scale: dict[str, dict[str, Entry]] = {name: {} for name in SCALES}
     for field in entries.keys() - general.keys():
         name, _, rest = field.removeprefix("scales.").partition(".")
-        with _at(path, entries[field]):
+        with at_line(path, entries[field].line):
             require_choice("scale", name, SCALES)
         by_scale[name][rest] = entries[field]
     base = general.pop("base", None)
-    # A slip under one scale should show before the day on which that scale is run.
+    # Every scale is checked now, so that a mistake does not wait until that scale is run.
     for name, scaled in by_scale.items():
         if base:
             _variant(path, base, {}, scaled, name, rules, framework)
@@ -80,14 +78,6 @@ def load(path: Path, scale: str, rules: str, framework: str | None) -> Fields:
         fields = _with_code(path, general, by_scale[scale], scale)
     name = _name(path)
     return {"base_name": name} | fields | {"name": name, "own": True}
-
-
-@contextlib.contextmanager
-def _at(path: Path, entry: Entry) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}, line {entry.line}: {error}") from None
 
 
 def _name(path: Path) -> str:
@@ -108,8 +98,8 @@ def _variant(
     rules: str,
     framework: str | None,
 ) -> Fields:
-    """Its changes count as overrides, so that results of two versions of the file never mix."""
-    with _at(path, base):
+    """A variant's changes count as overrides, so results of two versions of it never mix."""
+    with at_line(path, base.line):
         fields = bundled.load(str(base.raw), scale, rules, framework)
     full = bundled.load(base.raw, "full", rules, framework)
     at_full, at_scale = dict(leaves(full)), dict(leaves(fields))
@@ -117,7 +107,7 @@ def _variant(
     for field, entry in (general | scaled).items():
         # As in the bundled variants, what a small scale sets outranks the full-size value.
         is_outranked = field in at_full and at_scale[field] != at_full[field]
-        with _at(path, entry):
+        with at_line(path, entry.line):
             if is_outranked and field not in scaled:
                 override(full, field, entry.raw, "field")
                 if scale == "mini" and _ARGUMENT.fullmatch(field) and field != "data.workers":
@@ -152,7 +142,7 @@ def _with_code(
         put(fields, field, copy.deepcopy(value))
     source = (path.parent / files.expanded(stated["code"])).resolve()
     if not source.is_file():
-        with _at(path, scaled.get("code", general["code"])):
+        with at_line(path, scaled.get("code", general["code"]).line):
             raise InputError(f"{source} is not a file. Name a Python file, relative to this one.")
     return fields | {
         "code": "algoperf.workloads.own",
@@ -167,7 +157,7 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
         if _ARGUMENT.fullmatch(field) and field not in kinds:
             values[field] = entry.value
             continue
-        with _at(path, entry):
+        with at_line(path, entry.line):
             require_choice("field", field, [*kinds, "base", "model.NAME", "data.NAME"])
             raw = _with_commas(field, entry.raw) if field in _NAME_LISTS else entry.raw
             values[field] = convert(field, raw, kinds.get(field, str), "field")
@@ -195,8 +185,8 @@ def _defaults(stated: Fields) -> Fields:
     return {
         "validation_target_value": None,
         "test_target_value": None,
-        "eval_period_time_sec": stated["max_allowed_runtime_sec"] / _EVALS_A_BUDGET,
-        "eval_period_steps": max(1, stated["step_hint"] // _EVALS_A_BUDGET),
+        "eval_period_time_sec": stated["max_allowed_runtime_sec"] / _EVALS_PER_BUDGET,
+        "eval_period_steps": max(1, stated["step_hint"] // _EVALS_PER_BUDGET),
         "eval_batch_size": stated["batch_size"],
         "torch_compile": False,
         "generated_data": False,

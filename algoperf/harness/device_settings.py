@@ -1,46 +1,55 @@
 """The settings that say where a run trains."""
 
 import dataclasses
+from collections.abc import Sequence
 
-from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import require_at_least, setting
+from algoperf.errors import InputError
+from algoperf.flag_fields import Group, Settings
 
 ENGINES = ("auto", "cpu", "gpu", "dp", "ddp", "xla")
 PRECISIONS = ("fp32", "tf32", "bf16", "fp16")
-_DEVICES, _HOSTS = "Devices", "Several hosts"
+_DEVICES, _HOSTS = Group("Devices"), Group("Several hosts")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DeviceSettings:
-    engine: str = setting(
-        _DEVICES,
-        str,
+class DeviceSettings(Settings):
+    engine: str = _DEVICES.flag(
         "auto",
-        "cpu; gpu; dp (one process on several GPUs); ddp (a process a GPU); xla (torch_xla); or "
-        "auto, which follows the launcher and the other flags.",
+        "Sets how training uses the devices. dp runs one process on several GPUs, ddp runs one "
+        "process for each GPU, and xla uses torch_xla. auto follows the launcher and other flags.",
+        choices=ENGINES,
     )
-    nproc: int | None = setting(_DEVICES, int, None, "Starts so many workers on this host.")
-    num_gpus: int | None = setting(_DEVICES, int, None, "Uses the first so many GPUs of a host.")
-    gpu_ids: str | None = setting(_DEVICES, str, None, "Uses these GPUs of a host, as in 0,2.")
-    precision: str | None = setting(
-        _DEVICES,
-        str,
+    nproc: int | None = _DEVICES.flag(None, "Starts this many processes on this host.", at_least=1)
+    num_gpus: int | None = _DEVICES.flag(None, "Uses the first N GPUs of each host.", at_least=1)
+    gpu_ids: str | int | Sequence[int] | None = _DEVICES.flag(
+        None, "Uses the GPUs with these numbers on each host, as in 0,2."
+    )
+    precision: str | None = _DEVICES.flag(
         None,
-        "fp32, tf32, bf16 or fp16, for the forward and backward pass. If not given: tf32 where "
-        "the rules and the GPU allow it.",
+        "Sets the number format of the forward and backward pass. The default is tf32 where the "
+        "rules and the GPU allow it, and otherwise fp32.",
+        choices=PRECISIONS,
     )
 
-    nnodes: int = setting(_HOSTS, int, 1, "How many hosts run this command.")
-    node_rank: int | None = setting(_HOSTS, int, None, "Which of them this is, from 0.")
-    master_addr: str | None = setting(_HOSTS, str, None, "The address of host 0. MASTER_ADDR wins.")
-    master_port: int | None = setting(
-        _HOSTS, int, None, "Its port; 29500 if not given. JAX takes the next. MASTER_PORT wins."
+    nnodes: int = _HOSTS.flag(1, "Says how many hosts run this command.", at_least=1)
+    node_rank: int | None = _HOSTS.flag(None, "Says which host this is, from 0 up.", at_least=0)
+    master_addr: str | None = _HOSTS.flag(
+        None, "Gives the address of host 0, unless the variable MASTER_ADDR is set."
     )
-    dist_backend: str | None = setting(
-        _HOSTS, str, None, "PyTorch's: nccl or gloo. If not given: nccl on GPUs."
+    master_port: int | None = _HOSTS.flag(
+        None,
+        "Gives the port on host 0, unless the variable MASTER_PORT is set. The default is 29500. "
+        "JAX uses the port after this one.",
+        at_least=1,
+        below=65535,
     )
-    dist_timeout_sec: int | None = setting(
-        _HOSTS, int, None, "How long a process waits for the others."
+    dist_backend: str | None = _HOSTS.flag(
+        None,
+        "Sets how PyTorch's processes communicate. The default on GPUs is nccl.",
+        choices=("gloo", "nccl"),
+    )
+    dist_timeout_sec: int | None = _HOSTS.flag(
+        None, "Sets how many seconds a process waits for the others.", at_least=1
     )
 
     @property
@@ -55,12 +64,6 @@ class DeviceSettings:
         return ids
 
     def _check_devices(self, framework: str) -> None:
-        require_choice("--engine", self.engine, ENGINES)
-        require_choice("--precision", self.precision or "fp32", PRECISIONS)
-        require_choice("--dist_backend", self.dist_backend or "gloo", ("gloo", "nccl"))
-        require_at_least(self, nproc=1, num_gpus=1, nnodes=1, node_rank=0, dist_timeout_sec=1)
-        if self.master_port is not None and not 0 < self.master_port < 2**16 - 1:
-            raise InputError(f"--master_port must be from 1 to 65534, not {self.master_port}.")
         if self.node_rank is not None and self.node_rank >= self.nnodes:
             raise InputError(f"--node_rank counts from 0, and --nnodes is {self.nnodes}.")
         if self.nnodes > 1 and self.node_rank is None:
@@ -72,7 +75,7 @@ class DeviceSettings:
         if self.chosen_gpus and self.nproc and self.nproc != len(self.chosen_gpus):
             raise InputError(
                 f"--nproc={self.nproc} does not fit the {len(self.chosen_gpus)} GPUs chosen, since "
-                "each worker takes one. Drop either."
+                "each worker takes one. Drop one of the two flags."
             )
         if framework == "jax" and (self.engine == "xla" or self.dist_backend):
             flag = "--dist_backend" if self.dist_backend else "--engine=xla"

@@ -1,65 +1,55 @@
-"""The settings of a check: the flags and `--help` are made from these fields."""
+"""The settings of `algoperf check`. Its flags and its `--help` are made from these fields."""
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from algoperf.errors import require_choice
-from algoperf.flag_fields import paths_to_text, setting, setting_of
+from algoperf.flag_fields import Group, Settings, split_names
 from algoperf.harness.settings import RunSettings
-from algoperf.rules import FRAMEWORKS
+from algoperf.rules import FRAMEWORKS, TUNING_RULESETS
 
-_WHAT, _HOW = "What to check", "As in `algoperf run`"
-
-
-def _of_run(name: str) -> Any:
-    return setting_of(RunSettings, name, _HOW)
+_WHAT, _OF_RUN = Group("What to check"), Group("As in `algoperf run`")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CheckSettings:
-    framework: str | None = setting(
-        _WHAT, str, None, "pytorch or jax. If not given: each that the submission is written for."
-    )
-    workloads: str | None = setting(
-        _WHAT,
-        str,
+class CheckSettings(Settings):
+    framework: str | None = _WHAT.flag(
         None,
-        "Names or definitions' YAML files, with commas. If not given: all, without variants.",
+        "Checks in this framework only. The default is each one that the submission supports.",
+        choices=FRAMEWORKS,
     )
-    tuning_ruleset: str | None = setting(
-        _WHAT, str, None, "external or self. If not given: self if there is nothing to tune."
+    workloads: str | None = _WHAT.flag(
+        None,
+        "Lists the workloads to check on, as names or YAML files separated by commas. The default "
+        "is all bundled workloads, without their variants.",
     )
-    data_dir: str | None = setting(
-        _WHAT, str, None, "Where to keep the generated data. If not given, it is not kept."
+    tuning_ruleset: str | None = _WHAT.flag(
+        None,
+        "Selects the ruleset. The default is self if there is nothing to tune, or else external.",
+        choices=TUNING_RULESETS,
+    )
+    data_dir: str | None = _WHAT.flag(
+        None, "Keeps the generated data in this folder. By default, the data is deleted afterwards."
     )
 
-    submission_path: str | None = _of_run("submission_path")
-    optimizer: str | None = _of_run("optimizer")
-    tuning_search_space: str | None = _of_run("tuning_search_space")
-    hparams: str | Mapping[str, Any] | None = _of_run("hparams")
-    rules: str = _of_run("rules")
-    micro_batches: int = _of_run("micro_batches")
-    pmap: bool | None = _of_run("pmap")
+    submission_path: str | None = _OF_RUN.like(RunSettings, "submission_path")
+    optimizer: str | None = _OF_RUN.like(RunSettings, "optimizer")
+    tuning_search_space: str | None = _OF_RUN.like(RunSettings, "tuning_search_space")
+    hparams: str | Mapping[str, Any] | None = _OF_RUN.like(RunSettings, "hparams")
+    rules: str = _OF_RUN.like(RunSettings, "rules")
+    micro_batches: int = _OF_RUN.like(RunSettings, "micro_batches")
+    pmap: bool | None = _OF_RUN.like(RunSettings, "pmap")
 
     def __post_init__(self) -> None:
-        paths_to_text(self)
-        if not isinstance(self.workloads, str | None):
-            object.__setattr__(self, "workloads", ",".join(map(os.fspath, self.workloads)))
-        if self.framework is not None:
-            require_choice("--framework", self.framework, FRAMEWORKS)
+        if isinstance(self.workloads, Iterable) and not isinstance(self.workloads, str):
+            self._set("workloads", ",".join(map(os.fspath, self.workloads)))
+        super().__post_init__()
 
     @property
     def named_workloads(self) -> list[str]:
-        names = map(str.strip, (self.workloads or "").split(","))
-        return list(dict.fromkeys(filter(None, names)))
+        return list(split_names(self.workloads or ""))
 
     def for_run(self, framework: str, workload: str, **others: Any) -> RunSettings:
-        shared = {
-            field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)
-            if field.metadata["topic"] == _HOW
-        }
-        shared["tuning_ruleset"] = self.tuning_ruleset or "external"
+        shared = self.values_in(_OF_RUN) | {"tuning_ruleset": self.tuning_ruleset or "external"}
         return RunSettings(framework=framework, workload=workload, **shared | others)

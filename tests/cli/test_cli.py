@@ -128,7 +128,7 @@ def test_bad_input_gets_one_message_and_status_2(flags, capsys, extra, message):
     assert not flags["experiment_dir"].exists()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_flag_forms(tmp_path, encoding):
     text = "# mine\r\n--workload=mnist\r\n\r\n--config=a=1 \r\n"
     (tmp_path / "flags").write_bytes(text.encode(encoding))
@@ -148,7 +148,7 @@ def test_flag_forms(tmp_path, encoding):
 def test_help_groups_every_flag_and_loads_no_numpy():
     text = python(ROOT / "submission_runner.py", "--help").stdout
     for field in dataclasses.fields(RunSettings):
-        section = text.split(f"\n{field.metadata['topic']}:\n")[1].split("\n\n")[0]
+        section = text.split(f"\n{field.metadata['group'].title}:\n")[1].split("\n\n")[0]
         assert re.search(rf"--(\[no\])?{field.name}\b", section)
     assert status_and_imports("run", "--help")[:2] == [0, []]
     assert status_and_imports("run", "--framwork=jax")[:2] == [2, []]

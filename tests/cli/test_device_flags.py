@@ -98,7 +98,7 @@ def test_gpu_ids_count_within_the_visible_ones_however_often_they_are_chosen(var
         ({"nnodes": 2}, "needs --node_rank"),
         ({"nnodes": 2, "node_rank": 2}, "counts from 0"),
         ({"nnodes": 2, "node_rank": 0, "nproc": 1}, "needs --master_addr"),
-        ({"master_port": 70000}, "from 1 to"),
+        ({"master_port": 70000}, "at least 1 and below 65535"),
         ({"max_epochs": float("nan")}, "above 0"),
     ],
 )

@@ -29,9 +29,7 @@ def write(path):
 
 
 @pytest.mark.parametrize("form", TYPED)
-@pytest.mark.parametrize(
-    ("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
-)
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_a_file_keeps_its_form(tmp_path, form, encoding, end):
     path = tmp_path / "mine.yaml"
     path.write_bytes(TYPED[form].replace("\n", end).encode(encoding))
@@ -59,6 +57,13 @@ def test_a_form_that_cannot_be_edited_is_left_alone(tmp_path, text):
     with pytest.raises(InputError, match=r"(?s)cannot be edited.*scales.mini.step_hint: 75"):
         write(path)
     assert path.read_text() == text
+
+
+def test_a_file_in_utf_16_is_left_alone(tmp_path):
+    (path := tmp_path / "mine.yaml").write_text("base: mnist", "utf-16")
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        writing.write(path, FIELDS)
+    assert path.read_text("utf-16") == "base: mnist"
 
 
 def test_a_link_stays_a_link_and_the_mode_stays(tmp_path):

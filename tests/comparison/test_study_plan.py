@@ -90,7 +90,7 @@ def test_config_reaches_the_definition_and_the_command(tmp_path, monkeypatch, te
     [
         STUDY.encode(),
         codecs.BOM_UTF8 + STUDY.replace("\n", "\r\n").replace("  ", "\t").encode(),
-        STUDY.replace("[", "").replace("]", "").replace("2", '"2"').encode("utf-16"),
+        STUDY.replace("[", "").replace("]", "").replace("2", '"2"').encode(),
     ],
 )
 def test_a_study_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, content):
@@ -108,6 +108,8 @@ def test_a_study_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, content
     [
         ("studies", "studys", "line 7.*Did you mean 'studies'"),
         ("2", "two", "line 7.*a whole number"),
+        ("2", "0", "line 7.*at least 1"),
+        ("prune: yes", "cost: second", "line 8.*Did you mean 'seconds'"),
         ("yes", "maybe", "line 8.*true or false"),
         (" runs", "", "line 9.*no value"),
         (":\n  other:", ":", "line 5.*indented lines"),
@@ -139,7 +141,7 @@ def test_a_slip_in_a_study_file_is_named(tmp_path, old, new, message):
             {"tuning_ruleset": "self", "config": "validation_target_value=null"},
             "no valid",
         ),
-        (["muon"], {"margin": 10}, "such as 0.1"),
+        (["muon"], {"margin": 10}, "at least 0 and below 1"),
         (["muon"], {"cost": "second"}, "Did you mean 'seconds'"),
         (["muon"], {"studies": 0}, "at least 1"),
         (["muon"], {"slurm_partition": "gpu"}, "need --executor=slurm"),

@@ -40,7 +40,6 @@ def load(tmp_path):
         VARIANT.replace("0.975", '"0.975"').replace("256", "2.56e2"),
         VARIANT.replace("model:\n  width: 256", "model.width: 256"),
         codecs.BOM_UTF8 + VARIANT.replace("\n", "\r\n").encode(),
-        VARIANT.encode("utf-16"),
         "---\n" + VARIANT,
     ],
 )
@@ -94,6 +93,7 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         (VARIANT + "model.width: 3\n", "line 9: model.width is also on line 4"),
         (VARIANT + "higher_is_better: false\n", "line 9.*cannot be overridden"),
         (VARIANT + "step_hint: [1\n", "line 10"),
+        (VARIANT.encode("utf-16"), "Save it as UTF-8"),
         ("", "must hold lines"),
         ("- base: mnist", "must hold lines"),
         ("batch_size: 4", "lacks code, framework, "),
@@ -101,7 +101,7 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         ("a: " + "[" * 5000, "over 20 levels"),
         (BOMB, "over 10,000 values"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_fault_is_named(load, content, message):
     with pytest.raises(InputError, match=rf"wide\.yaml.*{message}"):

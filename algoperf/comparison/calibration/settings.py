@@ -1,47 +1,48 @@
-"""The settings of a calibration: the flags and `--help` are made from these."""
+"""The settings of `algoperf calibrate`. Its flags and its `--help` are made from these fields."""
 
 import dataclasses
 import os
 
 from algoperf.comparison.settings import CompareSettings
 from algoperf.errors import InputError
-from algoperf.flag_fields import paths_to_text, require_at_least, setting, setting_of
-from algoperf.harness.settings import RunSettings
+from algoperf.flag_fields import Group, Settings
+from algoperf.rules import FRAMEWORKS
 
-_WHAT, _HOW = "What to calibrate", "How to run"
+_WHAT, _HOW = Group("What to calibrate"), Group("How to run")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CalibrateSettings:
-    workload: str = setting(_WHAT, str, "", "As the argument: a name, or a definition's YAML file.")
-    framework: str | None = setting(
-        _WHAT,
-        str,
+class CalibrateSettings(Settings):
+    workload: str = _WHAT.flag("", "Names the workload, instead of the argument WORKLOAD.")
+    framework: str | None = _WHAT.flag(
         None,
-        "pytorch or jax. If not given: the first that is installed and can run it.",
+        "Names the framework. The default is the first installed one that can run the workload.",
+        choices=FRAMEWORKS,
     )
-    baseline: str = setting(_WHAT, str, "nadamw", "The algorithm that sets the target.")
-    trials: int | None = setting(_WHAT, int, None, "The most tuning trials. If not given: 10.")
-    trial_sec: float | None = setting(
-        _WHAT, float, None, "Halves the budget while a trial takes longer, evals and all."
+    baseline: str = _WHAT.flag("nadamw", "Names the algorithm whose results set the target.")
+    trials: int | None = _WHAT.flag(None, "Limits the tuning trials (10 by default).", at_least=1)
+    trial_sec: float | None = _WHAT.flag(
+        None, "Halves the budget until a trial with its evals fits in N seconds.", at_least=0.001
     )
-    attempts: int = setting(_WHAT, int, 5, "Budgets to try: the definition's, then shorter ones.")
-    seeds: int = setting(_WHAT, int, 5, "Fresh seeds from whose curves the target is taken.")
-    rng_seed: int = setting(_WHAT, int, 0, "Decides all seeds.")
-    write: bool = setting(_WHAT, bool, False, "Puts a result that passes into the definition.")
+    attempts: int = _WHAT.flag(
+        5, "Tries up to N budgets: first the definition's, and then shorter ones.", at_least=1
+    )
+    seeds: int = _WHAT.flag(5, "Takes the target from the curves of N new seeds.", at_least=3)
+    rng_seed: int = _WHAT.flag(0, "Seeds the calibration.")
+    write: bool = _WHAT.flag(False, "Writes the target and the budget into the definition's file.")
 
-    experiment_dir: str = setting(_HOW, str, "experiments/calibrate", "Where the trials go.")
-    jobs: int = setting(_HOW, int, 1, "Trials at a time, each on cores and GPUs of its own.")
-    gpus_per_trial: int | None = setting(_HOW, int, None, "If not given: 1 where there are GPUs.")
-    hang_sec: int = setting_of(CompareSettings, "hang_sec", _HOW)
-    data_dir: str = setting_of(RunSettings, "data_dir", _HOW)
+    experiment_dir: str = _HOW.flag("experiments/calibrate", "Names the folder for the logs.")
+    jobs: int = _HOW.flag(1, "Runs N trials at a time, each on its own cores and GPUs.", at_least=1)
+    gpus_per_trial: int | None = _HOW.flag(
+        None, "Gives each trial N GPUs. The default is 1 if this machine has GPUs.", at_least=0
+    )
+    hang_sec: int = _HOW.like(CompareSettings, "hang_sec")
+    data_dir: str = _HOW.like(CompareSettings, "data_dir")
 
     def __post_init__(self) -> None:
-        paths_to_text(self)
+        super().__post_init__()
         if not self.workload:
             raise InputError("Name a workload, as in `algoperf calibrate mine.yaml`.")
-        require_at_least(self, trial_sec=0.001, attempts=1, seeds=3)
-        self.for_comparison("any")
 
     def for_comparison(self, workload_name: str) -> CompareSettings:
         shared = "framework", "trials", "rng_seed", "jobs", "gpus_per_trial", "hang_sec", "data_dir"

@@ -1,15 +1,15 @@
 """Puts a calibration into a definition's file, and leaves the rest of it as it was typed."""
 
+import codecs
 import json
 import re
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from algoperf import files
 from algoperf.definitions import Definition
-from algoperf.definitions.entries import read_entries
+from algoperf.definitions.entries import parse_entries
 from algoperf.errors import InputError
 
 _SECTION = "scales.mini"
@@ -31,10 +31,12 @@ def as_lines(fields: Mapping[str, Any]) -> str:
 
 
 def write(path: Path, fields: Mapping[str, Any]) -> None:
-    content = _encoded_like(path.read_bytes(), _edited(path, fields))
-    wanted = _values(path) | {f"{_SECTION}.{name}": value for name, value in fields.items()}
-    if _values_of(content) != wanted:
+    text = files.read_text(path)
+    edited = _edited(path, text, fields)
+    changes = {f"{_SECTION}.{name}": value for name, value in fields.items()}
+    if _values(path, edited) != _values(path, text) | changes:
         raise InputError(f"{path} has a form that cannot be edited. Set:\n{as_lines(fields)}")
+    content = _encoded_like(path.read_bytes(), edited)
     real = path.resolve()
     mode = real.stat().st_mode
     with files.atomic_write(real) as file:
@@ -42,8 +44,8 @@ def write(path: Path, fields: Mapping[str, Any]) -> None:
     real.chmod(mode)
 
 
-def _edited(path: Path, fields: Mapping[str, Any]) -> str:
-    entries, lines, absent = read_entries(path), files.read_text(path).split("\n"), {}
+def _edited(path: Path, text: str, fields: Mapping[str, Any]) -> str:
+    entries, lines, absent = parse_entries(path, text), text.split("\n"), {}
     for name, value in fields.items():
         if entry := entries.get(f"{_SECTION}.{name}"):
             old = rf"(\b{name}\W?\s*:\s*)[^\s,}}#]+"
@@ -59,21 +61,14 @@ def _as_yaml(value: Any) -> str:
 
 
 def _encoded_like(original: bytes, text: str) -> bytes:
-    encoding = files.encoding_of(original)
-    before = original.decode(encoding)
-    mark = "\ufeff" if before.startswith("\ufeff") else ""
-    return (mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")).encode(encoding)
+    """Keeps the file's byte-order mark and its line ends."""
+    mark = codecs.BOM_UTF8 if original.startswith(codecs.BOM_UTF8) else b""
+    return mark + text.replace("\n", "\r\n" if b"\r\n" in original else "\n").encode()
 
 
-def _values(path: Path) -> dict[str, Any]:
-    return {field: entry.value for field, entry in read_entries(path).items()}
-
-
-def _values_of(content: bytes) -> dict[str, Any] | None:
-    with tempfile.NamedTemporaryFile() as draft:
-        draft.write(content)
-        draft.flush()
-        try:
-            return _values(Path(draft.name))
-        except InputError:
-            return None
+def _values(path: Path, text: str) -> dict[str, Any]:
+    """Text that is no longer valid YAML has no values."""
+    try:
+        return {field: entry.value for field, entry in parse_entries(path, text).items()}
+    except InputError:
+        return {}
