@@ -1,4 +1,6 @@
 import builtins
+import compileall
+import gc
 import json
 import os
 import tempfile
@@ -6,7 +8,7 @@ import textwrap
 
 import pytest
 from hypothesis import settings
-from support import DATA_DIR, write_submission
+from support import DATA_DIR, ROOT, write_submission
 
 from algoperf.data import store
 from algoperf.engines.placement import UNTIMED_CACHE
@@ -23,9 +25,16 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 settings.load_profile("seeded")
 
 
+# Tracing and importing make many objects and little garbage, so collections can be rarer.
+YOUNG_OBJECTS = 50_000
+gc.set_threshold(YOUNG_OBJECTS)
+
+
 def pytest_configure(config):
-    """Many tests compile the same few JAX programs. Workers and subprocesses inherit the folder."""
+    """Compiles once what all test processes and their subprocesses would each compile."""
     if not hasattr(config, "workerinput"):
+        # Where PYTHONDONTWRITEBYTECODE is set, Python still reads the bytecode that it finds.
+        compileall.compile_dir(ROOT / "algoperf", quiet=2, force=True)
         folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
         os.environ[UNTIMED_CACHE] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
@@ -38,6 +47,16 @@ def pytest_collection_modifyitems(items):
         parts = [part for mark in item.iter_markers("slow_cases") for part in mark.args]
         if any(part in item.name.removeprefix(item.originalname) for part in parts):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def frozen_imports(request):
+    """Each trial ends with a full collection, which need not walk the frameworks every time."""
+    if hasattr(request.module, "gc"):  # The module tests the collector, and so sees all objects.
+        gc.unfreeze()
+    elif len(gc.get_objects()) > 2 * YOUNG_OBJECTS:
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import warm_python
 
 from algoperf.engines.placement import free_port
 
@@ -20,6 +22,7 @@ ASSETS = ROOT / "tests" / "assets"
 HELPERS = Path(__file__).parent
 DATA_DIR = ROOT / ".cache" / "data"
 SHARED = ROOT.parent / "shared"
+_PATIENCE_SEC = 300
 FRAMEWORKS = ("pytorch", "jax")
 TIME_COLUMNS = {
     "score",
@@ -57,24 +60,41 @@ def as_flags(flags):
     ]
 
 
-def python(*arguments, env=None, ranks=1, **options):
-    """Runs Python to its end; with several ranks, under torchrun."""
+@functools.cache
+def _server(framework):
+    return warm_python.Server(framework, environment())
+
+
+def python(*arguments, env=None, ranks=1, preloaded=None, **options):
+    """Runs Python to its end; with several ranks, under torchrun.
+
+    If `preloaded` names a framework, the process is forked with that already imported, which
+    saves seconds. A test of start-up, of imports or of the hash seed must leave it out.
+    """
+    arguments, env = [*map(str, arguments)], env or {}
+    can_fork = sys.platform == "linux" and warm_python.can_set(env) and options.keys() <= {"cwd"}
+    if preloaded and can_fork:
+        cwd = os.path.abspath(options.get("cwd", "."))
+        program = arguments, environment(**env), cwd, _PATIENCE_SEC, ranks, free_port()
+        return _server(preloaded).run(warm_python.Program(*program))
     launcher = []
     if ranks > 1:
         launcher = ["-m", "torch.distributed.run", f"--nproc_per_node={ranks}"]
         launcher += ["--master_addr=127.0.0.1", f"--master_port={free_port()}"]
     return subprocess.run(
-        [sys.executable, *launcher, *map(str, arguments)],
-        env=environment(**env or {}),
+        [sys.executable, *launcher, *arguments],
+        env=environment(**env),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=_PATIENCE_SEC,
         **options,
     )
 
 
 def runner(flags, **options):
+    """Runs submission_runner.py. With `preloaded=None`, it starts as a user's command does."""
+    options.setdefault("preloaded", flags.get("framework"))
     return python(ROOT / "submission_runner.py", *as_flags(flags), **options)
 
 
