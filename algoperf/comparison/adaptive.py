@@ -39,7 +39,7 @@ class AdaptiveProcedure:
         # The searches advance together, so that none is left to run alone at the end.
         replay.agenda.trials.sort(key=lambda trial: (len(trial.run.stage), trial.run.stage))
         self._confirming = confirmation.ask_for_runs(replay, ready, self._tuned)
-        if all(map(replay.ledger.is_done, replay.agenda.trials)):
+        if all(map(replay.cache.is_done, replay.agenda.trials)):
             replay.agenda.undecided.clear()
         return replay.agenda
 
@@ -48,7 +48,7 @@ class AdaptiveProcedure:
         tuning = [
             x for each in self._tuned.values() for x in replay.faults(each.trials, each.tuning)
         ]
-        return [*tuning, *filter(replay.ledger.has_failed, self._confirming)]
+        return [*tuning, *filter(replay.cache.has_failed, self._confirming)]
 
     def records(self, algorithm: Algorithm) -> dict[str, TuningRecord]:
         names = (workload.name for workload in self._plan.workloads)
@@ -93,7 +93,7 @@ class AdaptiveProcedure:
         horizon = chosen.cost(target) if chosen else math.inf
 
         def describe(trial: Trial, seen: Observation) -> TuningTrial:
-            result, cost = replay.ledger.result(trial), seen.cost(target)
+            result, cost = replay.cache.result(trial), seen.cost(target)
             return TuningTrial(
                 hyperparameters=seen.point,
                 outcome=result.outcome if result else "failed",

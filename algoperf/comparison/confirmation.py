@@ -74,7 +74,7 @@ class _Confirmation:
         """In examples, which no interruption changes. False until all its runs have ended well."""
         replay, sides = self._replay, (self._runs[name], self._runs[self._baseline])
         trials = [trial for side in sides for trial in side]
-        if not all(replay.ledger.is_done(x) and not replay.ledger.has_failed(x) for x in trials):
+        if not all(replay.cache.is_done(x) and not replay.cache.has_failed(x) for x in trials):
             return False
         target = self._tuned[name].workload.target
 

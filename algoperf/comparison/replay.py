@@ -5,20 +5,23 @@ So its whole state is the finished trials, and any interruption leaves it as it 
 
 import functools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.plan import Algorithm, Plan, Trial, Workload
-from algoperf.comparison.result_cache import Ledger
+from algoperf.comparison.result_cache import ResultCache
+from algoperf.errors import DamagedFileError
 from algoperf.harness import seeds
-from algoperf.runlog.measurements import Table
+from algoperf.runlog.curves import read_columns
+from algoperf.runlog.measurements import EVALS
 from algoperf.runlog.records import Outcome
 from algoperf.tuning.axes import Space
 from algoperf.tuning.ranking import Observation
 from algoperf.tuning.search import Tuning
 from algoperf.tuning.search_space import Point
 
-_EVALS = "eval_measurements.csv"
+_LOSSES = ("validation/loss", "validation/ctc_loss")
 
 
 class Pending(Exception):
@@ -26,8 +29,8 @@ class Pending(Exception):
 
 
 class Replay:
-    def __init__(self, plan: Plan, ledger: Ledger, spaces: dict[str, Space]) -> None:
-        self.plan, self.ledger, self.spaces = plan, ledger, spaces
+    def __init__(self, plan: Plan, cache: ResultCache, spaces: dict[str, Space]) -> None:
+        self.plan, self.cache, self.spaces = plan, cache, spaces
         self.agenda = Agenda()
         self._evals = functools.cache(_evals)
 
@@ -56,23 +59,23 @@ class Replay:
         return trial
 
     def observe(self, trial: Trial) -> Observation:
-        if not self.ledger.is_done(trial):
+        if not self.cache.is_done(trial):
             raise Pending
-        result, point = self.ledger.result(trial), trial.run.point or {}
+        result, point = self.cache.result(trial), trial.run.point or {}
         if result is None or result.outcome == Outcome.FAILED:
             return Observation(point, (), (), (), (), diverged=True)
         evals = self._evals(result.folder, trial.run.workload.definition.target_metric_name)
         return Observation(point, *evals, diverged=result.outcome == Outcome.DIVERGED)
 
     def duration(self, trial: Trial) -> float:
-        """Of a finished trial, with its evals."""
-        result = self.ledger.result(trial)
-        rows = list(Table(result.folder / _EVALS).rows()) if result else []
-        return float(rows[-1]["total_duration"]) if rows else 0.0
+        """The wall time of a finished trial, including its evals."""
+        result = self.cache.result(trial)
+        durations = _columns(result.folder, ["total_duration"])["total_duration"] if result else ()
+        return durations[-1] if durations else 0.0
 
     def budgets(self, trial: Trial) -> float:
         """The share of the budget that it took; until it has ended, the most that it can take."""
-        if not self.ledger.is_done(trial) or not (result := self.ledger.result(trial)):
+        if not self.cache.is_done(trial) or not (result := self.cache.result(trial)):
             return 1.0
         definition = trial.run.workload.definition
         examples = result.global_step * result.provenance.get("batch_size", 0)
@@ -83,22 +86,31 @@ class Replay:
         rate = trials and self.space(trials[0].run.algorithm, trials[0].run.workload).rate
 
         def is_divergence(trial: Trial) -> bool:
-            result, point = self.ledger.result(trial), trial.run.point
+            result, point = self.cache.result(trial), trial.run.point
             raised = result and (result.error or "").startswith("Traceback")
             return bool(raised and rate and point and point[rate.name] > tuning.chosen[rate.name])
 
-        return [each for each in trials if self.ledger.has_failed(each) and not is_divergence(each)]
+        return [each for each in trials if self.cache.has_failed(each) and not is_divergence(each)]
 
 
-def _evals(folder: Path, metric: str) -> tuple[list[int], list[float], list[float], list[float]]:
-    rows = list(Table(folder / _EVALS).rows())
+def _evals(
+    folder: Path, metric: str
+) -> tuple[list[int], Sequence[float], Sequence[float], Sequence[float]]:
+    names = "global_step", "model_examples", f"validation/{metric}"
+    columns = _columns(folder, names, _LOSSES)
+    steps, examples, values = (columns[name] for name in names)
+    losses = next(filter(None, map(columns.get, _LOSSES)), [math.nan] * len(steps))
+    return list(map(int, steps)), examples, values, losses
 
-    def column(*names: str) -> list[float]:
-        return [float(next((row[x] for x in names if x in row), math.nan)) for row in rows]
 
-    return (
-        list(map(int, column("global_step"))),
-        column("model_examples"),
-        column(f"validation/{metric}"),
-        column("validation/loss", "validation/ctc_loss"),
-    )
+def _columns(
+    folder: Path, required: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, Sequence[float]]:
+    """A damaged log is refused, since the search would take what is left of it for a miss."""
+    if not (folder / EVALS).exists():  # The trial ended before its first eval.
+        return dict.fromkeys((*required, *optional), ())
+    skipped: list[str] = []
+    columns = read_columns(folder / EVALS, required, optional, skipped)
+    if skipped:
+        raise DamagedFileError(f"{skipped[0]} To run the trial again, remove its folder.")
+    return columns

@@ -2,16 +2,15 @@
 
 import itertools
 import json
-import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from algoperf import files
 from algoperf.comparison.plan import POINTS, Plan, Run, Trial, Workload
-from algoperf.errors import InputError, require_format
+from algoperf.errors import InputError
 from algoperf.harness import provenance
-from algoperf.runlog import identity, records
+from algoperf.runlog import identity, records, versioned
 from algoperf.runlog.identity import Difference, Kind, Record
 from algoperf.runlog.records import Outcome, TrialResult
 
@@ -28,7 +27,7 @@ class _Survey(NamedTuple):
     """Where the results that count lie now."""
 
 
-class Ledger:
+class ResultCache:
     """Reads a run's folder when it is first asked about, and changes it only in `tidy`.
 
     A trial counts if its identity is what a new one's would be, and `conditions.json` has the
@@ -90,14 +89,11 @@ class Ledger:
 
     def is_done(self, trial: Trial) -> bool:
         """A trial that failed is tried once by each command."""
-        result = self.result(trial)
         if trial in self._attempted:
             return True
-        if result and result.outcome == Outcome.MAX_TIME:
-            return result.submission_time >= (self.time_to_beat(trial) or math.inf)
-        if result and result.outcome == Outcome.MAX_STEPS:
-            return result.global_step >= (trial.run.step_limit or math.inf)
-        return not self.has_failed(trial)
+        result = self.result(trial)
+        limits = trial.run.step_limit, self.time_to_beat(trial)
+        return result is not None and records.is_final(result, *limits)
 
     def time_to_beat(self, trial: Trial) -> float | None:
         """Where pruning is asked for, the time of the fastest trial of this study so far."""
@@ -128,8 +124,7 @@ class Ledger:
                     _move(valid, run.folder)
                 run.folder.mkdir(parents=True, exist_ok=True)
             if not valid:
-                content = {"format_version": FORMAT_VERSION} | self._conditions(run)
-                files.write_json(run.folder / _CONDITIONS, content)
+                versioned.write(run.folder / _CONDITIONS, FORMAT_VERSION, self._conditions(run))
             self._surveys[run] = _Survey([], run.folder)
             self._tidied.add(run)
             for trial in run.trials if valid != run.folder else ():
@@ -148,7 +143,12 @@ class Ledger:
 
     def _changes_in(self, folder: Path, run: Run) -> list[Difference] | None:
         """None if no trial has begun there."""
-        stored, trials = _read_conditions(folder), sorted(folder.glob("trial_*/"))
+        stored = versioned.load(folder / _CONDITIONS, FORMAT_VERSION, dict, "Move its folder away.")
+        if stored is None and any(folder.glob("trial_*")):
+            raise InputError(
+                f"{folder} holds trials that no comparison made. Choose another --experiment_dir."
+            )
+        trials = sorted(folder.glob("trial_*/"))
         if stored is None or not trials:
             return None
         changes = [
@@ -187,22 +187,6 @@ class Ledger:
         return self._plan.root / SET_ASIDE / run.folder.relative_to(self._plan.root)
 
 
-def _read_conditions(folder: Path) -> dict[str, Any] | None:
-    path = folder / _CONDITIONS
-    if not path.exists():
-        if any(folder.glob("trial_*")):
-            raise InputError(
-                f"{folder} holds trials that no comparison made. Choose another --experiment_dir."
-            )
-        return None
-    content = files.read_json(path)
-    try:
-        require_format(content.pop("format_version", None), FORMAT_VERSION, path)
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}. Move its folder away.") from None
-    return content
-
-
 def _unused(path: Path) -> Path:
     numbered = (path.with_name(f"{path.name}_{number}") for number in itertools.count(1))
     return next(each for each in numbered if not each.exists())
@@ -211,3 +195,6 @@ def _unused(path: Path) -> Path:
 def _move(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     source.replace(destination)
+
+
+Ledger = ResultCache

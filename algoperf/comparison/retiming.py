@@ -7,12 +7,12 @@ from absl import logging
 
 from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.plan import Plan, Run
-from algoperf.comparison.result_cache import SET_ASIDE, Ledger
+from algoperf.comparison.result_cache import SET_ASIDE, ResultCache
 from algoperf.scoring.audit import count
 from algoperf.scoring.interleaving import Span, are_interleaved
 
 
-def time_again(plan: Plan, ledger: Ledger, agenda: Agenda) -> bool:
+def time_again(plan: Plan, cache: ResultCache, agenda: Agenda) -> bool:
     """Gives up each workload's timed runs, if those still to run could not make up for them."""
     settings = plan.settings
     if settings.scale == "full" or settings.verdict_cost != "seconds":
@@ -21,7 +21,7 @@ def time_again(plan: Plan, ledger: Ledger, agenda: Agenda) -> bool:
     runs: dict[str, dict[Run, None]] = collections.defaultdict(dict)
     now = time.time()
     for turn, trial in enumerate(each for each in agenda.trials if each.run.is_timed):
-        run, result = trial.run, ledger.is_done(trial) and ledger.result(trial)
+        run, result = trial.run, cache.is_done(trial) and cache.result(trial)
         span = (result.started_at, result.ended_at) if result else (now + turn, now + turn + 0.5)
         rounds = spans[run.workload.name].setdefault(run.algorithm.name, {})
         rounds[run.stage, trial.number] = span
@@ -30,7 +30,7 @@ def time_again(plan: Plan, ledger: Ledger, agenda: Agenda) -> bool:
     for workload, entries in spans.items():
         baseline = entries.get(plan.algorithms[0].name, {})
         if not all(are_interleaved(each, baseline) for each in entries.values()):
-            stale += filter(ledger.time_again, runs[workload])
+            stale += filter(cache.time_again, runs[workload])
     if stale:
         logging.info(
             "%s did not take turns with their rivals, and are timed again. They go to %s. With "

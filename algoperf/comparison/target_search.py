@@ -162,7 +162,7 @@ def _attempt(
         for n in range(seeds)
     ]
     runs = list(map(replay.observe, whole))
-    _require_none(replay, list(filter(replay.ledger.has_failed, whole)))
+    _require_none(replay, list(filter(replay.cache.has_failed, whole)))
     stable = [each for each in runs if not each.diverged]
     target = choose_target(kind, stable) if 2 * len(stable) > len(runs) else None
     shares, earliest = [], 1.0
@@ -187,7 +187,7 @@ def _attempt(
 def _require_none(replay: Replay, faults: list[Trial]) -> None:
     """A fault must not pass for a miss, since the target would rest on it."""
     for trial in faults:
-        error = (result := replay.ledger.result(trial)) and result.error
+        error = (result := replay.cache.result(trial)) and result.error
         raise TrialFailedError(f"A trial failed. See {trial.output}\n{(error or '').strip()}")
 
 

@@ -1,5 +1,6 @@
 """Reads an `eval_measurements.csv`, as it was logged or as a spreadsheet saved it."""
 
+import codecs
 import contextlib
 import csv
 import itertools
@@ -13,7 +14,10 @@ from typing import NamedTuple
 
 from algoperf import files
 from algoperf.errors import InputError
+from algoperf.runlog.measurements import EVALS
+from algoperf.runlog.versioned import UnsupportedFormatError
 
+_ORDER = ("score", "global_step")
 _OPTIONAL = ("examples", "accumulated_data_selection_time", "model_examples")
 _RESUME_TIME = "accumulated_resume_time"
 _WHOLE = ("global_step", "examples", "model_examples")
@@ -35,24 +39,48 @@ class Curve(NamedTuple):
     data_seconds: Sequence[float] = ()
     model_examples: Sequence[float] = ()
     net_seconds: Sequence[float] = ()
-    """Without those that were spent compiling again after a resume."""
+    """The seconds, less those that were spent compiling again after a resume."""
 
     def costs(self, cost: str) -> Sequence[float]:
         return getattr(self, cost)
 
 
+def eval_rows(folder: Path) -> list[dict[str, str]]:
+    """A trial's evals as text, without the empty cells."""
+    if not (path := folder / EVALS).exists():
+        return []
+    header, rows = _split(path, _text(path))
+    named = (zip(header, row, strict=False) for row in rows.values())
+    return [{name: cell for name, cell in row if cell} for row in named]
+
+
 def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:
-    """Notes a torn last row in `skipped`. Any other fault is an error for the whole file."""
-    text = files.read_text(path)
+    required = (*_ORDER, f"validation/{metric}")
+    columns = read_columns(path, required, (*_OPTIONAL, _RESUME_TIME), skipped)
+    # A column has gaps if the trial was begun by a release that did not log it.
+    counts = (columns[name] if _are_counts(columns[name]) else () for name in _OPTIONAL)
+    net_seconds = _net_seconds(path, columns["score"], columns[_RESUME_TIME])
+    return Curve._make([*(columns[name] for name in required), *counts, net_seconds])
+
+
+def read_columns(
+    path: Path, required: Sequence[str], optional: Sequence[str], skipped: list[str]
+) -> dict[str, Sequence[float]]:
+    """The named columns in order of time. An optional one that is absent is empty.
+
+    A last row that is cut off is noted in `skipped`. Any other fault is an error.
+    """
+    text = _text(path)
     header, rows = _split(path, text)
-    required = ("score", "global_step", f"validation/{metric}")
-    names = (*required, *_OPTIONAL, _RESUME_TIME)
-    for name in names:
-        if header.count(name) > 1:
+    header = [name.lower() for name in header]
+    used = {}
+    for name in (*_ORDER, *required, *optional):
+        if header.count(name.lower()) > 1:
             raise InputError(f"{path} has two columns named {name}.")
-        if name in required and name not in header:
+        if name.lower() in header:
+            used[name] = header.index(name.lower())
+        elif name in (*_ORDER, *required):
             raise InputError(f"{path} has no column {name}.")
-    used = {name: header.index(name) for name in names if name in header}
     if rows and (fault := _tear(rows, len(header), max(used.values()), text)):
         skipped.append(f"{path}, line {rows.popitem()[0]}: the last row {fault}.")
     if not rows:
@@ -64,25 +92,31 @@ def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:
                 "cut off, or does the file use commas both within numbers and between them?"
             )
     columns = {name: _numbers(path, name, rows, index) for name, index in used.items()}
-    for name in _OPTIONAL:
-        if not _are_counts(columns.get(name, ())):
-            del columns[name]  # As when a trial was begun by a release that did not log it.
-    for name in required[:2]:
+    for name in _ORDER:
         if not _are_counts(columns[name]):
             line = next(n for n, x in zip(rows, columns[name], strict=True) if not _are_counts([x]))
             raise InputError(f"{path}, line {line}: {name} must be a number from 0 up.")
     keys = list(zip(columns["score"], columns["global_step"], strict=True))
     order = sorted(range(len(keys)), key=keys.__getitem__)
     ordered = {name: array("d", [cells[i] for i in order]) for name, cells in columns.items()}
-    net_seconds = _net_seconds(path, ordered["score"], ordered.get(_RESUME_TIME, ()))
-    curve = Curve(*(ordered.get(name, ()) for name in (*required, *_OPTIONAL)))
-    return curve._replace(net_seconds=net_seconds)
+    return {name: ordered.get(name, ()) for name in (*required, *optional)}
+
+
+def _text(path: Path) -> str:
+    try:
+        return files.read_text(path)
+    except InputError as error:
+        # A log in UTF-16 is sound, so the scorer must not count its trial as a miss.
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+                raise UnsupportedFormatError(error) from None
+        raise
 
 
 def _net_seconds(path: Path, seconds: Sequence[float], lost: Sequence[float]) -> Sequence[float]:
     if not any(lost):
         return seconds
-    lost = [0 if math.isnan(each) else each for each in lost]
+    lost = [0 if math.isnan(time) else time for time in lost]
     net = array("d", map(operator.sub, seconds, lost))
     if not _are_counts([*lost, *net]):
         raise InputError(f"{path}: {_RESUME_TIME} must be a number from 0 up to the score.")
@@ -90,7 +124,7 @@ def _net_seconds(path: Path, seconds: Sequence[float], lost: Sequence[float]) ->
 
 
 def _split(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:
-    """The headings, and by line number each row that is not blank."""
+    """Returns the headings, and the rows that are not blank by their line numbers."""
     if not text.strip():
         raise InputError(f"{path} is empty.")
     lines = text.split("\n")
@@ -108,7 +142,7 @@ def _split(path: Path, text: str) -> tuple[list[str], dict[int, list[str]]]:
                 rows[start + reader.line_num] = row
     except csv.Error as error:
         raise InputError(f"{path}, line {start + reader.line_num}: {error}.") from None
-    return [name.strip().lower() for name in header], rows
+    return [name.strip() for name in header], rows
 
 
 def _tear(rows: dict[int, list[str]], width: int, last_used: int, text: str) -> str | None:
@@ -137,7 +171,7 @@ def _number(where: str, name: str, cell: str, file_has_points: bool) -> float:
     if cell.lower() in _NO_VALUE:
         return math.nan
     with contextlib.suppress(ValueError):
-        # Beside points, a comma could as well separate thousands.
+        # In a file that has decimal points, a comma may separate thousands.
         number = float(cell if file_has_points else cell.replace(",", "."))
         if name not in _WHOLE or not (number % 1 or _THOUSANDS.fullmatch(cell)):
             return number

@@ -27,7 +27,7 @@ def _numbers(row: Row) -> dict[str, float]:
 
 
 class TensorBoard:
-    """Encodes scalar events itself: tensorboardX imports PyTorch, even in a JAX run."""
+    """Encodes scalar events itself, because tensorboardX imports PyTorch even in a JAX run."""
 
     def __init__(self, folder: Path) -> None:
         # A resumed trial writes its rows again, less those after the checkpoint.

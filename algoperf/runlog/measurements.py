@@ -1,4 +1,4 @@
-"""A trial's measurements: two CSV files, and mirrors of them for dashboards."""
+"""Writes a trial's measurements to its two CSV files, and passes them on to dashboards."""
 
 import contextlib
 import csv
@@ -11,10 +11,11 @@ from typing import Any, Protocol, TypeAlias
 
 from algoperf import files
 
+EVALS = "eval_measurements.csv"
 Row: TypeAlias = dict[str, Any]
 
 
-class Mirror(Protocol):
+class Dashboard(Protocol):
     def write(self, rows: Iterable[Row]) -> None: ...
 
     def close(self) -> None: ...
@@ -28,7 +29,7 @@ class Table:
         self._columns: list[str] = []
 
     def rows(self) -> Iterator[Row]:
-        """As text, without the empty cells."""
+        """Streams back what was written, as text and without the empty cells."""
         with self._reader() as reader:
             for row in reader:
                 yield {column: cell for column, cell in row.items() if cell and column is not None}
@@ -79,9 +80,9 @@ class TrialLog:
 
     def __init__(self, folder: Path) -> None:
         self.rows_written = 0
-        self._evals = Table(folder / "eval_measurements.csv")
+        self._evals = Table(folder / EVALS)
         self._measurements = Table(folder / "measurements.csv")
-        self._mirrors: list[Mirror] = []
+        self._dashboards: list[Dashboard] = []
         self._pending: list[Row] = []
 
     def append_scalar_metrics(self, metrics: Mapping[str, Any], global_step: int) -> None:
@@ -94,11 +95,13 @@ class TrialLog:
         self._measurements.truncate(rows_written)
         self.rows_written = sum(1 for _ in self._measurements.rows())
         if rows_written:
-            self._pending.clear()  # From initialising; the first start logged them.
+            self._pending.clear()  # The first start has logged the rows from initialising.
 
-    def add_mirror(self, mirror: Mirror) -> None:
-        self._mirrors.append(mirror)
-        mirror.write(self._measurements.rows())
+    def add_dashboard(self, dashboard: Dashboard) -> None:
+        self._dashboards.append(dashboard)
+        dashboard.write(self._measurements.rows())
+
+    add_mirror = add_dashboard
 
     def add_eval(self, row: Row) -> None:
         self._evals.append([row])
@@ -109,16 +112,16 @@ class TrialLog:
         if rows:
             self._measurements.append(rows)
             self.rows_written += len(rows)
-            for mirror in self._mirrors:
-                mirror.write(rows)
+            for dashboard in self._dashboards:
+                dashboard.write(rows)
 
     def close(self) -> None:
-        for mirror in self._mirrors:
-            mirror.close()
+        for dashboard in self._dashboards:
+            dashboard.close()
 
 
 def _scalar(value: Any) -> Any:
-    # Read at once: by the next flush, a tensor may have been changed or donated.
+    # A tensor is read at once, since it may be changed or donated before the next flush.
     if hasattr(value, "item"):
         return value.item()
     return value if value is None or isinstance(value, str | int) else float(value)

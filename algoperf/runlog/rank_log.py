@@ -12,14 +12,14 @@ from algoperf import files
 
 class _File(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
-        """A full disk is for the checkpoint to report."""
+        """Ignores a full disk, which the next checkpoint reports."""
 
 
 @contextlib.contextmanager
 def kept_in(folder: Path, rank: int) -> Iterator[logging.Logger]:
     """The file gets info messages too, even where the terminal does not.
 
-    What the yielded logger is told goes to the file alone.
+    The logger that is yielded writes to the file alone.
     """
     with files.storing(folder):
         folder.mkdir(parents=True, exist_ok=True)  # This host may not share the first one's disk.

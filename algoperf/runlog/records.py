@@ -1,17 +1,19 @@
-"""The JSON files of a trial's folder: what each start was given, and how the trial ended."""
+"""Writes and reads a trial's JSON files: what each start was given, and how the trial ended."""
 
 import dataclasses
 import enum
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from algoperf import files
-from algoperf.errors import DamagedFileError, InputError, require_format
+from algoperf.errors import DamagedFileError, InputError
+from algoperf.runlog import versioned
 
 FORMAT_VERSION = 1
-_RESULT = "result.json"
+RESULT = "result.json"
 _HYPERPARAMETERS = "hparams.json"
 
 
@@ -47,64 +49,81 @@ class TrialResult:
     ended_at: float | None = None
 
 
+def is_final(result: TrialResult, max_global_steps: int | None, max_time_sec: float | None) -> bool:
+    """Whether resuming the trial under these limits would add nothing to it."""
+    if result.outcome == Outcome.MAX_STEPS:
+        return result.global_step >= (max_global_steps or math.inf)
+    if result.outcome == Outcome.MAX_TIME:
+        return result.submission_time >= (max_time_sec or math.inf)
+    return result.outcome != Outcome.FAILED
+
+
 def write_result(result: TrialResult) -> None:
-    content = {"format_version": FORMAT_VERSION, **vars(result)}
+    content = dict(vars(result))
     del content["folder"]
     if math.isinf(result.time_to_target):
         content["time_to_target"] = None  # JSON has no infinity.
-    files.write_json(result.folder / _RESULT, content)
+    versioned.write(result.folder / RESULT, FORMAT_VERSION, content)
 
 
 def read_result(folder: Path) -> TrialResult | None:
-    if not (folder / _RESULT).exists():
-        return None
-    content = _read_versioned(folder / _RESULT)
-    del content["format_version"]
-    if content.get("time_to_target") is None:
-        content["time_to_target"] = math.inf
-    try:
-        return TrialResult(**content, folder=folder)
-    except TypeError as error:
-        raise DamagedFileError(f"{folder / _RESULT} is damaged ({error}). Remove it.") from None
+    def build(time_to_target: float | None = None, **fields: Any) -> TrialResult:
+        seconds = math.inf if time_to_target is None else time_to_target
+        return TrialResult(**fields, time_to_target=seconds, folder=folder)
+
+    return versioned.load(folder / RESULT, FORMAT_VERSION, build, "Remove it.")
+
+
+def read_result_fields(folder: Path) -> dict[str, Any]:
+    """Beside the reference's logs, a user may have written a `result.json` with one field."""
+    return versioned.read(folder / RESULT, FORMAT_VERSION) or {}
 
 
 def count_starts(folder: Path) -> int:
-    names = (re.fullmatch(r"meta_data_(\d+)\.json", path.name) for path in folder.glob("*.json"))
-    return max((int(name[1]) + 1 for name in names if name), default=0)
+    return max(_by_start(folder, "meta_data"), default=-1) + 1
 
 
 def starts(folder: Path) -> list[dict[str, Any]]:
-    return [_read_versioned(path) for path in folder.glob("meta_data_*.json")]
+    paths = _by_start(folder, "meta_data").values()
+    return [versioned.read(path, FORMAT_VERSION) or {} for path in paths]
+
+
+def read_meta_data(folder: Path) -> dict[str, Any]:
+    """The newest `meta_data_<p>.json`. Only those that algoperf wrote have a format version."""
+    paths = _by_start(folder, "meta_data")
+    return (versioned.read(paths[max(paths)], FORMAT_VERSION) or {}) if paths else {}
 
 
 def last_start(folder: Path, strict: bool = True) -> dict[str, Any] | None:
-    """The newest `meta_data_<p>.json`. Unless `strict`, one that is not ours counts as none."""
+    """The meta data to resume from. Unless `strict`, a damaged or foreign folder gives None."""
     try:
-        if count := count_starts(folder):
-            return _read_versioned(folder / f"meta_data_{count - 1}.json")
-        if any(folder.glob("[!.]*")):  # We write that file before any other.
-            raise _foreign(folder)
-        return None
+        if "format_version" in (meta_data := read_meta_data(folder)):
+            return meta_data
+        if any(folder.glob("[!.]*")):  # We write the meta data before any other file.
+            raise InputError(
+                f"{folder} has no meta data with a format version, so another program wrote it, "
+                "and it cannot be resumed. Choose another --experiment_name."
+            )
     except InputError:
         if strict:
             raise
-        return None
+    return None
 
 
 def read_hyperparameters(folder: Path) -> dict[str, Any] | None:
     path = folder / _HYPERPARAMETERS
-    return files.read_json(path) if path.exists() else None
+    return files.read_json(path) if os.path.lexists(path) else None
 
 
-def read_flags(folder: Path) -> dict[str, Any]:
-    """Of the newest start that lived to write them."""
-    paths = (folder / f"flags_{start}.json" for start in reversed(range(count_starts(folder))))
-    return next(map(files.read_json, filter(Path.exists, paths)), {})
+def read_flags(folder: Path, start: int | None = None) -> dict[str, Any]:
+    """The flags of that start, or by default of the newest start that wrote any."""
+    paths = _by_start(folder, "flags")
+    path = paths.get(max(paths, default=0) if start is None else start)
+    return files.read_json(path) if path else {}
 
 
 def write_meta_data(folder: Path, start: int, meta_data: dict[str, Any]) -> None:
-    content = {"format_version": FORMAT_VERSION, **meta_data}
-    files.write_json(folder / f"meta_data_{start}.json", content)
+    versioned.write(folder / f"meta_data_{start}.json", FORMAT_VERSION, meta_data)
 
 
 def write_start(
@@ -116,7 +135,7 @@ def write_start(
 ) -> None:
     with files.storing(folder):
         folder.mkdir(exist_ok=True)
-        for stale in (folder / _RESULT, *folder.glob(f".*{files.PARTIAL_SUFFIX}")):
+        for stale in (folder / RESULT, *folder.glob(f".*{files.PARTIAL_SUFFIX}")):
             stale.unlink(missing_ok=True)
     # The seed goes first: whatever else a crash leaves behind must have come from it.
     write_meta_data(folder, start, meta_data)
@@ -125,17 +144,12 @@ def write_start(
         files.write_json(folder / _HYPERPARAMETERS, hyperparameters)
 
 
-def _read_versioned(path: Path) -> dict[str, Any]:
-    content = files.read_json(path)
+def _by_start(folder: Path, stem: str) -> dict[int, Path]:
     try:
-        require_format(content.get("format_version"), FORMAT_VERSION, path)
-    except ValueError:
-        raise _foreign(path.parent) from None
-    return content
-
-
-def _foreign(folder: Path) -> InputError:
-    return InputError(
-        f"{folder} has no meta data with a format version, so another program wrote it, and it "
-        "cannot be resumed. Choose another --experiment_name."
-    )
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise DamagedFileError(f"{folder} cannot be read ({error.strerror}).") from None
+    matches = map(re.compile(rf"{stem}_(\d+)\.json").fullmatch, names)
+    return {int(match[1]): folder / match[0] for match in matches if match}

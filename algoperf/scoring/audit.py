@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from algoperf.rules import RULES
-from algoperf.runlog.reader import Trial, defined_facts
+from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.equality import Inequality
 from algoperf.scoring.notes import first_of
 from algoperf.scoring.pool import Pool

@@ -6,7 +6,7 @@ import itertools
 import math
 
 from algoperf.runlog.curves import Curve
-from algoperf.runlog.reader import Trial
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.workloads import Workload
 
 _ENDED_EARLY = {

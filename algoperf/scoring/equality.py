@@ -9,7 +9,7 @@ from typing import Any
 from algoperf.errors import InputError
 from algoperf.rules import RULES
 from algoperf.runlog.identity import Kind
-from algoperf.runlog.reader import Trial, defined_facts
+from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring import setups
 from algoperf.scoring.notes import listing, shareable
 from algoperf.scoring.pool import Pool

@@ -1,18 +1,15 @@
 """`comparison.json`: what a comparison asked, so that scoring its folder gives the same answer."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
 
-from algoperf import files
-from algoperf.errors import DamagedFileError, require_format
 from algoperf.rules import ADAPTIVE
+from algoperf.runlog import versioned
 from algoperf.scoring.notes import shareable
 
 FORMAT_VERSION = 1
 _NAME = "comparison.json"
-_T = TypeVar("_T")
+WRITE_IT_AGAIN = "Run the comparison's command to write it again."
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,20 +39,8 @@ class Manifest:
 
 
 def write(root: Path, manifest: Manifest) -> None:
-    files.write_json(root / _NAME, {"format_version": FORMAT_VERSION, **vars(manifest)})
+    versioned.write(root / _NAME, FORMAT_VERSION, vars(manifest))
 
 
 def read(root: Path) -> Manifest | None:
-    path = root / _NAME
-    return read_versioned(path, FORMAT_VERSION, Manifest) if path.is_file() else None
-
-
-def read_versioned(path: Path, newest: int, build: Callable[..., _T]) -> _T:
-    content: dict[str, Any] = files.read_json(path)
-    try:
-        require_format(content.pop("format_version", None), newest, path)
-        return build(**content)
-    except (ValueError, TypeError, AttributeError) as error:
-        raise DamagedFileError(
-            f"{path} is damaged ({error}). The comparison's command writes it again."
-        ) from None
+    return versioned.load(root / _NAME, FORMAT_VERSION, Manifest, WRITE_IT_AGAIN)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES, RULES
 from algoperf.runlog.layout import LAYOUT
-from algoperf.runlog.reader import Trial, defined_facts, read_trials
+from algoperf.scoring.logs import Trial, defined_facts, read_trials
 from algoperf.scoring import endings, published
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.notes import Notes, listing

@@ -9,12 +9,13 @@ from pathlib import Path
 from algoperf import files
 from algoperf.errors import DamagedFileError, InputError, require_choice
 from algoperf.rules import FRAMEWORKS
+from algoperf.runlog import records
 from algoperf.runlog.layout import STUDY, Place, Stray, find_trials
 from algoperf.scoring import published
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.notes import listing
 from algoperf.scoring.settings import ScoreSettings
-from algoperf.scoring.tuned import records
+from algoperf.scoring.tuned.records import TUNING
 
 _USUAL_BASELINES = ("baseline", "nadamw")
 _FLAGS_OF_AN_ALGORITHM = ("submission_path", "optimizer", "tuning_search_space", "hparams")
@@ -71,7 +72,7 @@ def _of_comparison(
         strays = [each for each in strays if not (each.folder / "conditions.json").exists()]
     names = {each.submission for each in (*places, *filter(None, (x.place for x in strays)))}
     untuned = [
-        x for x in names if comparison.is_adaptive and not (root / x / records.NAME).is_file()
+        x for x in names if comparison.is_adaptive and not (root / x / TUNING).is_file()
     ]
     strays = [each for each in strays if each.submission not in untuned]
     for name in sorted(untuned):
@@ -130,9 +131,9 @@ def _require_studies(places: Iterable[Place]) -> None:
 
 
 def _algorithm(trial: Path) -> str | None:
-    """From the flags, since only they name the search space, and the reference writes them too."""
+    """Only the flags name the search space, and the reference writes them too."""
     try:
-        flags = files.read_json(trial / "flags_0.json")
+        flags = records.read_flags(trial, start=0)
     except DamagedFileError:
         return None
     values = [flags.get(name) for name in _FLAGS_OF_AN_ALGORITHM]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from algoperf import files
 from algoperf.errors import InputError
 from algoperf.runlog.identity import Kind, differences, identity_of
-from algoperf.runlog.reader import Trial
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.notes import listing, shareable
 
 Values: TypeAlias = dict[str, Path]

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from algoperf.runlog.reader import Trial
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool, Studies
 from algoperf.scoring.trials import Target
 from algoperf.scoring.workloads import Workload

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from algoperf.errors import InputError
 from algoperf.rules import RULES
-from algoperf.runlog.reader import Trial, defined_facts
+from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.setups import agreed
 from algoperf.scoring.trials import Target
 

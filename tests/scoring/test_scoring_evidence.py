@@ -12,7 +12,7 @@ from scipy import stats
 
 from algoperf.runlog.curves import Curve
 from algoperf.runlog.layout import Place
-from algoperf.runlog.reader import Trial
+from algoperf.scoring.logs import Trial
 from algoperf.scoring import evidence, official
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.times import measure

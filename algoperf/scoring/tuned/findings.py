@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algoperf.runlog.reader import Trial
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.evidence import Verdict
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.obstacles import Obstacle

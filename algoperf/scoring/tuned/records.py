@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from algoperf import files
 from algoperf.rules import RATE_NAMES
-from algoperf.scoring.manifest import read_versioned
+from algoperf.runlog import versioned
+from algoperf.scoring.manifest import WRITE_IT_AGAIN
 
 FORMAT_VERSION = 1
-NAME = "tuning.json"
+TUNING = "tuning.json"
 NEAR_BEST = 0.1
 
 
@@ -73,7 +73,7 @@ def rate_of(hyperparameters: Mapping[str, Any]) -> float | None:
 
 def write(folder: Path, records: Mapping[str, TuningRecord]) -> None:
     workloads = {name: dataclasses.asdict(record) for name, record in records.items()}
-    files.write_json(folder / NAME, {"format_version": FORMAT_VERSION, "workloads": workloads})
+    versioned.write(folder / TUNING, FORMAT_VERSION, {"workloads": workloads})
 
 
 def read(folder: Path) -> dict[str, TuningRecord]:
@@ -83,4 +83,4 @@ def read(folder: Path) -> dict[str, TuningRecord]:
     def by_workload(workloads: dict[str, Any]) -> dict[str, TuningRecord]:
         return {name: record(**fields) for name, fields in workloads.items()}
 
-    return read_versioned(folder / NAME, FORMAT_VERSION, by_workload)
+    return versioned.load(folder / TUNING, FORMAT_VERSION, by_workload, WRITE_IT_AGAIN) or {}

@@ -1,0 +1,44 @@
+"""JSON files that state their `format_version`."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from algoperf import files
+from algoperf.errors import DamagedFileError, InputError, require_format
+
+_T = TypeVar("_T")
+
+
+class UnsupportedFormatError(InputError):
+    """A file is sound, but this release cannot read it. It must not be skipped as damaged."""
+
+
+def write(path: Path, version: int, content: Mapping[str, Any]) -> None:
+    files.write_json(path, {"format_version": version, **content})
+
+
+def read(path: Path, newest: int) -> dict[str, Any] | None:
+    """Returns None if there is no such file. One that another program wrote has no version."""
+    if not os.path.lexists(path):
+        return None
+    content = files.read_json(path)
+    try:
+        require_format(content.get("format_version", 0), newest, path)
+    except InputError as error:
+        raise UnsupportedFormatError(error) from None
+    except ValueError as error:
+        raise DamagedFileError(f"{path} is damaged: {error}.") from None
+    return content
+
+
+def load(path: Path, newest: int, build: Callable[..., _T], hint: str) -> _T | None:
+    """Calls `build` with the fields of a file that algoperf wrote, if that file exists."""
+    if (content := read(path, newest)) is None:
+        return None
+    try:
+        require_format(content.pop("format_version", None), newest, path)
+        return build(**content)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise DamagedFileError(f"{path} is damaged ({error}). {hint}") from None
