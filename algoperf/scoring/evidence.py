@@ -158,10 +158,18 @@ def _estimate(cells: Sequence[Cell]) -> _Estimate:
 
 
 def _margin(*estimates: _Estimate) -> float:
-    variance = sum(estimate.variance for estimate in estimates)
-    if variance < _ROUNDING**2:
-        return 0.0
-    freedom = variance**2 / sum(each.variance**2 / each.freedom for each in estimates)
+    parts = [(estimate.variance, estimate.freedom) for estimate in estimates]
+    return 0.0 if sum(variance for variance, _ in parts) < _ROUNDING**2 else t_margin(parts)
+
+
+def t_margin(measured: Sequence[tuple[float, int]], known_variance: float = 0.0) -> float:
+    """Half of Student's interval for a sum of variances, with Satterthwaite's degrees of freedom.
+
+    Each measured variance comes with its own degrees of freedom.
+    """
+    variance = sum(part for part, _ in measured) + known_variance
+    uncertainty = sum(part**2 / freedom for part, freedom in measured)
+    freedom = min(variance**2 / uncertainty, 1e6) if uncertainty else 1e6
     return float(special.stdtrit(freedom, _UPPER)) * math.sqrt(variance)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from algoperf.runlog.layout import printable
 from algoperf.scoring import official, tables
-from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.evidence import Interval, Verdict
 from algoperf.scoring.results import Results
 from algoperf.scoring.times import LEAST_COST, Winner
 from algoperf.scoring.trials import Target
@@ -52,6 +52,7 @@ _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "algoperf",
 }
+_HOLLOW_POINT = {"linestyle": "", "fillstyle": "none", "markersize": 5}
 _WIDTH = 10.0
 _LONGEST_LABEL = 34
 MOST_HYPERPARAMETERS = 12
@@ -66,39 +67,63 @@ def style() -> Iterator[None]:
         yield
 
 
+class Mark(NamedTuple):
+    """A speed-up in a figure. If there is none, the text is written in its place."""
+
+    y: float
+    speedup: float | None
+    interval: Interval | None
+    look: dict[str, Any]
+    text: str | None
+
+
 def speedups(results: Results) -> Figure:
     standings = results.submissions
     figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)), layout="constrained")
-    axes = figure.subplots()
-    axes.axvline(1, color="black", linewidth=0.8)
-    for row, standing in enumerate(standings):
-        if standing.speedup is None:
-            write_verdict(axes, row, standing.verdict)
-            continue
-        look = _VERDICTS[standing.verdict]
-        if standing.speedup_interval:
-            axes.plot(standing.speedup_interval, [row, row], color=look["color"], linewidth=2)
-        axes.plot(standing.speedup, row, markersize=7, **look)
-    axes.set_yticks(range(len(standings)), [short(standing.name) for standing in standings])
-    axes.set_ylim(len(standings) - 0.4, -0.6)
-    axes.set_xscale("log")
-    # The interval from two studies can be wide enough to flatten all the rest.
-    points = [standing.speedup for standing in standings if standing.speedup]
-    low, high = axes.get_xlim()
-    axes.set_xlim(max(min(low, 0.9), min(points) / 4), min(max(high, 1.1), max(points) * 4))
-    label_plainly(axes.xaxis)
-    axes.set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
+    marks = [
+        Mark(row, each.speedup, each.speedup_interval, _VERDICTS.get(each.verdict, {}), each.verdict)
+        for row, each in enumerate(standings)
+    ]
+    draw_speedups(figure, marks, [standing.name for standing in standings], margin=0.0)
+    figure.axes[0].set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
     drawn = {each.verdict for each in standings if each.speedup}
-    shown = [verdict for verdict in Verdict if verdict in drawn]
-    handles = [Line2D([], [], linestyle="", **_VERDICTS[verdict]) for verdict in shown]
-    figure.legend(handles, shown, loc="outside upper center", ncols=4, handlelength=1)
+    looks = [(name, look | {"linestyle": ""}) for name, look in _VERDICTS.items() if name in drawn]
+    add_legend(figure, looks, ncols=4, handlelength=1)
     return figure
 
 
-def write_verdict(axes: Axes, row: float, verdict: str) -> None:
-    """In place of a speed-up that there is not."""
-    place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
-    axes.text(0.01, row, verdict, color="0.3", style="italic", **place)
+def draw_speedups(figure: Figure, marks: list[Mark], labels: list[str], margin: float) -> None:
+    """Each label names a whole value of y, from 0 at the top. A band shows the margin around 1."""
+    axes = figure.subplots()
+    axes.axvspan(1 - margin, 1 + margin, color="0.92", zorder=0)
+    axes.axvline(1, color="black", linewidth=0.8)
+    limits = speedup_limits([(x.speedup, x.interval) for x in marks if x.speedup], margin)
+    for y, speedup, interval, look, text in marks:
+        if interval:
+            axes.plot(np.clip(interval, *limits), [y, y], color=look["color"], linewidth=1.6)
+        if speedup:
+            axes.plot(speedup, y, **look)
+        elif text:
+            place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
+            axes.text(0.01, y, text, color="0.3", style="italic", **place)
+    axes.set_yticks(range(len(labels)), map(short, labels))
+    axes.set(xscale="log", xlim=limits, ylim=(len(labels) - 0.5, -0.5))
+    axes.grid(axis="y", visible=False)
+    label_plainly(axes.xaxis)
+
+
+def speedup_limits(speedups: list[tuple[float, Interval | None]], margin: float) -> Interval:
+    """Cuts off wide intervals, since one from two runs would flatten all the rest."""
+    points = [1 - margin, 1 + margin, *(speedup for speedup, _ in speedups)]
+    ends = [end for _, interval in speedups for end in interval or () if 0 < end < math.inf]
+    low, high = min(points + ends), max(points + ends)
+    return max(low, min(points) / 3) / 1.15, min(high, max(points) * 3) * 1.15
+
+
+def add_legend(figure: Figure, looks: Iterable[tuple[str, dict[str, Any]]], **options: Any) -> None:
+    handles = [Line2D([], [], label=label, **{"markersize": 5} | look) for label, look in looks]
+    labels = [handle.get_label() for handle in handles]
+    figure.legend(handles, labels, loc="outside upper center", **options)
 
 
 def profiles(results: Results) -> Figure:
@@ -122,7 +147,8 @@ def curves(results: Results, workload: str) -> Figure | None:
     if np.isnan(values).all():
         return None
     target = results.pool.workloads[workload].target
-    low, high = _near(target, values[~np.isnan(values)])
+    worst, best = near(target, values[~np.isnan(values)])
+    low, high = sorted((worst - 0.06 * (best - worst), best + 0.12 * (best - worst)))
     unseen = [
         name
         for name, line in lines.items()
@@ -149,7 +175,13 @@ def curves(results: Results, workload: str) -> Figure | None:
     return figure
 
 
-def hyperparameters(results: Results, submission: str) -> Figure | None:
+def hyperparameters(results: Results) -> Iterator[tuple[str, Figure]]:
+    for standing in results.submissions:
+        if figure := _hyperparameters_of(results, standing.name):
+            yield standing.name, figure
+
+
+def _hyperparameters_of(results: Results, submission: str) -> Figure | None:
     """A panel for each hyperparameter that varies, and in each a point for each trial."""
     outcomes = {
         workload: points
@@ -169,7 +201,7 @@ def hyperparameters(results: Results, submission: str) -> Figure | None:
     figure = Figure((_WIDTH, 0.6 + 2.2 * rows), layout="constrained")
     colours, markers = (_BLUE, _RED, _GREEN, _PINK, _ORANGE), "os^Dv<>phP*X"
     looks: list[dict[str, Any]] = [
-        {"color": colours[index % 5], "marker": markers[index % 12], "linestyle": ""}
+        {"color": colours[index % 5], "marker": markers[index % 12], **_HOLLOW_POINT}
         for index in range(len(outcomes))
     ]
     for number, name in enumerate(varied):
@@ -180,7 +212,7 @@ def hyperparameters(results: Results, submission: str) -> Figure | None:
             miss = worst + step * (0.7 + 1.6 * (index + 0.5) / len(outcomes))
             xs = [place[str(point[name])] for point, _ in points if name in point]
             ys = [min(ratio, miss) for point, ratio in points if name in point]
-            axes.plot(xs, ys, fillstyle="none", markersize=5, **look)
+            axes.plot(xs, ys, **look)
         ticks = [1 + x for x in _round_ticks(5).tick_values(0, worst - 1) if 0 <= x <= worst - 1]
         labels = [*map(tables.factor, ticks), "miss"]
         axes.set_yticks([*ticks, worst + 1.5 * step], labels)
@@ -188,20 +220,14 @@ def hyperparameters(results: Results, submission: str) -> Figure | None:
         axes.tick_params(labelleft=not number % columns)
         if not number % columns:
             axes.set_ylabel(f"{results.cost.title()} over the best trial's")
-    handles = [Line2D([], [], fillstyle="none", **look) for look in looks]
-    figure.legend(handles, outcomes, loc="outside upper center", ncols=5, handlelength=1)
+    add_legend(figure, zip(outcomes, looks, strict=True), ncols=5, handlelength=1)
     return figure
-
-
-class _Panel(NamedTuple):
-    axes: Axes
-    looks: dict[str, dict[str, Any]]
 
 
 def _panels(
     results: Results, names: list[str], unseen: Sequence[str] = ()
-) -> tuple[Figure, list[_Panel]]:
-    """The baseline and up to four others a panel, since more lines cannot be told apart."""
+) -> tuple[Figure, list[tuple[Axes, dict[str, dict[str, Any]]]]]:
+    """Each panel has the baseline and up to four others, since more lines cannot be told apart."""
     baseline = results.pool.baseline
     rivals = [each.name for each in results.submissions if each.name != baseline]
     groups = [
@@ -219,7 +245,7 @@ def _panels(
     columns = min(len(groups), 2)
     rows = math.ceil(len(groups) / columns)
     figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
-    panels: list[_Panel] = []
+    panels = []
     for number, looks in enumerate(groups, 1):
         axes = figure.add_subplot(rows, columns, number)
         axes.legend(
@@ -236,7 +262,7 @@ def _panels(
             borderaxespad=0.1,
             columnspacing=1,
         )
-        panels.append(_Panel(axes, looks))
+        panels.append((axes, looks))
     return figure, panels
 
 
@@ -262,15 +288,12 @@ def _draw_spread(axes: Axes, runs: list[_Run], colour: str) -> None:
     axes.fill_between(costs, low, high, color=colour, alpha=0.15, linewidth=0)
 
 
-def _near(target: Target, values: np.ndarray) -> tuple[float, float]:
-    """Limits around the target. The first evals lie so far off that they would hide the race."""
-    gaps = target.sign * (target.value - values)
-    lacking = gaps[gaps > 0]
-    behind = min(lacking.max(), 4 * np.median(lacking)) if lacking.size else 0.0
-    beyond = max(-gaps.min(), 0.0)
-    margin = 0.12 * (behind + beyond) or 0.01
-    ends = target.value - target.sign * np.array([behind + margin / 2, -beyond - margin])
-    return ends.min(), ends.max()
+def near(target: Target, values: Iterable[float]) -> tuple[float, float]:
+    """The worst and the best value to show. Values far from the target would hide the rest."""
+    gaps = target.sign * (target.value - np.array([target.value, *values]))
+    behind = gaps[gaps > 0]
+    worst = min(behind.max(), 5 * np.median(behind)) if behind.size else 0.01
+    return target.value - target.sign * worst, target.value - target.sign * gaps.min()
 
 
 def _trial_ratios(results: Results, submission: str, workload: str) -> list[tuple[Any, float]]:

@@ -10,7 +10,7 @@ from algoperf.scoring.evidence import Interval, Verdict
 from algoperf.scoring.obstacles import Obstacles
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import ScoreSettings
-from algoperf.scoring.times import Cell, Grid, measure
+from algoperf.scoring.times import Cell, Grid
 
 
 class Judgement(NamedTuple):
@@ -28,14 +28,10 @@ class Judge:
     ) -> None:
         self._pool, self._obstacles, self._cost = pool, obstacles, settings.cost
         self._minds_trials = not (pool.is_as_planned or "trials" in settings.allow_unequal)
-        self._grids = dict(grids)
-        if any(trial.curve.net_seconds != trial.curve.seconds for trial in pool.trials):
-            self._grids["seconds"] = measure(
-                pool, "seconds", settings.as_published, for_verdict=True
-            )
+        self._grids = grids
 
     def speedups(self, name: str) -> dict[str, float]:
-        """By cost, whatever stands in their way."""
+        """The speed-up in each cost, even where an obstacle withholds it from the results."""
         return {
             cost: evidence.speedup(*self._sides(name, cost))
             for cost, grid in self._grids.items()

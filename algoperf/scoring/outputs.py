@@ -21,7 +21,11 @@ FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_scores(results: Results, folder: Path) -> None:
+def write_scores(results: Results, content: dict[str, Any], folder: Path) -> None:
+    """Writes the files that every scoring has. `content` is that of `scores.json`."""
+    files.write_json(folder / "scores.json", content)
+    verdicts = [_verdict(entry, results.cost) for entry in content["submissions"]]
+    write_rows(folder / "verdicts.csv", verdicts)
     standings, workloads = results.submissions, results.pool.workloads
     _write_csv(folder / "scores.csv", ["score"], ([each.name, each.score] for each in standings))
     _write_csv(
@@ -41,28 +45,15 @@ def write_scores(results: Results, folder: Path) -> None:
         write_rows(folder / f"{name}_summary.csv", rows)
 
 
-def write_verdicts(content: dict[str, Any], folder: Path) -> None:
-    """From the content of `scores.json`, so that it serves both kinds of scoring."""
-
-    def row(entry: dict[str, Any]) -> list[Any]:
-        figures = entry["speedup"], *(entry["speedup_interval"] or (None, None))
-        return [entry["name"], entry["verdict"], content["cost"], *figures, entry["reason"]]
-
-    columns = "verdict", "cost", "speedup", "low", "high", "reason"
-    _write_csv(folder / "verdicts.csv", columns, map(row, content["submissions"]))
-
-
 def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """Each starts with its submission."""
+    """The first field of each row must be its submission."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     _write_csv(path, columns[1:], (list(map(row.get, columns)) for row in rows))
 
 
-def write_leaderboard(results: Results, folder: Path) -> None:
-    table = tables.leaderboard(results)
-    captions = [*tables.captions(results), *tables.remarks(results)]
-    write_text(folder / "leaderboard.md", tables.markdown(table, captions))
-    write_text(folder / "leaderboard.tex", tables.latex(table, captions))
+def write_table(folder: Path, name: str, table: tables.Table, captions: Sequence[str]) -> None:
+    write_text(folder / f"{name}.md", tables.markdown(table, captions))
+    write_text(folder / f"{name}.tex", tables.latex(table, captions))
 
 
 def as_json(results: Results) -> dict[str, Any]:
@@ -106,7 +97,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def plain(value: Any) -> Any:
-    """In JSON's own types, which have no infinity."""
+    """Converts a value to JSON's own types, in which infinity becomes None."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
@@ -116,6 +107,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, str):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _verdict(entry: dict[str, Any], cost: str) -> dict[str, Any]:
+    low, high = entry["speedup_interval"] or (None, None)
+    row = {"submission": entry["name"], "verdict": entry["verdict"], "cost": cost}
+    return row | {"speedup": entry["speedup"], "low": low, "high": high, "reason": entry["reason"]}
 
 
 def _summary(pool: Pool, trial: Trial, is_incomplete: bool) -> dict[str, Any]:

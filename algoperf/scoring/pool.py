@@ -89,7 +89,8 @@ def gather(
         _setting(legible, "tuning_ruleset", settings.tuning_ruleset) or "external",
     )
     if comparison and comparison.is_adaptive:
-        _require_column(trials, "model_examples", "the comparison needs. Redo it")
+        for column in ("model_examples", "examples"):
+            _require_column(trials, column, "the comparison needs. Run that trial again")
     if settings.cost == "examples":
         _require_column(trials, "examples", "--cost=examples needs. Use seconds or steps")
     workloads = _workloads(trials, legible, terms)

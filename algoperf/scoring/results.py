@@ -88,6 +88,8 @@ class Results:
     notes: Notes
     pool: Pool
     grid: Grid
+    net_grids: dict[str, Grid]
+    """By cost, as verdicts count it: without the seconds of compiling again after a resume."""
     obstacles: Obstacles
     profiles: dict[str, list[float]]
 
@@ -108,11 +110,14 @@ def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
             "The numbers of workloads, studies or trials are not the rules' in "
             f"{audit.count(len(shortfalls), 'place')}; --strict lists them. First: {shortfalls[0]}"
         )
+    net_grids = dict(grids)
+    if any(trial.curve.net_seconds != trial.curve.seconds for trial in pool.trials):
+        net_grids["seconds"] = measure(pool, "seconds", settings.as_published, for_verdict=True)
     obstacles = Obstacles(pool, grids, unequal)
-    judge = Judge(pool, grids, obstacles, settings)
+    judge = Judge(pool, net_grids, obstacles, settings)
     board = _Board(pool, grids, settings.cost, judge)
     standings = [board.standing(name) for name in grid]
-    if not pool.is_tuned:  # There, the examples show what a step does.
+    if not pool.is_tuned:  # A tuned comparison counts examples, which show what a step does.
         shown = (each.name for each in standings if each.speedups.get("steps"))
         notes.warnings += audit.unlike_steps({name: judge.speedups(name) for name in shown})
     return Results(
@@ -123,10 +128,11 @@ def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
         allow_unequal=settings.allow_unequal,
         unequal=unequal,
         submissions=sorted(standings, key=lambda standing: (standing.rank, standing.name)),
-        relaxed=[_relaxed(pool, settings, share) for share in RELAXATIONS],
+        relaxed=[_relaxed(pool, settings, grid, share) for share in RELAXATIONS],
         notes=notes,
         pool=pool,
         grid=grid,
+        net_grids=net_grids,
         obstacles=obstacles,
         profiles={name: official.profiles(row).tolist() for name, row in board.ratios.items()},
     )
@@ -142,9 +148,9 @@ def _times(pool: Pool, grid: Grid, names: Sequence[str]) -> np.ndarray:
     return np.array([[grid[name][workload].time for workload in pool.counted] for name in names])
 
 
-def _relaxed(pool: Pool, settings: ScoreSettings, share: float) -> Relaxed:
+def _relaxed(pool: Pool, settings: ScoreSettings, unrelaxed: Grid, share: float) -> Relaxed:
     names = list(pool.studies)
-    grid = measure(pool, settings.cost, settings.as_published, share)
+    grid = measure(pool, settings.cost, settings.as_published, share) if share else unrelaxed
     scores = official.scores(_ratios(pool, _times(pool, grid, names))).tolist()
     ranks = official.ranks(scores)
     return Relaxed(share, *(dict(zip(names, each, strict=True)) for each in (scores, ranks)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.scoring import manifest, outputs
+from algoperf.scoring import manifest, outputs, tables
 from algoperf.scoring.notes import Notes
 from algoperf.scoring.pool import gather
 from algoperf.scoring.results import Results, compute
@@ -19,7 +19,7 @@ from algoperf.scoring.tuned.findings import Findings
 class Scoring(NamedTuple):
     results: Results
     findings: Findings | None
-    """For a comparison that was tuned adaptively. Its verdicts replace those of `results`."""
+    """Only an adaptive comparison has findings. Their verdicts replace those of `results`."""
 
     def as_json(self) -> dict[str, Any]:
         content = outputs.as_json(self.results)
@@ -68,20 +68,16 @@ def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
-    outputs.write_scores(results, folder)
-    content = scoring.as_json()
-    files.write_json(folder / "scores.json", content)
-    outputs.write_verdicts(content, folder)
+    outputs.write_scores(results, scoring.as_json(), folder)
+    data = {}
     if findings:
         data = tuned_outputs.write_tables(findings, folder)
     else:
-        outputs.write_leaderboard(results, folder)
+        captions = [*tables.captions(results), *tables.remarks(results)]
+        outputs.write_table(folder, "leaderboard", tables.leaderboard(results), captions)
     if not settings.report:
         return folder / "leaderboard.md"
-    # Imported late, because matplotlib takes longer to load than a small scoring takes.
-    from algoperf.scoring import report
-    from algoperf.scoring.tuned import report as tuned_report
+    # The import is late, because matplotlib takes longer to load than a small scoring takes.
+    from algoperf.scoring.report import write_report
 
-    if findings:
-        return tuned_report.write_report(results, findings, data, folder)
-    return report.write_report(results, folder)
+    return write_report(results, findings, data, folder)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from algoperf.scoring.logs import Trial
-from algoperf.scoring.pool import Pool, Studies
+from algoperf.scoring.pool import Pool
 from algoperf.scoring.trials import Target
 from algoperf.scoring.workloads import Workload
 
@@ -61,11 +61,6 @@ class Cell:
         return self.time == other.time or (self.after < other.time and other.after < self.time)
 
 
-class _Reading(NamedTuple):
-    as_published: bool
-    interpolates: bool
-
-
 Grid: TypeAlias = dict[str, dict[str, Cell]]
 """By submission and workload."""
 
@@ -78,13 +73,13 @@ def measure(
     entries = pool.published if cost == "seconds" and not relaxation else {}
     grid |= {name: {} for name in entries}
     column = pool.column(cost, for_verdict)
-    reading = _Reading(as_published, interpolates=pool.is_tuned)
     for name, workload in pool.workloads.items():
         target = workload.target.relaxed(relaxation)
-        cells = {
-            submission: _cell(runs.get(name, {}), workload, target, column, reading)
-            for submission, runs in pool.studies.items()
-        }
+        cells = {}
+        for submission, runs in pool.studies.items():
+            studies = list(runs.get(name, {}).values())
+            winners = [_winner(x, target, column, as_published, pool.is_tuned) for x in studies]
+            cells[submission] = _cell(studies, winners, workload, target, column)
         for submission, entry in entries.items():
             time = entry.seconds.get(name, math.inf)
             cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
@@ -109,20 +104,19 @@ def _dearest_budget(cells: Iterable[Cell], workload: Workload, cost: str) -> flo
 
 
 def _cell(
-    studies: Studies, workload: Workload, target: Target, cost: str, reading: _Reading
+    studies: list[list[Trial]], winners: list[Winner], workload: Workload, target: Target, cost: str
 ) -> Cell:
     if not studies:
         return Cell()
-    winners = [_winner(trials, target, cost, reading) for trials in studies.values()]
     missed = (winner.trial for winner in winners if winner.row is None)
     spent = [x for trial in missed if (x := _cost_of_budget(trial, workload, cost))]
     unfinished = [
         trial
-        for trials, winner in zip(studies.values(), winners, strict=True)
+        for trials, winner in zip(studies, winners, strict=True)
         for trial in trials
         if trial.fault and not _was_outrun(trial, winner, target, cost)
     ]
-    seeds = [(x.place.number, x.seed) for trials in studies.values() for x in trials if x.seed]
+    seeds = [(x.place.number, x.seed) for trials in studies for x in trials if x.seed]
     return Cell(
         winners,
         statistics.median(winner.time for winner in winners),
@@ -139,17 +133,17 @@ def _was_outrun(trial: Trial, winner: Winner, target: Target, cost: str) -> bool
     return spent >= winner.time and target.first_hit(trial.curve.values) is None
 
 
-def _winner(trials: list[Trial], target: Target, cost: str, reading: _Reading) -> Winner:
+def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool, interpolates: bool) -> Winner:
     hits = []
     for trial in trials:
         if (row := target.first_hit(trial.curve.values)) is not None:
             costs = trial.curve.costs(cost)
             time, after = costs[row], costs[row - 1] if row else 0.0
-            if reading.interpolates:
+            if interpolates:
                 time = after = target.crossing(costs, trial.curve.values)
             hits.append(Winner(trial, row, max(time, LEAST_COST), after))
     if hits:
-        winner = min(hits, key=lambda hit: (hit.row if reading.as_published else 0, hit.time))
+        winner = min(hits, key=lambda hit: (hit.row if as_published else 0, hit.time))
         return winner._replace(after=min(hit.after for hit in hits))
     misses = (Winner(t, None, math.inf, math.inf, target.gap(t.curve.values)) for t in trials)
     return min(misses, key=lambda miss: miss.gap)

@@ -13,7 +13,7 @@ from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.obstacles import Obstacle
 from algoperf.scoring.results import Results
 from algoperf.scoring.settings import COSTS
-from algoperf.scoring.times import LEAST_COST, measure
+from algoperf.scoring.times import LEAST_COST
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned import paired, records
 from algoperf.scoring.tuned.paired import Contrast, Runs, Speedup
@@ -66,7 +66,7 @@ class Findings:
         self.manifest, self.margin, self.cost = manifest, margin, results.cost
         self.pool = pool = results.pool
         self.unequal, self._obstacles = results.unequal, results.obstacles
-        self._grids = {x: measure(pool, x, as_published=False, for_verdict=True) for x in COSTS}
+        self._grids = results.net_grids
         in_order = dict.fromkeys((pool.baseline, *manifest.algorithms, *pool.studies))
         names = [name for name in in_order if name in pool.studies]
         self._on = {

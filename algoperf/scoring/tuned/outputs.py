@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from algoperf.scoring import outputs
-from algoperf.scoring.tables import latex, markdown
 from algoperf.scoring.tuned import sentences, tables, tidy
 from algoperf.scoring.tuned.findings import Entry, Findings
 from algoperf.scoring.tuned.paired import Speedup
@@ -26,12 +25,10 @@ def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, An
 
 
 def write_tables(findings: Findings, folder: Path) -> dict[str, list[tidy.Row]]:
-    """Returns the rows of each figure's file."""
+    """Also writes the data of each figure, and returns its rows by the figure's name."""
     captions = [*sentences.captions(findings), *sentences.remarks(findings)]
-    by_name = {"leaderboard": tables.verdicts, "by_workload": tables.by_workload}
-    for name, table in by_name.items():
-        outputs.write_text(folder / f"{name}.md", markdown(table(findings), captions))
-        outputs.write_text(folder / f"{name}.tex", latex(table(findings), captions))
+    outputs.write_table(folder, "leaderboard", tables.verdicts(findings), captions)
+    outputs.write_table(folder, "by_workload", tables.by_workload(findings), captions)
     sources = tidy.speedups, tidy.tuning, tidy.curves, tidy.speedups_by_target
     data = {source.__name__: list(source(findings)) for source in sources}
     for name, rows in data.items():

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
+from algoperf.scoring.evidence import Interval, Verdict, t_margin
 
 SEEDS_A_ROUND, MOST_SEEDS = 4, 24
 # About that of tuning, beside which a smaller one would gain little.
@@ -141,7 +140,9 @@ def speedup(by_workload: Iterable[Contrast | None]) -> Speedup | None:
     gain, bound = statistics.fmean(each.gain for each in contrasts), next(iter(bounds), None)
     if not all(each.freedom for each in contrasts):
         return Speedup(math.exp(gain), None, bound)
-    margin = _margin(contrasts)
+    measured = [(each.seed_variance + each.tuning_variance, each.freedom) for each in contrasts]
+    resolution = sum(each.resolution_variance for each in contrasts)
+    margin = t_margin(measured, resolution) / len(contrasts)
     ends = sorted((gain, gain + statistics.fmean(each.imbalance for each in contrasts)))
     low = 0.0 if bound == Bound.UPPER else math.exp(ends[0] - margin)
     high = math.inf if bound == Bound.LOWER else math.exp(min(ends[1] + margin, 700))
@@ -157,11 +158,3 @@ def verdict(found: Speedup | None, margin: float) -> Verdict:
     return Verdict.FASTER if low > 1 else Verdict.SLOWER if high < 1 else Verdict.UNKNOWN
 
 
-def _margin(contrasts: Sequence[Contrast]) -> float:
-    """Student's t, with Satterthwaite's degrees of freedom for a sum of variances."""
-    measured = [(each.seed_variance + each.tuning_variance, each.freedom) for each in contrasts]
-    variance = sum(part for part, _ in measured) + sum(c.resolution_variance for c in contrasts)
-    uncertainty = sum(part**2 / freedom for part, freedom in measured)
-    freedom = min(variance**2 / uncertainty, 1e6) if uncertainty else 1e6
-    quantile = float(special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
-    return quantile * math.sqrt(variance) / len(contrasts)
