@@ -29,7 +29,7 @@ class AdaptiveProcedure:
         replay.restart()
         ready = []
         for stated in plan.workloads:
-            later = sum(each.trials + plan.studies for each in plan.algorithms)
+            later = sum(algorithm.trials + plan.studies for algorithm in plan.algorithms)
             replay.agenda.undecided[stated.name] += later
             with contextlib.suppress(Pending):
                 workload = self._with_target(stated)
@@ -46,7 +46,7 @@ class AdaptiveProcedure:
     def faults(self) -> list[Trial]:
         replay = self._replay
         tuning = [
-            x for each in self._tuned.values() for x in replay.faults(each.trials, each.tuning)
+            x for tuned in self._tuned.values() for x in replay.faults(tuned.trials, tuned.tuning)
         ]
         return [*tuning, *filter(replay.cache.has_failed, self._confirming)]
 
@@ -89,7 +89,7 @@ class AdaptiveProcedure:
 
     def _record(self, tuned: Tuned) -> TuningRecord:
         replay, tuning, target = self._replay, tuned.tuning, tuned.workload.target
-        chosen = next((each for each in tuning.trials if each.point == tuning.chosen), None)
+        chosen = next((seen for seen in tuning.trials if seen.point == tuning.chosen), None)
         horizon = chosen.cost(target) if chosen else math.inf
 
         def describe(trial: Trial, seen: Observation) -> TuningTrial:

@@ -9,7 +9,7 @@ from algoperf.comparison.plan import Plan, Trial
 @dataclasses.dataclass
 class Agenda:
     trials: list[Trial] = dataclasses.field(default_factory=list)
-    """Finished or not, in the order in which they run."""
+    """The trials in the order in which they run, including those that have finished."""
     undecided: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     """By workload, how many trials are expected to follow them."""
 

@@ -23,22 +23,22 @@ def ask_for_runs(
 ) -> list[Trial]:
     """`tuned` is by the names of an algorithm and a workload."""
     plan = replay.plan
-    lanes = [
+    confirmations = [
         _Confirmation(
-            replay, {each.name: tuned[each.name, workload.name] for each in plan.algorithms}
+            replay, {algorithm.name: tuned[algorithm.name, workload.name] for algorithm in plan.algorithms}
         )
         for workload in workloads
     ]
     return [
         trial
         for study in range(plan.settings.studies or paired.MOST_SEEDS)
-        for index, lane in enumerate(lanes)
-        for trial in lane.ask_for(study, turn=study + index)
+        for index, confirmation in enumerate(confirmations)
+        for trial in confirmation.ask_for(study, turn=study + index)
     ]
 
 
 class _Confirmation:
-    """Of all algorithms on one workload."""
+    """The confirmation runs of all algorithms on one workload."""
 
     def __init__(self, replay: Replay, tuned: dict[str, Tuned]) -> None:
         self._replay, self._tuned = replay, tuned
@@ -71,7 +71,7 @@ class _Confirmation:
         return [self._baseline, *self._noisy] if self._noisy else []
 
     def _is_noisy(self, name: str) -> bool:
-        """In examples, which no interruption changes. False until all its runs have ended well."""
+        """Goes by examples, which no interruption changes, once all runs have ended well."""
         replay, sides = self._replay, (self._runs[name], self._runs[self._baseline])
         trials = [trial for side in sides for trial in side]
         if not all(replay.cache.is_done(x) and not replay.cache.has_failed(x) for x in trials):
@@ -80,7 +80,7 @@ class _Confirmation:
 
         def runs(side: list[Trial]) -> paired.Runs:
             seen = list(map(replay.observe, side))
-            spent = max(each for run in seen for each in (1, *run.examples))
+            spent = max(examples for run in seen for examples in (1, *run.examples))
             return paired.Runs([run.cost(target) for run in seen], spent)
 
         return len(sides[0]) == len(sides[1]) and paired.is_noisy(*map(runs, sides))

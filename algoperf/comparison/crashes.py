@@ -1,4 +1,4 @@
-"""Writes the result that a crashed trial could not, so that it is a miss and not passed over."""
+"""Writes the result of a trial that crashed, so that the scorer does not pass it over."""
 
 import math
 import time
@@ -36,7 +36,7 @@ def record(trial: Trial, settings: RunSettings, how: str) -> TrialResult:
 
 
 def _write_start(trial: Trial, settings: RunSettings) -> None:
-    """As much as is known of a trial that ended before it could write anything."""
+    """Writes what is known of a trial that ended before it could write its own meta data."""
     assert settings.rng_seed is not None
     definition = trial.run.workload.definition
     meta_data = {

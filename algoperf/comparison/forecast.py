@@ -18,15 +18,15 @@ _OUTCOMES = {
 
 
 class Forecast:
-    """A workload's trials take what its earlier ones took; at first, their nominal budget."""
+    """Expects a trial to take the mean time of its workload's earlier ones, or else the budget."""
 
     def __init__(self, plan: Plan, jobs: int, gpus_per_trial: int) -> None:
         self._jobs, self._gpus_per_trial = jobs, gpus_per_trial
         self._is_full, self._rules = plan.settings.scale == "full", RULES[plan.settings.rules]
         multiplier = self._rules.budget_multiplier(plan.settings.ruleset)
         self._budgets = {
-            each.name: multiplier * each.definition.max_allowed_runtime_sec
-            for each in plan.workloads
+            workload.name: multiplier * workload.definition.max_allowed_runtime_sec
+            for workload in plan.workloads
         }
         self._seconds: dict[str, list[float]] = collections.defaultdict(list)
         self._starts: dict[Trial, float] = {}

@@ -82,11 +82,11 @@ class Comparison:
         self, agenda: Agenda, is_finished: bool, calibrations: dict[str, str] | None = None
     ) -> None:
         plan, settings = self.plan, self.settings
-        present = {each.folder for each in layout.find_trials(plan.root, plan.root / REPORT)[0]}
+        present = {place.folder for place in layout.find_trials(plan.root, plan.root / REPORT)[0]}
         unplanned = present - {trial.folder for trial in agenda.trials}
         content = manifest.Manifest(
             tuning_ruleset=settings.ruleset,
-            algorithms=[each.name for each in plan.algorithms],
+            algorithms=[algorithm.name for algorithm in plan.algorithms],
             cost=settings.verdict_cost,
             margin=settings.margin,
             command=settings.as_command(),

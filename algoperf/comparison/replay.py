@@ -1,6 +1,6 @@
 """An adaptive procedure runs from its start again and again, and stops where a result is missing.
 
-So its whole state is the finished trials, and any interruption leaves it as it was.
+Its whole state is therefore the finished trials, and an interruption loses nothing.
 """
 
 import functools
@@ -74,7 +74,7 @@ class Replay:
         return durations[-1] if durations else 0.0
 
     def budgets(self, trial: Trial) -> float:
-        """The share of the budget that it took; until it has ended, the most that it can take."""
+        """The share of the budget that a trial took. One that has not ended counts as 1."""
         if not self.cache.is_done(trial) or not (result := self.cache.result(trial)):
             return 1.0
         definition = trial.run.workload.definition
@@ -82,7 +82,7 @@ class Replay:
         return examples / (definition.step_hint * definition.batch_size)
 
     def faults(self, trials: list[Trial], tuning: Tuning) -> list[Trial]:
-        """The trials that failed. An exception at too high a rate is a way to diverge."""
+        """The trials that failed. An exception above the chosen rate counts as divergence."""
         rate = trials and self.space(trials[0].run.algorithm, trials[0].run.workload).rate
 
         def is_divergence(trial: Trial) -> bool:
@@ -90,7 +90,7 @@ class Replay:
             raised = result and (result.error or "").startswith("Traceback")
             return bool(raised and rate and point and point[rate.name] > tuning.chosen[rate.name])
 
-        return [each for each in trials if self.cache.has_failed(each) and not is_divergence(each)]
+        return [trial for trial in trials if self.cache.has_failed(trial) and not is_divergence(trial)]
 
 
 def _evals(

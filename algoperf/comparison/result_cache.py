@@ -22,7 +22,7 @@ _TIMED_AGAIN = "timed_again"
 
 class _Survey(NamedTuple):
     changes: list[Difference]
-    """Since the trials in the run's own folder."""
+    """What has changed since the trials in the run's own folder were run."""
     valid: Path | None
     """Where the results that count lie now."""
 
@@ -45,7 +45,7 @@ class ResultCache:
         self._code: dict[str, dict[str, Any]] = {}
 
     def wanted(self, run: Run) -> dict[str, Any]:
-        """As much of its identity as is known before it runs, and its conditions."""
+        """A run's conditions, and as much of its identity as is known before it starts."""
         settings, data = self._plan.settings, self._data(run.workload)
         for_run = self._plan.settings_of(run.trials[0])
         names = ("scale", "rules", "tuning_ruleset", "micro_batches", "count_passes")
@@ -54,7 +54,7 @@ class ResultCache:
             **run.facts,
             **{name: getattr(for_run, name) for name in names},
             **({"data_fingerprint": data} if data else {}),
-            "eval_splits": sorted(each.strip() for each in settings.eval_splits.split(",")),
+            "eval_splits": sorted(split.strip() for split in settings.eval_splits.split(",")),
             "resources": self._resources,
         }
 
@@ -75,13 +75,10 @@ class ResultCache:
         self._attempted.add(trial)
 
     def edits_behind(self, trial: Trial) -> list[Difference]:
-        """How the code that it has just run differs from what this command first saw."""
-        start = records.last_start(trial.folder, strict=False)
-        return (
-            self._counted(identity.differences(start, self._code_now(trial.run, start)))
-            if start
-            else []
-        )
+        """How the code that a trial has just run differs from what this command first saw."""
+        if not (start := records.last_start(trial.folder, strict=False)):
+            return []
+        return self._counted(identity.differences(start, self._code_now(trial.run, start)))
 
     def has_failed(self, trial: Trial) -> bool:
         result = self.result(trial)
@@ -99,10 +96,10 @@ class ResultCache:
         """Where pruning is asked for, the time of the fastest trial of this study so far."""
         rivals = trial.run.trials if self._plan.settings.prune else ()
         results = filter(None, map(self.result, rivals))
-        return min((each.time_to_target for each in results if each.steps_to_target), default=None)
+        return min((result.time_to_target for result in results if result.steps_to_target), default=None)
 
     def time_again(self, run: Run) -> bool:
-        """Takes an earlier command's trials to be missing, and says if there were any."""
+        """Treats the trials that an earlier command ran as missing. Returns whether it had any."""
         if run in self._tidied or not any(map(self.result, run.trials)):
             return False
         if self._survey(run).valid == run.folder:
@@ -112,8 +109,8 @@ class ResultCache:
         return True
 
     def tidy(self, runs: Iterable[Run]) -> None:
-        """Each step is one rename, so a kill at any moment loses nothing."""
-        for run in (each for each in runs if each not in self._tidied):
+        """Moves the trials that count into place by renames, so that a kill loses nothing."""
+        for run in (run for run in runs if run not in self._tidied):
             valid = self._survey(run).valid
             with files.storing(run.folder):
                 if valid != run.folder and any(run.folder.glob("trial_*/")):
@@ -135,14 +132,14 @@ class ResultCache:
             self._data(run.workload)  # Missing data is reported before the plan.
             changes = self._changes_in(run.folder, run)
             aside = sorted(self._aside(run).glob("*/"), reverse=True)
-            earlier = (each for each in aside if not each.name.startswith(_TIMED_AGAIN))
-            fitting = (each for each in earlier if self._changes_in(each, run) == [])
+            earlier = (folder for folder in aside if not folder.name.startswith(_TIMED_AGAIN))
+            fitting = (folder for folder in earlier if self._changes_in(folder, run) == [])
             valid = run.folder if changes == [] else next(fitting, None)
             self._surveys[run] = _Survey(changes or [], valid)
         return self._surveys[run]
 
     def _changes_in(self, folder: Path, run: Run) -> list[Difference] | None:
-        """None if no trial has begun there."""
+        """Returns None if no trial has begun in the folder."""
         stored = versioned.load(folder / _CONDITIONS, FORMAT_VERSION, dict, "Move its folder away.")
         if stored is None and any(folder.glob("trial_*")):
             raise InputError(
@@ -163,7 +160,7 @@ class ResultCache:
         return changes
 
     def _counted(self, changes: list[Difference]) -> list[Difference]:
-        """Of a release, only a bundled algorithm's code is ever set beside a trial's."""
+        """--allow_code_change covers the user's code and that of the bundled algorithms."""
         is_allowed = self._plan.settings.allow_code_change
         return [x for x in changes if not (is_allowed and x.kind in (Kind.CODE, Kind.RELEASE))]
 
@@ -189,7 +186,7 @@ class ResultCache:
 
 def _unused(path: Path) -> Path:
     numbered = (path.with_name(f"{path.name}_{number}") for number in itertools.count(1))
-    return next(each for each in numbered if not each.exists())
+    return next(candidate for candidate in numbered if not candidate.exists())
 
 
 def _move(source: Path, destination: Path) -> None:

@@ -1,4 +1,4 @@
-"""Below full scale, seconds count only if the rivals took turns. Others are timed again."""
+"""Below full scale, runs that did not take turns with their rivals are timed again."""
 
 import collections
 import time
@@ -13,14 +13,14 @@ from algoperf.scoring.interleaving import Span, are_interleaved
 
 
 def time_again(plan: Plan, cache: ResultCache, agenda: Agenda) -> bool:
-    """Gives up each workload's timed runs, if those still to run could not make up for them."""
+    """Discards a workload's timed runs, unless the missing ones would leave all interleaved."""
     settings = plan.settings
     if settings.scale == "full" or settings.verdict_cost != "seconds":
         return False
     spans: dict[str, dict[str, dict[tuple[str, int], Span]]] = collections.defaultdict(dict)
     runs: dict[str, dict[Run, None]] = collections.defaultdict(dict)
     now = time.time()
-    for turn, trial in enumerate(each for each in agenda.trials if each.run.is_timed):
+    for turn, trial in enumerate(trial for trial in agenda.trials if trial.run.is_timed):
         run, result = trial.run, cache.is_done(trial) and cache.result(trial)
         span = (result.started_at, result.ended_at) if result else (now + turn, now + turn + 0.5)
         rounds = spans[run.workload.name].setdefault(run.algorithm.name, {})
@@ -29,7 +29,7 @@ def time_again(plan: Plan, cache: ResultCache, agenda: Agenda) -> bool:
     stale: list[Run] = []
     for workload, entries in spans.items():
         baseline = entries.get(plan.algorithms[0].name, {})
-        if not all(are_interleaved(each, baseline) for each in entries.values()):
+        if not all(are_interleaved(rounds, baseline) for rounds in entries.values()):
             stale += filter(cache.time_again, runs[workload])
     if stale:
         logging.info(

@@ -18,7 +18,7 @@ from algoperf.tuning.search_space import Point
 _EVALS = 25
 # Curves are still steep half-way through the budget, and a slower algorithm has time left.
 _AIM, _EARLIEST, _LATEST = 0.5, 0.25, 0.9
-# At the end of the way a curve is flat, and noise decides when it crosses.
+# Near its final value a curve is flat, and noise decides when it crosses the target.
 _MOST_OF_THE_WAY = 0.97
 # One run may be this much faster than is typical, by chance.
 _LUCK = 2
@@ -32,18 +32,18 @@ class Options(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """One budget."""
+    """The search for a target within one budget."""
 
     step_hint: int
     eval_period_steps: int
     hyperparameters: Point
     tuning: Status
     seconds: float
-    """Of the longest whole trial, with its evals."""
+    """The wall time of the longest whole trial, including its evals."""
     budgets: float
     target: float | None
     shares: list[float]
-    """Of the budget, at which each seed reaches the target."""
+    """For each seed, the share of the budget at which it reaches the target."""
     problem: str | None
 
     @property
@@ -64,10 +64,8 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
         attempt, earliest = _attempt(replay, workload, steps, max(1, steps // evals), options.seeds)
         factor, problem = 1.0, attempt.problem
         if attempt.seconds > (options.trial_sec or math.inf):
-            factor, problem = (
-                0.5,
-                f"A trial takes {attempt.seconds:.3g} s, which is over --trial_sec.",
-            )
+            factor = 0.5
+            problem = f"A trial takes {attempt.seconds:.3g} s, which is over --trial_sec."
         elif earliest < _EARLIEST and steps > evals:
             factor = earliest / _AIM
             problem = f"The task is solved early, in about {earliest:.0%} of the budget."
@@ -81,7 +79,7 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
 
 
 def last_with_target(attempts: list[Attempt]) -> Attempt | None:
-    return next((each for each in reversed(attempts) if each.target is not None), None)
+    return next((attempt for attempt in reversed(attempts) if attempt.target is not None), None)
 
 
 def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
@@ -92,7 +90,7 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
         budget += f", cut from {whole:,} because the task is solved early"
     if last.tuning == Status.UNFINISHED:
         baseline += ", whose tuning is unfinished,"
-    spent = sum(each.budgets * each.step_hint / whole for each in attempts)
+    spent = sum(attempt.budgets * attempt.step_hint / whole for attempt in attempts)
     return (
         f"{workload.name} has no target, so it gets {workload.definition.target_metric_name} "
         f"{last.target:g} and {budget}. At its best rate, {baseline} reaches that at "
@@ -102,24 +100,24 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
 
 
 def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
-    """What the median seed has half-way, or less if that is on a plateau or beyond some seed."""
-    if not all(math.isfinite(each.values[0] if each.values else math.nan) for each in runs):
+    """The median seed's value half-way, eased if it is on a plateau or some seed misses it."""
+    if not all(math.isfinite(run.values[0] if run.values else math.nan) for run in runs):
         return None
 
     def bests(share: float) -> list[float]:
-        return [kind.best(_until(each, share * each.steps[-1]).values) or 0.0 for each in runs]
+        return [kind.best(_until(run, share * run.steps[-1]).values) or 0.0 for run in runs]
 
-    start = statistics.median(each.values[0] for each in runs)
+    start = statistics.median(run.values[0] for run in runs)
     end = statistics.median(bests(1))
     levels = [
         statistics.median(bests(_AIM)),
         _part_way(kind, start, end, _MOST_OF_THE_WAY),
         *bests(_LATEST),
     ]
-    level = min(levels, key=lambda each: kind.sign * each)
+    level = min(levels, key=lambda level: kind.sign * level)
     if kind.sign * level <= kind.sign * start:
         return None
-    # Slightly easier, since a target that is only equalled stops no trial.
+    # The target is slightly easier than the level, since equalling a target stops no trial.
     return kind._replace(value=_short_number_between(_part_way(kind, start, level, 0.998), level))
 
 
@@ -163,13 +161,13 @@ def _attempt(
     ]
     runs = list(map(replay.observe, whole))
     _require_none(replay, list(filter(replay.cache.has_failed, whole)))
-    stable = [each for each in runs if not each.diverged]
+    stable = [run for run in runs if not run.diverged]
     target = choose_target(kind, stable) if 2 * len(stable) > len(runs) else None
     shares, earliest = [], 1.0
     if target:
         last = stable[0].steps[-1]
-        shares = [target.crossing(each.steps, each.values) / last for each in stable]
-        fastest = (target.crossing(each.steps, each.values) / last for each in tuning.trials)
+        shares = [target.crossing(run.steps, run.values) / last for run in stable]
+        fastest = (target.crossing(run.steps, run.values) / last for run in tuning.trials)
         earliest = min(statistics.median(shares), _LUCK * min(*shares, *fastest))
     return Attempt(
         step_hint=steps,
@@ -198,7 +196,7 @@ def _until(trial: Observation, step: float) -> Observation:
 
 
 def _part_way(kind: Target, start: float, end: float, share: float) -> float:
-    """An error falls by factors, so its way is measured in logarithms."""
+    """An error falls by factors, so its progress is measured on a logarithmic scale."""
     if not kind.higher_is_better and min(start, end) > 0:
         return start * (end / start) ** share
     return start + share * (end - start)
@@ -208,4 +206,4 @@ def _short_number_between(one: float, other: float) -> float:
     low, high = sorted((one, other))
     middle = (low + high) / 2
     rounded = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
-    return next((each for each in rounded if low < each < high), middle)
+    return next((number for number in rounded if low < number < high), middle)

@@ -1,12 +1,12 @@
 """What makes two trials the same experiment. Resuming, comparing and scoring all ask here.
 
-An identity is a part of a trial's meta data. What one of two records does not state is not
-compared, so those of earlier releases need no rewriting. Limits on a run's length are no part.
+An identity is a part of a trial's meta data. A field is compared only if both records state it, so
+the records of earlier releases need no rewriting. Limits on a run's length do not belong to it.
 """
 
 import enum
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 Record: TypeAlias = Mapping[str, Any]
@@ -17,7 +17,7 @@ class Kind(enum.Enum):
     """What is learnt, from which data, and under which rules."""
     SETTING = enum.auto()
     CODE = enum.auto()
-    """The user's, and the installed packages."""
+    """The user's code, and the installed packages."""
     RELEASE = enum.auto()
     """The harness and the bundled algorithms."""
 
@@ -32,9 +32,9 @@ _FIELDS = {
     Kind.RELEASE: ("algoperf_version", "algoperf_sha256"),
 }
 _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names}
-# A trial may not have come to the line that imports one of these.
+# These list the code that was loaded. Two trials may differ in what they have imported so far.
 LOADED = ("code", "workload_code", "packages")
-# They say where the code lies, and nothing about the workload.
+# These fields say where the code lies, and nothing about the workload.
 _LOCATIONS = ("workload.code", "workload.source")
 # Earlier digests of bundled algorithms whose files have changed, but not their updates.
 _RENEWED_DIGESTS = {
@@ -83,7 +83,7 @@ class Difference(NamedTuple):
 
 
 def identity_of(record: Record) -> dict[str, Any]:
-    """As it would be read from a file."""
+    """Returns the fields of the identity, in the types that reading them from JSON gives."""
     identity = {name: record[name] for name in record if _kind(name) or name == "bundled"}
     if "algoperf_version" in identity:
         identity.setdefault("algoperf_sha256", "not recorded")
@@ -94,8 +94,8 @@ def identity_of(record: Record) -> dict[str, Any]:
 
 def differences(before: Record, after: Record) -> list[Difference]:
     before, after = identity_of(before), identity_of(after)
-    # A record from before this was stated is taken to be of the same sort as the other.
-    is_bundled = all(each.get("bundled", True) for each in (before, after))
+    # The first release did not record `bundled`, so the other record decides.
+    is_bundled = all(record.get("bundled", True) for record in (before, after))
     is_bundled &= before.get("submission") == after.get("submission")
     found: list[Difference] = []
     for field in (name for name in after if name in before and before[name] != after[name]):
@@ -104,23 +104,21 @@ def differences(before: Record, after: Record) -> list[Difference]:
             found += _by_item(kind, field, before[field], after[field])
         elif kind:
             found.append(Difference(kind, field, before[field], after[field]))
-    if before.get("submission_sha256") == after.get("submission_sha256"):
-        found = [each for each in found if each.field != "submission"]  # It was only renamed.
-    if any(each.field == "workload_code" for each in found):  # The fingerprint covers that file.
-        found = [each for each in found if each.field != "data_fingerprint"]
+    if before.get("submission_sha256") == after.get("submission_sha256"):  # It was only renamed.
+        found = [change for change in found if change.field != "submission"]
+    if any(change.field == "workload_code" for change in found):
+        # The data's fingerprint covers the workload's code, so it would repeat this change.
+        found = [change for change in found if change.field != "data_fingerprint"]
     return found
 
 
-def listed(found: Iterable[Difference], most: int = 8) -> str:
-    """One a line. The digest of a submission's files says nothing where the files are named."""
-    lines = list(dict.fromkeys(map(str, _telling(list(found)))))
+def listed(found: Sequence[Difference], most: int = 8) -> str:
+    """Lists one difference a line. If files are named, the submission's digest is left out."""
+    if any(change.field == "code" for change in found):
+        found = [change for change in found if change.field != "submission_sha256"]
+    lines = list(dict.fromkeys(map(str, found)))
     rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
     return "".join(f"\n  {line}" for line in (*lines[:most], *rest))
-
-
-def _telling(found: list[Difference]) -> list[Difference]:
-    names_files = any(each.field == "code" for each in found)
-    return [each for each in found if not (names_files and each.field == "submission_sha256")]
 
 
 def _kind(field: str) -> Kind | None:

@@ -38,12 +38,12 @@ class Stray(NamedTuple):
 
 
 def find_trials(root: Path, output_dir: Path) -> tuple[list[Place], list[Stray]]:
-    """Sorted, so that nothing depends on the order in which a file system lists folders."""
+    """Sorts the trials, so that no result depends on the order in which folders are listed."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Name the one that holds {LAYOUT}.")
     found = list(_Walk(root, output_dir).below(root, ()))
-    places = sorted(each for each in found if isinstance(each, Place))
-    return places, [each for each in found if isinstance(each, Stray)]
+    places = sorted(item for item in found if isinstance(item, Place))
+    return places, [item for item in found if isinstance(item, Stray)]
 
 
 class _Walk:
@@ -88,7 +88,7 @@ class _Walk:
                 yield self._stray(child, names, "is not named trial_<n>")
 
     def _owner(self, names: tuple[str, ...]) -> tuple[str, str]:
-        """Submission and study. The root may itself be a submission's folder."""
+        """Returns the submission and the study. The root may itself be a submission's folder."""
         if not names or (len(names) == 1 and STUDY.fullmatch(names[0])):
             names = (self._root_name, *names)
         return names[0], names[1] if len(names) > 1 else ""
@@ -97,7 +97,7 @@ class _Walk:
         return Stray(self._owner(names[:1])[0], f"{folder} {fault}.", folder)
 
     def _is_output(self, folder: Path) -> bool:
-        """This scoring's or an earlier one's, unless it holds more than that."""
+        """Whether the folder holds only the output of a scoring, this one or an earlier one."""
         try:
             is_output = os.path.exists(folder / "scores.json") or folder.samefile(self._output_dir)
             return is_output and all(child.name == "figures" for child in _subfolders(folder))
@@ -116,5 +116,5 @@ def _plain(name: str) -> str:
 
 
 def printable(text: str) -> str:
-    """With escapes for what no terminal or file can show, such as bytes that are not UTF-8."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Escapes what no terminal or file can show, such as bytes that are not UTF-8."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

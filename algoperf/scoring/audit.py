@@ -19,14 +19,14 @@ def development_reasons(pool: Pool, cost: str, unequal: Sequence[Inequality]) ->
     rules = RULES[pool.rules]
     reasons = [] if pool.scale == "full" else [f"{pool.scale} scale"]
     recorded = (trial.setup.get("unofficial_because") for trial in distinct(pool.trials))
-    reasons += sorted({str(each) for some in recorded if isinstance(some, list) for each in some})
+    reasons += sorted({str(reason) for some in recorded if isinstance(some, list) for reason in some})
     if set(pool.scored) != set(rules.workloads):
         reasons.append(f"scored over the {count(len(pool.scored), 'workload')} present")
     elif pool.held_out != rules.held_out:
         reasons.append("held-out workloads are missing")
     if cost != "seconds":
         reasons.append(f"counted in {cost}")
-    reasons += [f"unequal {each.name}" for each in unequal if cost in each.costs]
+    reasons += [f"unequal {inequality.name}" for inequality in unequal if cost in inequality.costs]
     return list(dict.fromkeys(reasons))
 
 
@@ -73,7 +73,7 @@ def warnings(pool: Pool, grid: Grid, unequal: Sequence[Inequality]) -> Iterator[
     if pool.published and not all(hardware(trial.setup) for trial in distinct(pool.trials)):
         yield (
             f"The published entries ran on {RULES[pool.rules].hardware}. Your logs do not record "
-            "their hardware, and seconds from any other do not compare."
+            "their hardware, and seconds from other hardware cannot be compared with theirs."
         )
 
 
@@ -98,17 +98,17 @@ def count(number: int, noun: str) -> str:
 
 
 def _unequal_conditions(pool: Pool, unequal: Sequence[Inequality]) -> Iterator[str]:
-    for name in dict.fromkeys(each.name for each in unequal):
-        found = [each for each in unequal if each.name == name]
-        subjects = first_of(list(dict.fromkeys(each.subject for each in found)))
+    for name in dict.fromkeys(inequality.name for inequality in unequal):
+        found = [inequality for inequality in unequal if inequality.name == name]
+        subjects = first_of(list(dict.fromkeys(inequality.subject for inequality in found)))
         effect = f"They give no speed-up in {' or '.join(found[0].costs)}"
-        if all(each.allowed for each in found):
-            effect = "They are compared all the same, as was asked"
+        if all(inequality.allowed for inequality in found):
+            effect = "They are compared anyway, because that difference was allowed"
         yield f"These results differ in {subjects} ({'; '.join(found[0].values)}). {effect}."
     if pool.scale == "full" and len({trial.place.framework for trial in pool.trials}) > 1:
         yield (
-            "These results differ in framework. The rules count that as a part of the submission, "
-            "and so do the seconds. See the steps too."
+            "These results differ in framework. The rules count the framework as a part of the "
+            "submission, so it affects the seconds. Compare the steps too."
         )
 
 
@@ -160,7 +160,7 @@ def _late_hits(pool: Pool) -> Iterator[str]:
 def how_optimizers_ran(pool: Pool) -> Iterator[str]:
     for name in pool.studies:
         schedules = {str(trial.setup.get("schedule")) for trial in distinct(pool.trials_of(name))}
-        for schedule in sorted(each for each in schedules if each.startswith("unscheduled")):
+        for schedule in sorted(text for text in schedules if text.startswith("unscheduled")):
             yield f"{name} ran {schedule.rstrip('.')}."
         setups = {trial.setup.get("optimizer_setup") for trial in distinct(pool.trials_of(name))}
         yield from (f"{name} ran with {setup}." for setup in sorted(map(str, filter(None, setups))))

@@ -19,7 +19,7 @@ _SPARE_STEPS, _SPARE_SHARE = 2, 0.1
 
 
 def judged(trial: Trial, workload: Workload) -> Trial:
-    """With its evals after the budget set apart, and with its fault if it has one."""
+    """Sets apart the trial's evals after the budget, and notes its fault if it has one."""
     curve = trial.curve
     if workload.budget_unit == "seconds" and curve.seconds and curve.seconds[-1] > workload.budget:
         end = bisect.bisect_right(curve.seconds, workload.budget)
@@ -33,7 +33,7 @@ def _fault(trial: Trial, workload: Workload) -> str | None:
     curve, recorded = trial.curve, trial.recorded_time
     row = workload.target.first_hit(curve.values)
     seconds = math.inf if row is None else curve.seconds[row]
-    # The result of a trial that was killed is written for it, and knows nothing of its evals.
+    # A comparison writes the result of a trial that was killed, without reading its evals.
     is_comparable = trial.outcome != "failed" and not trial.overtime.seconds
     if recorded is not None and is_comparable and not math.isclose(seconds, recorded, rel_tol=1e-6):
         return "have rows that give another time than their result.json"
@@ -45,12 +45,12 @@ def _fault(trial: Trial, workload: Workload) -> str | None:
         return "have not finished"
     if curve.values and workload.target.best(curve.values) is None:
         return "have evals, but no value of the target's metric"
-    if trial.overtime.seconds or _has_run_its_course(curve, workload):
+    if trial.overtime.seconds or _has_ended(curve, workload):
         return None
     return "have logs that end before the budget"
 
 
-def _has_run_its_course(curve: Curve, workload: Workload) -> bool:
+def _has_ended(curve: Curve, workload: Workload) -> bool:
     """The reference does not record why a trial ended, so its last eval has to tell."""
     seconds, steps = curve.seconds, curve.steps
     if not math.isfinite(curve.values[-1]):

@@ -21,7 +21,7 @@ _SINGLE_PRECISION = {"fp32", "tf32"}
 # Nothing is known of the layers of a user's own model.
 _MAY_HAVE_BATCH_NORM = re.compile(r"workload\.(source$|model\.(.*\.)?(bn|batch_norm)_)")
 # The budget is compared by itself, and none of the others changes what a target costs.
-_IDLE_FACTS = {
+_IGNORED_FACTS = {
     *("max_allowed_runtime_sec", "timeout_sec", "eval_batch_size", "torch_compile", "overrides"),
     *("test_target_value", "num_test_examples", "num_eval_train_examples"),
 }
@@ -31,11 +31,11 @@ _FACTS_OF_RULES = ("workload.validation_target_value", "workload.max_allowed_run
 @dataclasses.dataclass(frozen=True)
 class Inequality:
     name: str
-    """As --allow_unequal takes it."""
+    """The name that --allow_unequal takes."""
     subject: str
     values: list[str]
     costs: Sequence[str] = COSTS
-    """Those that it bears on."""
+    """The costs that the difference affects."""
     allowed: bool = False
 
     def spoils(self, cost: str) -> bool:
@@ -45,38 +45,38 @@ class Inequality:
 def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
     """A comparison's own trials are not refused after all their training, but get no verdict."""
     found = [
-        dataclasses.replace(each, allowed=each.allowed or each.name in settings.allow_unequal)
-        for each in _inequalities(pool)
+        dataclasses.replace(inequality, allowed=inequality.allowed or inequality.name in settings.allow_unequal)
+        for inequality in _inequalities(pool)
     ]
     if not pool.is_as_planned and (faults := [x for x in found if x.spoils(settings.cost)]):
         raise InputError(_refusal(faults, has_steps=not pool.published))
     return [
         dataclasses.replace(
-            each,
-            subject=shareable(each.subject, pool.root),
-            values=[shareable(value, pool.root) for value in each.values],
+            inequality,
+            subject=shareable(inequality.subject, pool.root),
+            values=[shareable(value, pool.root) for value in inequality.values],
         )
-        for each in found
+        for inequality in found
     ]
 
 
 def ways_out(faults: Sequence[Inequality], has_steps: bool = True) -> str:
-    names = ",".join(dict.fromkeys(each.name for each in faults))
-    in_steps = has_steps and not any("steps" in each.costs for each in faults)
+    names = ",".join(dict.fromkeys(fault.name for fault in faults))
+    in_steps = has_steps and not any("steps" in fault.costs for fault in faults)
     asked = f"with --allow_unequal={names} to compare them as they are"
     return f"score with --cost=steps, or {asked}" if in_steps else f"score {asked}"
 
 
 def _refusal(faults: list[Inequality], has_steps: bool) -> str:
-    first = {each.name: each for each in reversed(faults)}.values()
-    subjects = " and in ".join(each.subject for each in first)
+    first = {fault.name: fault for fault in reversed(faults)}.values()
+    subjects = " and in ".join(fault.subject for fault in first)
     rules = " If all ran under other rules, give --rules and --tuning_ruleset."
     return listing(
         f"Results that differ in {subjects} cannot be scored together. Move one kind away, use "
         f"--exclude_submissions, or {ways_out(faults, has_steps)}."
         + " To compare steps, put the published entries' logs beside yours." * (not has_steps)
-        + rules * any(each.name == "rules" for each in faults),
-        [value for each in first for value in each.values],
+        + rules * any(fault.name == "rules" for fault in faults),
+        [value for fault in first for value in fault.values],
     )
 
 
@@ -103,7 +103,7 @@ def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
         elif field == "data_fingerprint":
             yield Inequality("data", f"the data of {workload}", lines)
         elif subject.kind == Kind.TASK:
-            if (fact := field.removeprefix("workload.")) not in _IDLE_FACTS or fact == field:
+            if (fact := field.removeprefix("workload.")) not in _IGNORED_FACTS or fact == field:
                 costs = _SECONDS if fact.startswith(("data.workers", "gpu.")) else COSTS
                 yield Inequality("definition", f"the {fact} of {workload}", lines, costs)
         elif field in ("precision", "micro_batches", "count_passes"):
@@ -112,7 +112,7 @@ def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
 
 
 def _changes_updates(setting: str, values: Values, trials: list[Trial]) -> bool:
-    if setting == "micro_batches":  # BatchNorm normalises each by itself.
+    if setting == "micro_batches":  # BatchNorm normalises each micro-batch by itself.
         return any(_MAY_HAVE_BATCH_NORM.match(fact) for trial in trials for fact in trial.setup)
     return setting == "precision" and not values.keys() <= _SINGLE_PRECISION
 
@@ -156,13 +156,13 @@ def _of_machine(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Ineq
 def _is_not(official: str, hardware: str) -> bool:
     """`4 A100 GPUs of 40 GB` is `4 x NVIDIA A100-SXM4-40GB`."""
     count, model, *_ = official.split()
-    memories = [re.findall(r"(\d+) ?GB", each) for each in (official, hardware)]
+    memories = [re.findall(r"(\d+) ?GB", text) for text in (official, hardware)]
     has_other_memory = all(memories) and memories[0] != memories[1]
     return has_other_memory or not re.match(rf"{count} x .*\b{model}\b", hardware)
 
 
 def _of_rules(pool: Pool, name: str, theirs: list[Trial]) -> Iterator[Inequality]:
-    """The reference does not record its rules. Its targets and budgets give them away."""
+    """The reference does not record its rules. Its targets and budgets show which they were."""
     workload, defined = pool.workloads[name], defined_facts(name, pool.scale, pool.rules) or {}
     subject = f"the rules of {name}"
     for fact in _FACTS_OF_RULES:

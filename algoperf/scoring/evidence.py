@@ -32,7 +32,7 @@ class Verdict(enum.StrEnum):
 
 
 class _Estimate(NamedTuple):
-    """Of a submission's mean log time."""
+    """An estimate of a submission's mean log time."""
 
     mean: float
     variance: float
@@ -44,7 +44,7 @@ def speedup(cells: Sequence[Cell], baseline: Sequence[Cell]) -> float:
 
 
 def speedup_interval(cells: Sequence[Cell], baseline: Sequence[Cell]) -> Interval | None:
-    """Welch's interval, stretched so that it holds around each of three readings of the gain."""
+    """Welch's interval, widened so that it covers the margin of three estimates of the gain."""
     if not (_is_repeated(cells) and _is_repeated(baseline)):
         return None
     ours, theirs = _estimate(cells), _estimate(baseline)
@@ -58,7 +58,7 @@ def speedup_interval(cells: Sequence[Cell], baseline: Sequence[Cell]) -> Interva
 
 
 def verdict(cells: Sequence[Cell], baseline: Sequence[Cell], interval: Interval | None) -> Verdict:
-    """A miss counts as the budget but may take for ever, so it voids the lead of whoever missed."""
+    """A side that alone misses a target cannot win, since that target might take it for ever."""
     if lead(interval) > 0 and not sole_misses(cells, baseline):
         return Verdict.FASTER
     if lead(interval) < 0 and not sole_misses(baseline, cells):
@@ -78,7 +78,7 @@ def sole_misses(cells: Sequence[Cell], others: Sequence[Cell]) -> int:
 
 
 def time_interval(cell: Cell) -> Interval | None:
-    """Open at the top if a study missed, since nobody knows how long that one would take."""
+    """The interval has no upper end if a study missed, since that study's time is unknown."""
     if not _is_repeated([cell]) or cell.unfinished or math.isinf(min(cell.by_study.values())):
         return None
     estimate = _estimate([cell])
@@ -111,7 +111,7 @@ def score_intervals(
 
 
 def _in_order_of_times(cells: Sequence[Cell]) -> list[list[float]]:
-    """Each workload's times, with the studies in an order that owes nothing to their names."""
+    """Each workload's times, with the studies in an order that does not depend on their names."""
     found = [cell.by_study or {"": cell.time} for cell in cells]
     studies = sorted(set().union(*found), key=lambda study: [f.get(study, -1) for f in found])
     return [[times[study] for study in studies if study in times] for times in found]
@@ -136,7 +136,7 @@ def _log_ratio(cell: Cell, baseline: Cell) -> float:
 
 
 def _proven_log_ratio(cell: Cell, baseline: Cell) -> float:
-    """Nothing for a tie, and nothing for a lead that is held by one who missed the target."""
+    """The gain counts as 0 for a tie, and if the side that is ahead missed the target."""
     gain = _log_ratio(cell, baseline)
     leader = cell if gain > 0 else baseline
     return 0.0 if cell.ties(baseline) or math.isinf(leader.time) else gain

@@ -81,12 +81,12 @@ def speedups(results: Results) -> Figure:
     standings = results.submissions
     figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)), layout="constrained")
     marks = [
-        Mark(row, each.speedup, each.speedup_interval, _VERDICTS.get(each.verdict, {}), each.verdict)
-        for row, each in enumerate(standings)
+        Mark(row, entry.speedup, entry.speedup_interval, _VERDICTS.get(entry.verdict, {}), entry.verdict)
+        for row, entry in enumerate(standings)
     ]
     draw_speedups(figure, marks, [standing.name for standing in standings], margin=0.0)
     figure.axes[0].set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
-    drawn = {each.verdict for each in standings if each.speedup}
+    drawn = {entry.verdict for entry in standings if entry.speedup}
     looks = [(name, look | {"linestyle": ""}) for name, look in _VERDICTS.items() if name in drawn]
     add_legend(figure, looks, ncols=4, handlelength=1)
     return figure
@@ -139,7 +139,7 @@ def profiles(results: Results) -> Figure:
 
 
 def curves(results: Results, workload: str) -> Figure | None:
-    cells = {each.name: results.grid[each.name][workload] for each in results.submissions}
+    cells = {entry.name: results.grid[entry.name][workload] for entry in results.submissions}
     lines = {
         name: _run(cell.middle[-1], results.cost) for name, cell in cells.items() if cell.winners
     }
@@ -229,18 +229,18 @@ def _panels(
 ) -> tuple[Figure, list[tuple[Axes, dict[str, dict[str, Any]]]]]:
     """Each panel has the baseline and up to four others, since more lines cannot be told apart."""
     baseline = results.pool.baseline
-    rivals = [each.name for each in results.submissions if each.name != baseline]
+    rivals = [entry.name for entry in results.submissions if entry.name != baseline]
     groups = [
         {baseline: BASELINE, **dict(zip(rivals[start:], RIVALS, strict=False))}
         for start in range(0, len(rivals), len(RIVALS))
     ]
     # Grouped before any is left out, so that a submission looks the same in every figure.
-    groups = [{name: look for name, look in each.items() if name in names} for each in groups]
-    groups = [each for each in groups if each.keys() - {baseline}] or [{baseline: BASELINE}]
+    groups = [{name: look for name, look in group.items() if name in names} for group in groups]
+    groups = [group for group in groups if group.keys() - {baseline}] or [{baseline: BASELINE}]
     incomplete = {
-        each.name
-        for each in results.submissions
-        if any(each.workloads[name].incomplete for name in results.pool.counted)
+        entry.name
+        for entry in results.submissions
+        if any(entry.workloads[name].incomplete for name in results.pool.counted)
     }
     columns = min(len(groups), 2)
     rows = math.ceil(len(groups) / columns)
@@ -279,7 +279,7 @@ def _run(winner: Winner, cost: str) -> _Run:
 
 
 def _draw_spread(axes: Axes, runs: list[_Run], colour: str) -> None:
-    """From the lowest to the highest of the studies that are still running."""
+    """Shades from the lowest to the highest of the studies that are still running at each cost."""
     if len(runs) < 2:
         return
     costs = np.linspace(min(r.costs[0] for r in runs), max(r.costs[-1] for r in runs), 150)
@@ -344,6 +344,6 @@ def _round_ticks(most: int) -> ticker.MaxNLocator:
 
 
 def short(text: str, most: int = _LONGEST_LABEL) -> str:
-    """Cut in the middle, because names of one family differ at their ends."""
+    """Shortens a label in its middle, because names of one family differ at their ends."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-most // 2 :]}"

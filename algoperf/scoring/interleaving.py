@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 Span: TypeAlias = tuple[float | None, float | None]
-"""When a trial started and ended, in Unix time. Earlier releases recorded neither."""
+"""When a trial started and ended, in Unix time. The first release recorded neither."""
 
 _Dated: TypeAlias = tuple[float, float]
 _K = TypeVar("_K")

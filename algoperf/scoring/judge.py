@@ -44,7 +44,7 @@ class Judge:
             gap = self._obstacles.gap(name, self._cost, pool.scored)
             return Judgement(1.0, None, dict(figures), Verdict.BASELINE, gap or "", {})
         found = {cost: self._obstacles.first(name, cost, pool.scored) for cost in figures}
-        withheld = {cost: each.reason for cost, each in found.items() if each}
+        withheld = {cost: obstacle.reason for cost, obstacle in found.items() if obstacle}
         speedups = {cost: None if cost in withheld else figures[cost] for cost in figures}
         if obstacle := found[self._cost]:
             return Judgement(None, None, speedups, obstacle.verdict, obstacle.reason, withheld)
@@ -69,22 +69,22 @@ class Judge:
         def trials(side: str, workload: str) -> float:
             return statistics.fmean(map(len, pool.studies[side][workload].values()))
 
-        uneven = [each for each in pool.scored if trials(ahead, each) > trials(behind, each)]
+        uneven = [workload for workload in pool.scored if trials(ahead, workload) > trials(behind, workload)]
         if not (uneven and self._minds_trials):
             return ""
         return (
-            f"{ahead} is ahead, but had more trials a study on {', '.join(uneven)}, so give "
+            f"{ahead} is ahead, but had more trials per study on {', '.join(uneven)}, so give "
             f"{behind} as many, or pass --allow_unequal=trials"
         )
 
     def _reason(self, name: str, interval: Interval | None) -> str:
         pool = self._pool
-        for each in (name, pool.baseline):
-            if each in pool.published:
+        for side in (name, pool.baseline):
+            if side in pool.published:
                 return "published entries come without their studies"
-            if single := [x for x in pool.scored if len(pool.studies[each][x]) == 1]:
+            if single := [x for x in pool.scored if len(pool.studies[side][x]) == 1]:
                 where = "" if single == pool.scored else f" of {', '.join(single)}"
-                return f"{each} has one study{where}, and an interval needs two"
+                return f"{side} has one study{where}, and an interval needs two"
         cells, baseline = self._sides(name, self._cost)
         if lead := evidence.lead(interval):
             ahead, behind = (cells, baseline) if lead > 0 else (baseline, cells)

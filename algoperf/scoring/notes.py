@@ -45,7 +45,7 @@ def shareable(text: str, root: Path) -> str:
         return "~" if path.name in users else path.name
 
     text = re.sub(_WORD_START + re.escape(os.path.join(root, "")), "", text)
-    # These two are named, since they may hold spaces.
+    # The root and the home folder are matched literally, since they may hold spaces.
     starts = [re.escape(str(root)), re.escape(home), r"(~[\w.-]*|\.\.?)?/" + _REST_OF_PATH]
     return re.sub(rf"{_WORD_START}({'|'.join(starts)}){_REST_OF_PATH}*", shortened, text)
 

@@ -14,7 +14,7 @@ from algoperf.scoring.times import Grid
 class Obstacle(NamedTuple):
     verdict: Verdict
     reason: str
-    """With what to do about it."""
+    """It also says what to do."""
 
 
 class Obstacles:
@@ -34,7 +34,7 @@ class Obstacles:
         if name in pool.published:
             return None
         if pool.comparison and not pool.comparison.is_finished:
-            return "the comparison is unfinished, and its command goes on with it"
+            return "the comparison is unfinished, so run its command again"
         cells = {workload: self._grids[cost][name][workload] for workload in workloads}
         if trials := [trial for cell in cells.values() for trial in cell.unfinished]:
             fault = trials[0].fault
@@ -46,7 +46,7 @@ class Obstacles:
 
     def _doubts(self, name: str, cost: str, workloads: Sequence[str]) -> Iterator[str]:
         pool = self._pool
-        if faults := [each for each in self._unequal if each.spoils(cost)]:
+        if faults := [fault for fault in self._unequal if fault.spoils(cost)]:
             yield f"the trials differ in {faults[0].subject}, so {ways_out(faults)}"
         if cost == "seconds" and pool.is_ours(name) != pool.is_ours(pool.baseline):
             yield (
@@ -54,7 +54,7 @@ class Obstacles:
                 "both with --cost=steps"
             )
         for side in (name, pool.baseline):
-            if shared := [each for each in workloads if self._grids[cost][side][each].shares_seeds]:
+            if shared := [w for w in workloads if self._grids[cost][side][w].shares_seeds]:
                 yield (
                     f"studies of {side} repeat a seed on {', '.join(shared)}, so give each its "
                     "own --rng_seed"

@@ -27,16 +27,16 @@ def write_scores(results: Results, content: dict[str, Any], folder: Path) -> Non
     verdicts = [_verdict(entry, results.cost) for entry in content["submissions"]]
     write_rows(folder / "verdicts.csv", verdicts)
     standings, workloads = results.submissions, results.pool.workloads
-    _write_csv(folder / "scores.csv", ["score"], ([each.name, each.score] for each in standings))
+    _write_csv(folder / "scores.csv", ["score"], ([entry.name, entry.score] for entry in standings))
     _write_csv(
         folder / "time_to_targets.csv",
         workloads,
-        ([each.name, *(each.workloads[name].time for name in workloads)] for each in standings),
+        ([entry.name, *(entry.workloads[name].time for name in workloads)] for entry in standings),
     )
     _write_csv(
         folder / "performance_profile_score.csv",
         official.TAUS.tolist(),
-        ([each.name, *results.profiles[each.name]] for each in standings),
+        ([entry.name, *results.profiles[entry.name]] for entry in standings),
     )
     for name in results.pool.studies:
         unfinished = {id(x) for cell in results.grid[name].values() for x in cell.unfinished}
@@ -101,9 +101,9 @@ def plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {key: plain(each) for key, each in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
+        return [plain(item) for item in value]
     if isinstance(value, str):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

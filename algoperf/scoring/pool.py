@@ -39,7 +39,7 @@ class Pool:
 
     @property
     def is_tuned(self) -> bool:
-        """Whether these are confirmation runs, which are measured between their evals."""
+        """Whether these are confirmation runs, whose times are interpolated between evals."""
         return bool(self.comparison and self.comparison.is_adaptive)
 
     @property
@@ -148,7 +148,7 @@ def _require_column(trials: list[Trial], name: str, why: str) -> None:
 
 
 def _workloads(trials: list[Trial], legible: list[Trial], terms: Terms) -> dict[str, Workload]:
-    """Without those that neither a log nor a definition describes."""
+    """Leaves out the workloads that neither a log nor a definition describes."""
     by_workload = collections.defaultdict(list)
     for trial in legible:
         by_workload[trial.place.workload].append(trial)
@@ -160,19 +160,19 @@ def _workloads(trials: list[Trial], legible: list[Trial], terms: Terms) -> dict[
 
 
 def _require_publishable(trials: list[Trial], workloads: dict[str, Workload], terms: Terms) -> None:
-    cure = "cannot be placed among the published entries. Drop --with_published."
+    hint = "cannot be placed among the published entries. Drop --with_published."
     if terms.scale != "full":
-        raise InputError(f"Results at {terms.scale} scale {cure}")
+        raise InputError(f"Results at {terms.scale} scale {hint}")
     for trial in trials:
         if trial.setup.get("official") is False:
-            raise InputError(f"{trial.place.folder} is an unofficial run, which {cure}")
+            raise InputError(f"{trial.place.folder} is an unofficial run, which {hint}")
     for name, workload in workloads.items():
         if workload != terms.defined(name):
-            raise InputError(f"Runs of {name} with another target or budget than the rules' {cure}")
+            raise InputError(f"Runs of {name} with another target or budget than the rules' {hint}")
 
 
 def _roles(present: Collection[str], scale: str, rules: str) -> tuple[list[str], dict[str, str]]:
-    """At full scale the rules' workloads, if each was run by somebody. Otherwise all present."""
+    """Returns the workloads that are scored, and the held-out variant of each that has one."""
     pairs = RULES[rules].held_out.items()
     held_out = {base: variant for base, variant in pairs if base in present and variant in present}
     if scale == "full" and all(name in present for name in RULES[rules].workloads):

@@ -115,10 +115,10 @@ def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
         net_grids["seconds"] = measure(pool, "seconds", settings.as_published, for_verdict=True)
     obstacles = Obstacles(pool, grids, unequal)
     judge = Judge(pool, net_grids, obstacles, settings)
-    board = _Board(pool, grids, settings.cost, judge)
+    board = _Leaderboard(pool, grids, settings.cost, judge)
     standings = [board.standing(name) for name in grid]
     if not pool.is_tuned:  # A tuned comparison counts examples, which show what a step does.
-        shown = (each.name for each in standings if each.speedups.get("steps"))
+        shown = (entry.name for entry in standings if entry.speedups.get("steps"))
         notes.warnings += audit.unlike_steps({name: judge.speedups(name) for name in shown})
     return Results(
         cost=settings.cost,
@@ -153,10 +153,10 @@ def _relaxed(pool: Pool, settings: ScoreSettings, unrelaxed: Grid, share: float)
     grid = measure(pool, settings.cost, settings.as_published, share) if share else unrelaxed
     scores = official.scores(_ratios(pool, _times(pool, grid, names))).tolist()
     ranks = official.ranks(scores)
-    return Relaxed(share, *(dict(zip(names, each, strict=True)) for each in (scores, ranks)))
+    return Relaxed(share, *(dict(zip(names, values, strict=True)) for values in (scores, ranks)))
 
 
-class _Board:
+class _Leaderboard:
     """What depends on the whole pool, worked out once."""
 
     def __init__(self, pool: Pool, grids: dict[str, Grid], cost: str, judge: Judge) -> None:

@@ -33,7 +33,7 @@ class Selection:
         is_chosen = _chooser(settings, present | {stray.submission for stray in strays})
         for name in settings.workloads if places else ():
             require_choice("--workloads entry", name, {place.workload for place in places})
-        places = [each for each in places if is_chosen(each.submission, owners[each.folder])]
+        places = [place for place in places if is_chosen(place.submission, owners[place.folder])]
         self.places = [x for x in places if x.workload in (settings.workloads or [x.workload])]
         self.strays = [x for x in strays if is_chosen(x.submission) and not x.place]
         self._found = {place.submission for place in places}
@@ -43,19 +43,19 @@ class Selection:
             self._found.add(self._baseline)
         for stray in self.strays:
             if stray.is_unreadable and stray.submission in owners.values():
-                raise InputError(f"{stray.message} It may hold trials. Mend it, or move it away.")
+                raise InputError(f"{stray.message} It may hold trials. Fix it, or move it away.")
         _require_each_once(self.places)
         _require_studies(self.places)
 
     def baseline(self, entries: Collection[str]) -> str:
-        """One that has a folder never gives way to another, whatever that folder holds."""
+        """A baseline whose folder has no usable trial is an error. No other entry replaces it."""
         found = {*entries, *self._found, *(stray.submission for stray in self.strays)}
-        suffixes = ("", *(f" ({each})" for each in FRAMEWORKS))
+        suffixes = ("", *(f" ({framework})" for framework in FRAMEWORKS))
         usual = [name + suffix for name in _USUAL_BASELINES for suffix in suffixes]
         usual += [name + published.SUFFIX for name in _USUAL_BASELINES]
         name = self._baseline or next((x for x in usual if x in found), next(iter(entries)))
         if name in found and name not in entries:
-            heading = f"The baseline {name} has no trial to score. Mend it, or give --baseline."
+            heading = f"The baseline {name} has no trial to score. Fix it, or give --baseline."
             faults = [stray.message for stray in self.strays if stray.submission == name]
             raise InputError(listing(heading, faults))
         require_choice("--baseline", name, entries)
@@ -65,16 +65,16 @@ class Selection:
 def _of_comparison(
     root: Path, comparison: Manifest, places: list[Place], strays: list[Stray]
 ) -> tuple[list[Place], list[Stray]]:
-    """Without what an earlier, larger comparison left. What was added since counts."""
-    left_out = {root / each for each in comparison.left_out}
+    """Leaves out the trials of an earlier, larger comparison, but not those added since."""
+    left_out = {root / path for path in comparison.left_out}
     places = [place for place in places if place.folder not in left_out]
     if comparison.is_finished:
-        strays = [each for each in strays if not (each.folder / "conditions.json").exists()]
-    names = {each.submission for each in (*places, *filter(None, (x.place for x in strays)))}
+        strays = [stray for stray in strays if not (stray.folder / "conditions.json").exists()]
+    names = {place.submission for place in (*places, *filter(None, (x.place for x in strays)))}
     untuned = [
         x for x in names if comparison.is_adaptive and not (root / x / TUNING).is_file()
     ]
-    strays = [each for each in strays if each.submission not in untuned]
+    strays = [stray for stray in strays if stray.submission not in untuned]
     for name in sorted(untuned):
         strays.append(Stray(name, f"{root / name} was not tuned as the others were.", root / name))
     return [place for place in places if place.submission not in untuned], strays
@@ -101,7 +101,7 @@ def _chooser(settings: ScoreSettings, present: Collection[str]) -> Callable[...,
 
 
 def _require_each_once(places: Iterable[Place]) -> None:
-    """A study would take the luckier of two runs of one trial."""
+    """Refuses two runs of one trial, since their study would take the luckier of them."""
     folders: dict[tuple[object, ...], Path] = {}
     for place in places:
         if (first := folders.setdefault(place[:-1], place.folder)) != place.folder:

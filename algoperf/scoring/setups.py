@@ -50,7 +50,7 @@ def lines(values: Values) -> list[str]:
 
 
 def agreed(trials: Iterable[Trial], what: str, read: Callable[[Trial], Any]) -> Any:
-    """The one value that all trials have, of those that have any."""
+    """Returns the value that the trials state, and refuses them if they state several."""
     trials = distinct(trials)
     if len(values := stated(trials, read)) > 1:
         heading = (
@@ -62,7 +62,7 @@ def agreed(trials: Iterable[Trial], what: str, read: Callable[[Trial], Any]) -> 
 
 
 def variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
-    """Each part of their identity in which our trials among these differ."""
+    """The parts of a run's identity in which these trials differ. Only our logs record one."""
     ours = {x.place.folder: identity_of(x.setup) for x in distinct(trials) if x.is_ours}
     found: dict[Subject, Values] = collections.defaultdict(dict)
     # All that was stated so far, since two trials may differ in what a third leaves out.
@@ -70,17 +70,17 @@ def variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
     if not any("bundled" in identity for identity in ours.values()):
         known["bundled"] = all(map(_is_bundled, ours.values()))
     for folder, identity in ours.items():
-        for each in differences(known, identity):
-            if not (values := found[Subject(each.kind, each.field, each.subject)]):
-                earlier = next(x for x in ours if _states(ours[x], each.field, each.item))
-                values[_text(each.before)] = earlier
-            values.setdefault(_text(each.after), folder)
+        for change in differences(known, identity):
+            if not (values := found[Subject(change.kind, change.field, change.subject)]):
+                earlier = next(x for x in ours if _states(ours[x], change.field, change.item))
+                values[_text(change.before)] = earlier
+            values.setdefault(_text(change.after), folder)
         known = _merged(known, identity)
     return dict(found)
 
 
 def code_variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
-    """Of one entry. Its source may differ between frameworks, and each workload has its own."""
+    """Where one submission's code differs, within a framework and apart from workloads' code."""
     trials = list(trials)
     found: dict[Subject, Values] = collections.defaultdict(dict)
     for framework in sorted({trial.place.framework for trial in trials}):
@@ -92,7 +92,7 @@ def code_variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
 
 
 def versions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
-    """For each file, package or release of which one entry ran several versions, all of them."""
+    """Lists the versions of each file, package or release that changed within one submission."""
     found: dict[str, list[str]] = collections.defaultdict(list)
     for trial in distinct(trials):
         for change in trial.setup.get("earlier_versions") or ():
@@ -100,7 +100,7 @@ def versions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
     for subject, values in code_variants(trials).items():
         found[subject.name] += values
     return {
-        shareable(subject, root): [shareable(each, root) for each in dict.fromkeys(values)]
+        shareable(subject, root): [shareable(value, root) for value in dict.fromkeys(values)]
         for subject, values in found.items()
     }
 
@@ -130,7 +130,7 @@ def hardware(setup: Mapping[str, Any]) -> str | None:
 
 
 def _is_bundled(identity: Mapping[str, Any]) -> bool:
-    """Earlier releases did not record it."""
+    """Goes by the submission's name, because the first release did not record `bundled`."""
     return identity.get("submission") in os.listdir(files.bundled("submissions"))
 
 

@@ -51,14 +51,14 @@ def captions(results: Results) -> list[str]:
 
 def remarks(results: Results, costs: Sequence[str] = COSTS) -> Iterator[str]:
     """Why the leaderboard lacks speed-ups in these costs."""
-    withheld = {each.name: each.withheld for each in results.submissions}
+    withheld = {entry.name: entry.withheld for entry in results.submissions}
     return why_withheld(withheld, results.cost, costs)
 
 
 def why_withheld(
     withheld: Mapping[str, Mapping[str, str]], chosen: str, costs: Sequence[str]
 ) -> Iterator[str]:
-    """Each reason once. Where the chosen cost has no speed-up, the others need no word."""
+    """Gives each reason once. If the chosen cost has no speed-up, the other costs are left out."""
     names: dict[tuple[str, str], list[str]] = {}
     for name, reasons in withheld.items():
         for cost in [chosen] if chosen in reasons else reasons:
@@ -71,7 +71,7 @@ def why_withheld(
 def times_caption(results: Results) -> str:
     held_out = " † counts as a miss by the rules of v0.5." if results.pool.held_out else ""
     is_incomplete = any(
-        x.incomplete for each in results.submissions for x in each.workloads.values()
+        x.incomplete for entry in results.submissions for x in entry.workloads.values()
     )
     incomplete = " Incomplete trials score as misses, so ≤ marks a time that they might lower."
     return (
@@ -97,23 +97,23 @@ def grounds(results: Results, standing: Standing) -> str:
 
 
 def leaderboard(results: Results) -> Table:
-    known = {cost for each in results.submissions for cost in each.speedups}
+    known = {cost for entry in results.submissions for cost in entry.speedups}
     others = [cost for cost in COSTS if cost in known and cost != results.cost]
     headings = ["Rank", "Submission", "Score", INTERVAL, "Targets", f"Speed-up in {results.cost}"]
     headings += [INTERVAL, *(f"In {cost}" for cost in others), "Verdict"]
     rows = [
         [
-            str(each.rank),
-            each.name,
-            f"{each.score:.4f}",
-            span(each.score_interval, "{:.2f}".format),
-            f"{each.targets_reached} of {len(results.pool.scored)}",
-            factor(each.speedup),
-            span(each.speedup_interval, factor),
-            *(factor(each.speedups.get(cost)) for cost in others),
-            str(each.verdict),
+            str(entry.rank),
+            entry.name,
+            f"{entry.score:.4f}",
+            span(entry.score_interval, "{:.2f}".format),
+            f"{entry.targets_reached} of {len(results.pool.scored)}",
+            factor(entry.speedup),
+            span(entry.speedup_interval, factor),
+            *(factor(entry.speedups.get(cost)) for cost in others),
+            str(entry.verdict),
         ]
-        for each in results.submissions
+        for entry in results.submissions
     ]
     return Table(headings, rows, left=(1, len(headings) - 1))
 
@@ -121,33 +121,33 @@ def leaderboard(results: Results) -> Table:
 def times(results: Results) -> Table:
     scored = results.pool.scored
     rows = [
-        [each.name, *(_marked_time(each.workloads[name]) for name in scored)]
-        for each in results.submissions
+        [entry.name, *(_marked_time(entry.workloads[name]) for name in scored)]
+        for entry in results.submissions
     ]
     return Table(["Submission", *scored], rows)
 
 
 def workload(results: Results, name: str) -> Table:
     rows = [
-        {"Submission": each.name, **_workload_row(results, each.workloads[name])}
-        for each in sorted(results.submissions, key=lambda each: each.workloads[name].time)
+        {"Submission": entry.name, **_workload_row(results, entry.workloads[name])}
+        for entry in sorted(results.submissions, key=lambda entry: entry.workloads[name].time)
     ]
     return _filled_columns(rows)
 
 
 def provenance(results: Results) -> Table:
     rows = []
-    for each in results.submissions:
-        trials = results.pool.trials_of(each.name)
+    for entry in results.submissions:
+        trials = results.pool.trials_of(entry.name)
         rows.append(
             {
-                "Submission": each.name,
+                "Submission": entry.name,
                 "Studies": str(len({trial.place.study for trial in trials}) or "-"),
                 "Trials": str(len(trials) or "-"),
-                "Published score": "-" if trials else f"{each.published_score:.4f}",
+                "Published score": "-" if trials else f"{entry.published_score:.4f}",
                 **{
                     name.replace("_", " ").capitalize(): _listed(values) or "-"
-                    for name, values in each.conditions.items()
+                    for name, values in entry.conditions.items()
                 },
             }
         )
@@ -158,8 +158,8 @@ def provenance(results: Results) -> Table:
 
 def versions(results: Results) -> Table:
     rows = [
-        [each.name, subject, _listed(values)]
-        for each in results.submissions
+        [entry.name, subject, _listed(values)]
+        for entry in results.submissions
         for subject, values in each.versions.items()
     ]
     return Table(["Submission", "What changed", "Versions"], rows, left=(0, 1, 2))
@@ -167,10 +167,10 @@ def versions(results: Results) -> Table:
 
 def unequal(results: Results) -> Table:
     rows = [
-        [each.subject, _listed(each.values), ", ".join(each.costs), "yes" if each.allowed else "no"]
-        for each in results.unequal
+        [found.subject, _listed(found.values), ", ".join(found.costs), "yes" if found.allowed else "no"]
+        for found in results.unequal
     ]
-    return Table(["What differs", "Values", "Bears on", "Allowed"], rows, left=(0, 1, 2))
+    return Table(["What differs", "Values", "Affects", "Allowed"], rows, left=(0, 1, 2))
 
 
 def _listed(values: Sequence[str]) -> str:
@@ -207,7 +207,7 @@ def _workload_row(results: Results, result: WorkloadResult) -> dict[str, str]:
 def relaxed(results: Results) -> Table:
     rows = [
         [name, *(f"{level.ranks[name]} ({level.scores[name]:.2f})" for level in results.relaxed)]
-        for name in (each.name for each in results.submissions)
+        for name in (entry.name for entry in results.submissions)
         if name in results.pool.studies
     ]
     return Table(["Submission", *(f"{level.share:.0%}" for level in results.relaxed)], rows)

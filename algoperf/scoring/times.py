@@ -22,7 +22,7 @@ class Winner(NamedTuple):
     row: int | None
     time: float
     after: float
-    """The eval before. The target was crossed at some moment between that and `time`."""
+    """The time of the eval before. The target was crossed between that and `time`."""
     gap: float = 0.0
     """How far a miss stayed from the target."""
 
@@ -83,24 +83,24 @@ def measure(
         for submission, entry in entries.items():
             time = entry.seconds.get(name, math.inf)
             cells[submission] = Cell(time=time, after=max(0, time - workload.eval_period_sec))
-        dearest = _dearest_budget(cells.values(), workload, column)
+        largest = _largest_budget(cells.values(), workload, column)
         for submission, cell in cells.items():
-            miss_cost = dearest if math.isnan(cell.miss_cost) else cell.miss_cost
+            miss_cost = largest if math.isnan(cell.miss_cost) else cell.miss_cost
             if cost == workload.budget_unit == "seconds":
                 miss_cost = workload.budget + 1
             grid[submission][name] = dataclasses.replace(cell, miss_cost=miss_cost)
     return grid
 
 
-def _dearest_budget(cells: Iterable[Cell], workload: Workload, cost: str) -> float:
-    """For a miss with no pace of its own. It must not be cheaper than training on and missing."""
+def _largest_budget(cells: Iterable[Cell], workload: Workload, cost: str) -> float:
+    """The cost of a miss that has too few evals to show its speed. Failing early must not pay."""
     known = (
-        each
+        spent
         for cell in cells
         for winner in cell.winners
-        for each in (winner.time, _cost_of_budget(winner.trial, workload, cost))
+        for spent in (winner.time, _cost_of_budget(winner.trial, workload, cost))
     )
-    return max((each for each in known if each and math.isfinite(each)), default=1.0)
+    return max((spent for spent in known if spent and math.isfinite(spent)), default=1.0)
 
 
 def _cell(
@@ -128,7 +128,7 @@ def _cell(
 
 
 def _was_outrun(trial: Trial, winner: Winner, target: Target, cost: str) -> bool:
-    """Whether it had spent, in vain, all that its study's fastest trial needed."""
+    """Whether the trial had not reached the target at the cost of its study's fastest trial."""
     spent = max(trial.curve.costs(cost), default=0)
     return spent >= winner.time and target.first_hit(trial.curve.values) is None
 
@@ -150,7 +150,7 @@ def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool, 
 
 
 def _cost_of_budget(trial: Trial, workload: Workload, cost: str) -> float | None:
-    """What a miss spent. One that ended early pays for the rest, or diverging would be quick."""
+    """The cost of the whole budget at this trial's speed, so that diverging early is not cheap."""
     used, costs = trial.curve.costs(workload.budget_unit), trial.curve.costs(cost)
     if costs and trial.outcome == "budget_spent" and workload.budget_unit == "examples":
         return costs[-1]

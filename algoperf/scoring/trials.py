@@ -1,4 +1,4 @@
-"""What one trial's eval rows are worth."""
+"""A workload's target, and when a trial's evals reach it."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ class Target(NamedTuple):
         return 1 if self.higher_is_better else -1
 
     def first_hit(self, values: Iterable[float]) -> int | None:
-        """Equality counts here, though it stops no trial. NaN never does."""
+        """A value that equals the target reaches it, though it stops no trial. NaN never does."""
         sign = self.sign
         goal = sign * self.value
         return next((index for index, value in enumerate(values) if sign * value >= goal), None)

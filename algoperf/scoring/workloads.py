@@ -24,7 +24,7 @@ class Workload(NamedTuple):
     budget: float
     eval_period_sec: float
     step_hint: float = 0
-    """Stretched for self-tuning, as the budget is."""
+    """For self-tuning, it is multiplied by the same factor as the budget."""
 
 
 class Terms(NamedTuple):
@@ -35,7 +35,7 @@ class Terms(NamedTuple):
     tuning_ruleset: str
 
     def logged(self, name: str, trials: list[Trial]) -> Workload:
-        """As our logs recorded it. For the reference's logs, as the rules define it."""
+        """Our logs record their workload. For the reference's logs, the rules define it."""
 
         def of(trial: Trial) -> Workload:
             return self._workload(name, trial.setup) if trial.is_ours else self.defined(name)

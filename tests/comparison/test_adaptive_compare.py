@@ -153,6 +153,13 @@ def test_two_trials_leave_tuning_unfinished_and_more_go_on_from_them(study, tmp_
     assert main(["compare", *names, *as_flags(study), "--trials=2", "--studies=2"]) == 0
     printed = capsys.readouterr().out
     assert "far against adam, tuning unfinished" in printed and "--trials=10" in printed
+    path, *others = sorted(study["experiment_dir"].glob("*/tuning/**/eval_measurements.csv"))
+    path.write_text((text := path.read_text())[: text.rindex(",") - 30])
+    with pytest.raises(InputError, match=f"{path}.* is cut off"):
+        algoperf.compare(*names, **study, trials=2, studies=2, dry_run=True)
+    path.write_text(text)
+    for path in others:  # The search goes on from logs that a spreadsheet has saved.
+        path.write_text(path.read_text().replace(",", ";").replace(".", ","))
     before = results(study["experiment_dir"], "*/tuning/*/*")
     scores = by_name(algoperf.compare(*names, **study, studies=3))
     assert before.items() < results(study["experiment_dir"], "*/tuning/*/*").items()

@@ -5,7 +5,7 @@ import shutil
 from math import inf
 
 import pytest
-from generated_logs import edit_json, field, scored, write_logs, write_rows, write_trial
+from generated_logs import edit_json, field, own_trial, scored, write_logs, write_own_trial, write_rows, write_trial
 from support import DATA_DIR, eval_rows, python, read_json, read_rows
 
 import algoperf
@@ -252,7 +252,7 @@ def german(text):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\n\n,,,\n").encode(),
-        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace(",", "\t").encode(),
         lambda text: text.rstrip().encode(),
         lambda text: ("sep=;\n" + german(text)).replace("\n", "\r\n;;;\r\n").encode("utf-8-sig"),
         lambda text: "".join(
@@ -267,6 +267,20 @@ def test_files_from_a_spreadsheet_give_the_same_results(logs, save):
     for path in logs.rglob(EVALS):
         path.write_bytes(save(path.read_text()))
     assert scored(logs) == expected
+
+
+def test_a_log_in_utf_16_stops_the_scoring_instead_of_counting_as_a_miss(logs):
+    path = write_rows(logs / "a/mnist_jax/trial_1", [(9, 1, 0.98)]) / EVALS
+    write_rows(logs / "a/mnist_jax/trial_2", [(20, 1, 0.98)])
+    path.write_text(path.read_text(), encoding="utf-16")
+    with pytest.raises(InputError, match=f"{path}.*UTF-8"):
+        scored(logs)
+
+
+def test_a_metric_may_have_capitals_in_its_name(logs):
+    trial = write_own_trial(own_trial(logs, "a"), 40, **{"workload.target_metric_name": "F1"})
+    (trial / EVALS).write_text((trial / EVALS).read_text().replace("accuracy", "F1"))
+    assert scored(logs)["submissions"]["a"]["workloads"]["mnist"]["time"] == 40
 
 
 def test_the_command_prints_the_verdict_and_loads_no_framework(logs, tmp_path):

@@ -37,7 +37,7 @@ class Drawer:
         if not (rows := self._data["speedups"]):
             return None
         groups = [OVERALL, *self._findings.pool.workloads]
-        rivals = [each.name for each in self._findings.rivals]
+        rivals = [entry.name for entry in self._findings.rivals]
         height = 1.1 + len(groups) * (0.12 + 0.16 * len(rivals))
         figure = Figure((_PAGE_WIDTH, height), layout="constrained")
         marks = []

@@ -30,7 +30,7 @@ class OnWorkload:
     runs: Runs
     is_incomplete: bool
     budgets: float
-    """Spent on tuning and confirming."""
+    """How many whole budgets the tuning and the confirmation runs took."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +47,10 @@ class Entry:
 
     @property
     def targets_reached(self) -> int:
-        return sum(each.runs.median_hits for each in self.workloads.values())
+        return sum(found.runs.median_hits for found in self.workloads.values())
 
     def with_status(self, status: Status) -> list[str]:
-        return [name for name, each in self.workloads.items() if each.tuning.status == status]
+        return [name for name, found in self.workloads.items() if found.tuning.status == status]
 
     def speedup_on(self, workload: str) -> Speedup | None:
         return paired.speedup([self.contrasts.get(workload)])
@@ -75,22 +75,22 @@ class Findings:
         self.baseline, *self.rivals = self.entries = [self._entry(name) for name in names]
 
     def by_target(self, name: str, workload: str) -> list[AtTarget]:
-        """At what the baseline has on its way to the target, and at the target itself."""
+        """The speed-up at the target, and at easier values that the baseline passes on its way."""
         target, baseline = self.pool.workloads[workload].target, self._on[self.pool.baseline]
         trials = baseline[workload].trials.values() if workload in baseline else ()
-        curves = [each.curve for each in trials if each.curve.values]
+        curves = [trial.curve for trial in trials if trial.curve.values]
         levels = []
         for share in _EASIER_TARGETS if curves else ():
             bests = [
                 target.best(c.values[: 1 + round(share * (len(c.values) - 1))]) for c in curves
             ]
             levels += [] if None in bests else [statistics.median(x or 0 for x in bests)]
-        easier = [each for each in dict.fromkeys(levels) if target.first_hit([each]) is None]
-        targets = [target._replace(value=each) for each in (*easier, target.value)]
-        contrasts = [self._contrast(name, workload, self.cost, each) for each in targets]
+        easier = [level for level in dict.fromkeys(levels) if target.first_hit([level]) is None]
+        targets = [target._replace(value=level) for level in (*easier, target.value)]
+        contrasts = [self._contrast(name, workload, self.cost, goal) for goal in targets]
         return [
-            AtTarget(each.value, paired.speedup([found]))
-            for each, found in zip(targets, contrasts, strict=True)
+            AtTarget(goal.value, paired.speedup([found]))
+            for goal, found in zip(targets, contrasts, strict=True)
         ]
 
     def _workloads(
@@ -100,8 +100,8 @@ class Findings:
             if workload not in tunings or not (trials := self.pool.trials_of(name, workload)):
                 continue
             tuning = tunings[workload]
-            sound = {each.place.study: each for each in trials if not each.fault}
-            examples = sum(max(each.curve.examples, default=0) for each in trials)
+            sound = {trial.place.study: trial for trial in trials if not trial.fault}
+            examples = sum(max(trial.curve.examples, default=0) for trial in trials)
             yield (
                 workload,
                 OnWorkload(
@@ -109,17 +109,17 @@ class Findings:
                     trials=sound,
                     runs=self._runs(list(sound.values()), tuning, self.cost, facts.target),
                     is_incomplete=len(sound) < len(trials) or tuning.status == Status.FAILED,
-                    budgets=examples / facts.budget + sum(each.budgets for each in tuning.trials),
+                    budgets=examples / facts.budget + sum(trial.budgets for trial in tuning.trials),
                 ),
             )
 
     def _runs(self, trials: list[Trial], tuning: TuningRecord, cost: str, target: Target) -> Runs:
         column = self.pool.column(cost, for_verdict=True)
-        costs = (target.crossing(each.curve.costs(column), each.curve.values) for each in trials)
-        places = (each.place for each in trials)
+        costs = (target.crossing(trial.curve.costs(column), trial.curve.values) for trial in trials)
+        places = (trial.place for trial in trials)
         miss_costs = (self._grids[cost][x.submission][x.workload].miss_cost for x in places)
         return Runs(
-            costs=[max(each, LEAST_COST) for each in costs],
+            costs=[max(spent, LEAST_COST) for spent in costs],
             miss_cost=max(next(miss_costs, 0), LEAST_COST),
             was_tuned=len(tuning.trials) > 1 and tuning.status != Status.NO_RATE,
             resolution=tuning.resolution,
@@ -127,7 +127,7 @@ class Findings:
         )
 
     def _contrast(self, name: str, workload: str, cost: str, target: Target) -> Contrast | None:
-        ours, theirs = (self._on[each].get(workload) for each in (name, self.pool.baseline))
+        ours, theirs = (self._on[side].get(workload) for side in (name, self.pool.baseline))
         if not (ours and theirs) or self._obstacle(name, cost, [workload]):
             return None
         shared = sorted(ours.trials.keys() & theirs.trials.keys())
@@ -156,7 +156,7 @@ class Findings:
             verdict = obstacle.verdict
         else:
             verdict = self._verdict(name, paired.verdict(speedups[self.cost], self.margin))
-        withheld = {cost: each.reason for cost, each in found.items() if each}
+        withheld = {cost: obstacle.reason for cost, obstacle in found.items() if obstacle}
         return Entry(name, verdict, speedups, contrasts[self.cost], self._on[name], withheld)
 
     def _obstacle(self, name: str, cost: str, workloads: list[str]) -> Obstacle | None:
@@ -168,7 +168,7 @@ class Findings:
         ]
         if gaps:
             reason = f"trials of {', '.join(gaps)} failed or are missing"
-            return Obstacle(Verdict.INCOMPLETE, f"{reason}, and the command tries them again")
+            return Obstacle(Verdict.INCOMPLETE, f"{reason}, so run the command again")
         return self._obstacles.first(name, cost, workloads)
 
     def _verdict(self, name: str, by_the_figures: Verdict) -> Verdict:
@@ -176,6 +176,6 @@ class Findings:
         # More tuning could only help the side that is ahead.
         at_stake = {Verdict.FASTER: [theirs], Verdict.SLOWER: [ours]}
         for side in at_stake.get(by_the_figures, [ours, theirs]):
-            if any(each.tuning.status == Status.UNFINISHED for each in side.values()):
+            if any(found.tuning.status == Status.UNFINISHED for found in side.values()):
                 return Verdict.UNFINISHED
         return by_the_figures

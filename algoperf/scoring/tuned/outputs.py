@@ -10,15 +10,15 @@ from algoperf.scoring.tuned.paired import Speedup
 
 
 def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, Any]:
-    entries = {each.name: each for each in findings.entries}
+    entries = {entry.name: entry for entry in findings.entries}
     content = under_the_rules | {
         "tuning_ruleset": findings.manifest.tuning_ruleset,
         "margin": findings.margin,
         "command": findings.manifest.command,
         "notes": list(sentences.notes(findings)),
         "submissions": [
-            _submission(findings, entries[each["name"]], each)
-            for each in under_the_rules["submissions"]
+            _submission(findings, entries[standing["name"]], standing)
+            for standing in under_the_rules["submissions"]
         ],
     }
     return outputs.plain(content)
@@ -51,7 +51,7 @@ def _submission(findings: Findings, entry: Entry, standing: dict[str, Any]) -> d
         standing
         | _figures(entry.speedups[findings.cost])
         | {
-            "speedups": {cost: each and each.value for cost, each in entry.speedups.items()},
+            "speedups": {cost: speedup and speedup.value for cost, speedup in entry.speedups.items()},
             "verdict": entry.verdict,
             "reason": sentences.reason(findings, entry),
             "withheld": entry.withheld,

@@ -11,13 +11,13 @@ import numpy as np
 from algoperf.scoring.evidence import Interval, Verdict, t_margin
 
 SEEDS_A_ROUND, MOST_SEEDS = 4, 24
-# About that of tuning, beside which a smaller one would gain little.
+# Seeds are added until this is reached. Tuning errs by about as much, so less would gain little.
 _STANDARD_ERROR = 0.07
 # How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
 TUNING_NOISE = 0.45
 _TRIMMED_SHARE = 1 / 6
 _SAME_RUNS = 1e-3
-# A resolution comes from two noisy trials. So many times a run's variance may be luck.
+# A resolution comes from two noisy trials. Up to this multiple of a run's variance is chance.
 _LUCK = 4
 
 
@@ -70,12 +70,12 @@ class Runs(NamedTuple):
         return np.sort(self._logs())[self.trimmed : len(self.costs) - self.trimmed]
 
     def _logs(self) -> np.ndarray:
-        dearest = max([self.miss_cost, *filter(math.isfinite, self.costs)])
-        return np.log(np.minimum(self.costs, dearest))
+        largest = max([self.miss_cost, *filter(math.isfinite, self.costs)])
+        return np.log(np.minimum(self.costs, largest))
 
 
 class Contrast(NamedTuple):
-    """Of one workload, in log cost."""
+    """An algorithm's gain over the baseline on one workload, in log cost."""
 
     gain: float
     bound: Bound | None
@@ -97,7 +97,7 @@ class Contrast(NamedTuple):
 class Speedup(NamedTuple):
     value: float
     interval: Interval | None
-    """Open at one end, for a bound."""
+    """The interval of a bound is open at one end."""
     bound: Bound | None
 
 
@@ -108,18 +108,18 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
     seeds, kept = len(ours.costs), len(ours.costs) - 2 * ours.trimmed
     differences = baseline.winsorised() - ours.winsorised()
     variance = float(differences.var()) * seeds / (kept * (kept - 1)) if kept > 1 else 0.0
-    # Twins were misled alike by the one seed that both were tuned on.
+    # Two algorithms with identical runs have the same tuning error, which then cancels.
     sides = (ours, baseline) if np.abs(differences).max() > _SAME_RUNS else ()
     scatter = variance * seeds / 2  # The variance of one run.
-    hidden = [math.sqrt(max(0, each.resolution**2 - _LUCK * scatter)) for each in sides]
+    hidden = [math.sqrt(max(0, side.resolution**2 - _LUCK * scatter)) for side in sides]
     return Contrast(
         gain=math.log(baseline.typical / ours.typical),
         bound=Bound.UPPER if ours.misses else Bound.LOWER if baseline.misses else None,
         seeds=seeds,
         freedom=kept - 1,
         seed_variance=variance,
-        tuning_variance=sum(each.tuning_variance(scatter) for each in sides),
-        resolution_variance=sum(each**2 for each in hidden) / 12,
+        tuning_variance=sum(side.tuning_variance(scatter) for side in sides),
+        resolution_variance=sum(gap**2 for gap in hidden) / 12,
         imbalance=(hidden[0] - hidden[1]) / 2 if hidden else 0.0,
     )
 
@@ -134,16 +134,16 @@ def is_noisy(ours: Runs, baseline: Runs) -> bool:
 def speedup(by_workload: Iterable[Contrast | None]) -> Speedup | None:
     """The geometric mean over workloads. None if there are none, or if bounds point both ways."""
     contrasts = list(filter(None, by_workload))
-    bounds = {each.bound for each in contrasts if each.bound}
+    bounds = {part.bound for part in contrasts if part.bound}
     if not contrasts or len(bounds) > 1:
         return None
-    gain, bound = statistics.fmean(each.gain for each in contrasts), next(iter(bounds), None)
-    if not all(each.freedom for each in contrasts):
+    gain, bound = statistics.fmean(part.gain for part in contrasts), next(iter(bounds), None)
+    if not all(part.freedom for part in contrasts):
         return Speedup(math.exp(gain), None, bound)
-    measured = [(each.seed_variance + each.tuning_variance, each.freedom) for each in contrasts]
-    resolution = sum(each.resolution_variance for each in contrasts)
+    measured = [(part.seed_variance + part.tuning_variance, part.freedom) for part in contrasts]
+    resolution = sum(part.resolution_variance for part in contrasts)
     margin = t_margin(measured, resolution) / len(contrasts)
-    ends = sorted((gain, gain + statistics.fmean(each.imbalance for each in contrasts)))
+    ends = sorted((gain, gain + statistics.fmean(part.imbalance for part in contrasts)))
     low = 0.0 if bound == Bound.UPPER else math.exp(ends[0] - margin)
     high = math.inf if bound == Bound.LOWER else math.exp(min(ends[1] + margin, 700))
     return Speedup(math.exp(gain), (low, high), bound)

@@ -39,28 +39,28 @@ class TuningRecord:
     status: Status
     chosen: dict[str, Any]
     resolution: float
-    """The log cost that the gap to the next rate may hide."""
+    """How much lower the log cost may be between the chosen rate and the next one tried."""
     error: float | None
-    """By how much, in log cost, its one seed may have misled the search."""
+    """How far, in log cost, the search may have been misled by using only one seed."""
     trials: list[TuningTrial]
 
     @property
     def rate_trials(self) -> list[TuningTrial]:
-        """Those that differ from the first in nothing but the rate."""
+        """The trials that differ from the first in nothing but the learning rate."""
 
         def rest(trial: TuningTrial) -> dict[str, Any]:
             return trial.hyperparameters | dict.fromkeys(RATE_NAMES)
 
-        return [each for each in self.trials if rest(each) == rest(self.trials[0])]
+        return [trial for trial in self.trials if rest(trial) == rest(self.trials[0])]
 
     @property
     def rates(self) -> list[float]:
-        return sorted(filter(None, (rate_of(each.hyperparameters) for each in self.trials)))
+        return sorted(filter(None, (rate_of(trial.hyperparameters) for trial in self.trials)))
 
     @property
     def near_best_rates(self) -> list[float]:
         costs = {
-            rate_of(each.hyperparameters): each.examples_to_target for each in self.rate_trials
+            rate_of(trial.hyperparameters): trial.examples_to_target for trial in self.rate_trials
         }
         hits = {rate: cost for rate, cost in costs.items() if rate and cost}
         return sorted(x for x in hits if hits[x] <= (1 + NEAR_BEST) * min(hits.values()))
@@ -68,7 +68,7 @@ class TuningRecord:
 
 def rate_of(hyperparameters: Mapping[str, Any]) -> float | None:
     rates = map(hyperparameters.get, RATE_NAMES)
-    return next((each for each in rates if isinstance(each, int | float) and each > 0), None)
+    return next((rate for rate in rates if isinstance(rate, int | float) and rate > 0), None)
 
 
 def write(folder: Path, records: Mapping[str, TuningRecord]) -> None:
@@ -78,7 +78,7 @@ def write(folder: Path, records: Mapping[str, TuningRecord]) -> None:
 
 def read(folder: Path) -> dict[str, TuningRecord]:
     def record(status: str, trials: list[dict[str, Any]], **rest: Any) -> TuningRecord:
-        return TuningRecord(Status(status), trials=[TuningTrial(**each) for each in trials], **rest)
+        return TuningRecord(Status(status), trials=[TuningTrial(**trial) for trial in trials], **rest)
 
     def by_workload(workloads: dict[str, Any]) -> dict[str, TuningRecord]:
         return {name: record(**fields) for name, fields in workloads.items()}

@@ -51,10 +51,10 @@ def verdict(findings: Findings, entry: Entry) -> str:
         over = count(len(_measured(entry)), "workload")
         parts.append(f"the speed-up in {findings.cost} is {figure(speedup)}{span} over {over}")
     parts += [
-        f"{each.name} was {terms}"
-        for each in (entry, findings.baseline)
+        f"{side.name} was {terms}"
+        for side in (entry, findings.baseline)
         for status, terms in _TERMS.items()
-        if each.with_status(status)
+        if side.with_status(status)
     ]
     parts += filter(None, [reason(findings, entry)])
     return f"{claim}: {'; '.join(parts)}."
@@ -74,7 +74,7 @@ def reason(findings: Findings, entry: Entry) -> str:
     if not contrasts:
         return f"both miss each target with too many seeds, and {_LONGER}"
     if speedup is None:
-        return f"each misses another target with too many seeds, and {_LONGER}"
+        return f"the two miss different targets with too many seeds, and {_LONGER}"
     if speedup.interval is None:
         return "an interval needs two seeds, so raise --studies"
     return _what_would_settle(contrasts, findings.margin)
@@ -82,7 +82,7 @@ def reason(findings: Findings, entry: Entry) -> str:
 
 def remarks(findings: Findings, costs: Sequence[str] = COSTS) -> Iterator[str]:
     """Why the tables lack speed-ups in these costs."""
-    withheld = {each.name: each.withheld for each in findings.rivals}
+    withheld = {entry.name: entry.withheld for entry in findings.rivals}
     return why_withheld(withheld, findings.cost, costs)
 
 
@@ -96,13 +96,13 @@ def notes(findings: Findings) -> Iterator[str]:
                 f"The tuning of {entry.name} is unfinished on {', '.join(names)}: "
                 f"{_more_trials(findings)}."
             )
-        for name, each in entry.workloads.items():
-            if each.runs.misses:
+        for name, found in entry.workloads.items():
+            if found.runs.misses:
                 yield _miss(findings, entry, name)
-            if len(each.trials) < findings.manifest.studies and not each.is_incomplete:
+            if len(found.trials) < findings.manifest.studies and not found.is_incomplete:
                 yield (
-                    f"{entry.name} ran on only {count(len(each.trials), 'seed')} of {name}, having "
-                    f"spent {each.budgets:.1f} budgets. --studies={findings.manifest.studies} runs "
+                    f"{entry.name} ran on only {count(len(found.trials), 'seed')} of {name}, having "
+                    f"spent {found.budgets:.1f} budgets. --studies={findings.manifest.studies} runs "
                     "the rest."
                 )
 
@@ -113,12 +113,12 @@ def captions(findings: Findings) -> list[str]:
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
     seeds = [len(x.trials) for entry in findings.entries for x in entry.workloads.values()] or [0]
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
-    names = dict.fromkeys(each.name for each in findings.unequal if findings.cost in each.costs)
+    names = dict.fromkeys(inequality.name for inequality in findings.unequal if findings.cost in inequality.costs)
     unequal = f" It has unequal {', '.join(names)}." if names else ""
     return [
         f"Development result at {pool.scale} scale, not an official one.{data}{unequal}",
         f"Speed-ups are over {pool.baseline}. Tuning took up to {count(manifest.trials, 'trial')}, "
-        f"and confirming {fewest}{count(max(seeds), 'fresh seed')}.",
+        f"and the result was confirmed on {fewest}{count(max(seeds), 'fresh seed')}.",
     ]
 
 
@@ -131,16 +131,16 @@ def _more_trials(findings: Findings) -> str:
 
 
 def _what_would_settle(contrasts: list[Contrast], margin: float) -> str:
-    """If the figure stays as it is."""
+    """Says how many more runs would give a verdict, if the speed-up stayed as it is."""
 
     def settles(contrasts: list[Contrast]) -> bool:
         return paired.verdict(paired.speedup(contrasts), margin) != Verdict.UNKNOWN
 
     for seeds in _SEED_COUNTS:
-        if settles([each.with_seeds(seeds) for each in contrasts]):
+        if settles([contrast.with_seeds(seeds) for contrast in contrasts]):
             return f"about --studies={seeds} should settle it"
-    if any(each.bound for each in contrasts):
-        return f"a miss is only a bound, and {_LONGER}"
+    if any(contrast.bound for contrast in contrasts):
+        return f"a missed target only bounds the speed-up, and {_LONGER}"
     for copies in range(2, _MOST_COPIES):
         if settles(contrasts * copies):
             workloads = copies * len(contrasts)
@@ -154,9 +154,9 @@ def _miss(findings: Findings, entry: Entry, name: str) -> str:
     text = (
         f"{entry.name} misses the target of {name} with {len(missed)} of {len(found.trials)} seeds"
     )
-    if diverged := sum(each.outcome == "diverged" for each in missed):
+    if diverged := sum(trial.outcome == "diverged" for trial in missed):
         text += f", of which {diverged} diverged"
-    if (best := target.best(value for each in missed for value in each.curve.values)) is not None:
+    if (best := target.best(value for trial in missed for value in trial.curve.values)) is not None:
         text += f"; the closest {target.metric} is {best:.4g}, against {target.value:g}"
     if len(rates := found.tuning.rates) > 1:
         text += f". Rates from {min(rates):.2g} to {max(rates):.2g} were tried"

@@ -14,14 +14,14 @@ def verdicts(findings: Findings) -> Table:
     headings = ["Algorithm", f"Speed-up in {cost}", INTERVAL, f"In {beside}", "Targets", "Verdict"]
     rows = [
         [
-            each.name,
-            sentences.figure(each.speedups[cost]),
-            sentences.interval(each.speedups[cost]),
-            sentences.figure(each.speedups[beside]),
-            f"{each.targets_reached} of {total}",
-            str(each.verdict),
+            entry.name,
+            sentences.figure(entry.speedups[cost]),
+            sentences.interval(entry.speedups[cost]),
+            sentences.figure(entry.speedups[beside]),
+            f"{entry.targets_reached} of {total}",
+            str(entry.verdict),
         ]
-        for each in findings.entries
+        for entry in findings.entries
     ]
     return Table(headings, rows, left=(0, 5))
 
@@ -30,15 +30,15 @@ def by_workload(findings: Findings) -> Table:
     rows = [
         [
             name,
-            each.name,
-            "-" if each is findings.baseline else sentences.figure(each.speedup_on(name)),
-            sentences.interval(each.speedup_on(name)),
+            entry.name,
+            "-" if entry is findings.baseline else sentences.figure(entry.speedup_on(name)),
+            sentences.interval(entry.speedup_on(name)),
             _typical(found),
             f"{sum(map(math.isfinite, found.runs.costs))} of {len(found.runs.costs)}",
         ]
         for name in findings.pool.workloads
-        for each in findings.entries
-        if (found := each.workloads.get(name))
+        for entry in findings.entries
+        if (found := entry.workloads.get(name))
     ]
     headings = ["Workload", "Algorithm", "Speed-up", INTERVAL, findings.cost.title(), "Reached"]
     return Table(headings, rows, left=(0, 1))
@@ -47,13 +47,13 @@ def by_workload(findings: Findings) -> Table:
 def rates(findings: Findings, workload: str) -> Table:
     rows = [
         [
-            each.name,
+            entry.name,
             _rates([rate_of(found.tuning.chosen)]),
             *_ranges(found.tuning),
             found.tuning.status,
         ]
-        for each in findings.entries
-        if (found := each.workloads.get(workload))
+        for entry in findings.entries
+        if (found := entry.workloads.get(workload))
     ]
     headings = ["Algorithm", "Chosen rate", "Near-best rates", "Width", "Rates tried", "Tuning"]
     return Table(headings, rows, left=(0, 5))
@@ -63,15 +63,15 @@ def settings(findings: Findings) -> Table:
     rows = [
         [
             name,
-            each.name,
+            entry.name,
             ", ".join(f"{k}={v}" for k, v in found.tuning.chosen.items() if v is not None) or "-",
             str(len(found.tuning.trials)),
             f"{sum(trial.budgets for trial in found.tuning.trials):.1f}",
             f"{found.budgets:.1f}",
         ]
         for name in findings.pool.workloads
-        for each in findings.entries
-        if (found := each.workloads.get(name))
+        for entry in findings.entries
+        if (found := entry.workloads.get(name))
     ]
     headings = ["Workload", "Algorithm", "Hyperparameters", "Tuning trials"]
     return Table([*headings, "Budgets for tuning", "Budgets in all"], rows, left=(0, 1, 2))
@@ -93,4 +93,4 @@ def _ranges(tuning: TuningRecord) -> list[str]:
 
 def _rates(rates: list[float | None]) -> str:
     known = sorted(filter(None, rates))
-    return " to ".join(dict.fromkeys(f"{each:.3g}" for each in known[:1] + known[-1:])) or "-"
+    return " to ".join(dict.fromkeys(f"{rate:.3g}" for rate in known[:1] + known[-1:])) or "-"
