@@ -23,10 +23,9 @@ def ask_for_runs(
 ) -> list[Trial]:
     """`tuned` is by the names of an algorithm and a workload."""
     plan = replay.plan
+    names = [algorithm.name for algorithm in plan.algorithms]
     confirmations = [
-        _Confirmation(
-            replay, {algorithm.name: tuned[algorithm.name, workload.name] for algorithm in plan.algorithms}
-        )
+        _Confirmation(replay, {name: tuned[name, workload.name] for name in names})
         for workload in workloads
     ]
     return [

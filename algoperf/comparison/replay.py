@@ -90,7 +90,8 @@ class Replay:
             raised = result and (result.error or "").startswith("Traceback")
             return bool(raised and rate and point and point[rate.name] > tuning.chosen[rate.name])
 
-        return [trial for trial in trials if self.cache.has_failed(trial) and not is_divergence(trial)]
+        failed = filter(self.cache.has_failed, trials)
+        return [trial for trial in failed if not is_divergence(trial)]
 
 
 def _evals(

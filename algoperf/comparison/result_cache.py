@@ -96,7 +96,7 @@ class ResultCache:
         """Where pruning is asked for, the time of the fastest trial of this study so far."""
         rivals = trial.run.trials if self._plan.settings.prune else ()
         results = filter(None, map(self.result, rivals))
-        return min((result.time_to_target for result in results if result.steps_to_target), default=None)
+        return min((hit.time_to_target for hit in results if hit.steps_to_target), default=None)
 
     def time_again(self, run: Run) -> bool:
         """Treats the trials that an earlier command ran as missing. Returns whether it had any."""

@@ -4,8 +4,8 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from algoperf.rules import RULES
-from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.equality import Inequality
+from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.notes import first_of
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.setups import distinct, hardware
@@ -19,7 +19,9 @@ def development_reasons(pool: Pool, cost: str, unequal: Sequence[Inequality]) ->
     rules = RULES[pool.rules]
     reasons = [] if pool.scale == "full" else [f"{pool.scale} scale"]
     recorded = (trial.setup.get("unofficial_because") for trial in distinct(pool.trials))
-    reasons += sorted({str(reason) for some in recorded if isinstance(some, list) for reason in some})
+    reasons += sorted(
+        {str(text) for texts in recorded if isinstance(texts, list) for text in texts}
+    )
     if set(pool.scored) != set(rules.workloads):
         reasons.append(f"scored over the {count(len(pool.scored), 'workload')} present")
     elif pool.held_out != rules.held_out:

@@ -9,8 +9,8 @@ from typing import Any
 from algoperf.errors import InputError
 from algoperf.rules import RULES
 from algoperf.runlog.identity import Kind
-from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring import setups
+from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.notes import listing, shareable
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import COSTS, ScoreSettings
@@ -45,8 +45,8 @@ class Inequality:
 def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
     """A comparison's own trials are not refused after all their training, but get no verdict."""
     found = [
-        dataclasses.replace(inequality, allowed=inequality.allowed or inequality.name in settings.allow_unequal)
-        for inequality in _inequalities(pool)
+        dataclasses.replace(item, allowed=item.allowed or item.name in settings.allow_unequal)
+        for item in _inequalities(pool)
     ]
     if not pool.is_as_planned and (faults := [x for x in found if x.spoils(settings.cost)]):
         raise InputError(_refusal(faults, has_steps=not pool.published))

@@ -81,7 +81,13 @@ def speedups(results: Results) -> Figure:
     standings = results.submissions
     figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)), layout="constrained")
     marks = [
-        Mark(row, entry.speedup, entry.speedup_interval, _VERDICTS.get(entry.verdict, {}), entry.verdict)
+        Mark(
+            row,
+            entry.speedup,
+            entry.speedup_interval,
+            _VERDICTS.get(entry.verdict, {}),
+            entry.verdict,
+        )
         for row, entry in enumerate(standings)
     ]
     draw_speedups(figure, marks, [standing.name for standing in standings], margin=0.0)

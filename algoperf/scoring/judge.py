@@ -69,7 +69,7 @@ class Judge:
         def trials(side: str, workload: str) -> float:
             return statistics.fmean(map(len, pool.studies[side][workload].values()))
 
-        uneven = [workload for workload in pool.scored if trials(ahead, workload) > trials(behind, workload)]
+        uneven = [w for w in pool.scored if trials(ahead, w) > trials(behind, w)]
         if not (uneven and self._minds_trials):
             return ""
         return (

@@ -12,8 +12,8 @@ from typing import Any
 import algoperf
 from algoperf import files
 from algoperf.runlog.layout import printable
-from algoperf.scoring.logs import Trial
 from algoperf.scoring import official, published, tables
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.results import Results
 

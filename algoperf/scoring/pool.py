@@ -9,8 +9,8 @@ from typing import TypeAlias
 from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES, RULES
 from algoperf.runlog.layout import LAYOUT
-from algoperf.scoring.logs import Trial, defined_facts, read_trials
 from algoperf.scoring import endings, published
+from algoperf.scoring.logs import Trial, defined_facts, read_trials
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.notes import Notes, listing
 from algoperf.scoring.selection import Selection

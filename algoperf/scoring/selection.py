@@ -71,9 +71,7 @@ def _of_comparison(
     if comparison.is_finished:
         strays = [stray for stray in strays if not (stray.folder / "conditions.json").exists()]
     names = {place.submission for place in (*places, *filter(None, (x.place for x in strays)))}
-    untuned = [
-        x for x in names if comparison.is_adaptive and not (root / x / TUNING).is_file()
-    ]
+    untuned = [x for x in names if comparison.is_adaptive and not (root / x / TUNING).is_file()]
     strays = [stray for stray in strays if stray.submission not in untuned]
     for name in sorted(untuned):
         strays.append(Stray(name, f"{root / name} was not tuned as the others were.", root / name))

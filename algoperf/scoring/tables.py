@@ -160,14 +160,19 @@ def versions(results: Results) -> Table:
     rows = [
         [entry.name, subject, _listed(values)]
         for entry in results.submissions
-        for subject, values in each.versions.items()
+        for subject, values in entry.versions.items()
     ]
     return Table(["Submission", "What changed", "Versions"], rows, left=(0, 1, 2))
 
 
 def unequal(results: Results) -> Table:
     rows = [
-        [found.subject, _listed(found.values), ", ".join(found.costs), "yes" if found.allowed else "no"]
+        [
+            found.subject,
+            _listed(found.values),
+            ", ".join(found.costs),
+            "yes" if found.allowed else "no",
+        ]
         for found in results.unequal
     ]
     return Table(["What differs", "Values", "Affects", "Allowed"], rows, left=(0, 1, 2))

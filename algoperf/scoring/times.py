@@ -133,7 +133,9 @@ def _was_outrun(trial: Trial, winner: Winner, target: Target, cost: str) -> bool
     return spent >= winner.time and target.first_hit(trial.curve.values) is None
 
 
-def _winner(trials: list[Trial], target: Target, cost: str, as_published: bool, interpolates: bool) -> Winner:
+def _winner(
+    trials: list[Trial], target: Target, cost: str, as_published: bool, interpolates: bool
+) -> Winner:
     hits = []
     for trial in trials:
         if (row := target.first_hit(trial.curve.values)) is not None:

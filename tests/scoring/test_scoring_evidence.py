@@ -12,8 +12,8 @@ from scipy import stats
 
 from algoperf.runlog.curves import Curve
 from algoperf.runlog.layout import Place
-from algoperf.scoring.logs import Trial
 from algoperf.scoring import evidence, official
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.times import measure
 from algoperf.scoring.trials import Target

@@ -5,7 +5,16 @@ import shutil
 from math import inf
 
 import pytest
-from generated_logs import edit_json, field, own_trial, scored, write_logs, write_own_trial, write_rows, write_trial
+from generated_logs import (
+    edit_json,
+    field,
+    own_trial,
+    scored,
+    write_logs,
+    write_own_trial,
+    write_rows,
+    write_trial,
+)
 from support import DATA_DIR, eval_rows, python, read_json, read_rows
 
 import algoperf

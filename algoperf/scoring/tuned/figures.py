@@ -43,7 +43,9 @@ class Drawer:
         marks = []
         for row in rows:
             name = row["submission"]
-            y = groups.index(row["workload"]) + 0.7 * ((rivals.index(name) + 0.5) / len(rivals) - 0.5)
+            y = groups.index(row["workload"]) + 0.7 * (
+                (rivals.index(name) + 0.5) / len(rivals) - 0.5
+            )
             text = row["verdict"] and f"{short(name)}: {row['verdict']}"
             look = self._looks[name] | _as_bound(row)
             marks.append(Mark(y, row["speedup"], _interval(row), look, text))

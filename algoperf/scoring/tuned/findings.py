@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algoperf.scoring.logs import Trial
 from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.logs import Trial
 from algoperf.scoring.manifest import Manifest
 from algoperf.scoring.obstacles import Obstacle
 from algoperf.scoring.results import Results

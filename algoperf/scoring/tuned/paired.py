@@ -156,5 +156,3 @@ def verdict(found: Speedup | None, margin: float) -> Verdict:
     if 1 - margin <= low and high <= 1 + margin:
         return Verdict.EQUIVALENT
     return Verdict.FASTER if low > 1 else Verdict.SLOWER if high < 1 else Verdict.UNKNOWN
-
-

@@ -101,9 +101,9 @@ def notes(findings: Findings) -> Iterator[str]:
                 yield _miss(findings, entry, name)
             if len(found.trials) < findings.manifest.studies and not found.is_incomplete:
                 yield (
-                    f"{entry.name} ran on only {count(len(found.trials), 'seed')} of {name}, having "
-                    f"spent {found.budgets:.1f} budgets. --studies={findings.manifest.studies} runs "
-                    "the rest."
+                    f"{entry.name} ran on only {count(len(found.trials), 'seed')} of {name}, "
+                    f"having spent {found.budgets:.1f} budgets. "
+                    f"--studies={findings.manifest.studies} runs the rest."
                 )
 
 
@@ -113,7 +113,7 @@ def captions(findings: Findings) -> list[str]:
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
     seeds = [len(x.trials) for entry in findings.entries for x in entry.workloads.values()] or [0]
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
-    names = dict.fromkeys(inequality.name for inequality in findings.unequal if findings.cost in inequality.costs)
+    names = dict.fromkeys(found.name for found in findings.unequal if findings.cost in found.costs)
     unequal = f" It has unequal {', '.join(names)}." if names else ""
     return [
         f"Development result at {pool.scale} scale, not an official one.{data}{unequal}",
