@@ -18,7 +18,7 @@ from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.forecast import Forecast
 from algoperf.comparison.plan import Algorithm, Plan, Trial, Workload
 from algoperf.comparison.replay import Replay
-from algoperf.comparison.result_cache import Ledger
+from algoperf.comparison.result_cache import ResultCache
 from algoperf.engines.placement import NoGpuError
 from algoperf.errors import InputError
 from algoperf.harness import folders, runner, worker_setups
@@ -55,7 +55,7 @@ class Executor(contextlib.ExitStack):
             self._shares = slots.shares(self.jobs, settings.gpus_per_trial)
             cores, self._gpus = map(len, self._shares[0])
         self.resources = slots.describe(cores, self._gpus)
-        self.ledger = Ledger(plan, self._fingerprint, self.resources)
+        self.cache = ResultCache(plan, self._fingerprint, self.resources)
         self.forecast = Forecast(plan, self.jobs, self._gpus)
         self._fingerprints: dict[tuple[str, ...], str | None] = {}
 
@@ -98,10 +98,10 @@ class Executor(contextlib.ExitStack):
 
         spaces = self.pool.map(space, plan.algorithms)
         names = (each.name for each in plan.algorithms)
-        return Replay(plan, self.ledger, dict(zip(names, spaces, strict=True)))
+        return Replay(plan, self.cache, dict(zip(names, spaces, strict=True)))
 
     def missing(self, agenda: Agenda) -> list[Trial]:
-        return [trial for trial in agenda.trials if not self.ledger.is_done(trial)]
+        return [trial for trial in agenda.trials if not self.cache.is_done(trial)]
 
     def left(self, agenda: Agenda) -> collections.Counter[str]:
         """Counts, for each workload, the trials that have yet to end."""
@@ -111,7 +111,7 @@ class Executor(contextlib.ExitStack):
     def settled(self, agenda_now: Callable[[], Agenda]) -> Agenda:
         """Returns the agenda, in which trials that must be timed again count as missing."""
         agenda = agenda_now()
-        return agenda_now() if retiming.time_again(self.plan, self.ledger, agenda) else agenda
+        return agenda_now() if retiming.time_again(self.plan, self.cache, agenda) else agenda
 
     def complete(self, agenda_now: Callable[[], Agenda]) -> Agenda:
         """`agenda_now` is asked again after each trial."""
@@ -119,17 +119,17 @@ class Executor(contextlib.ExitStack):
         self._renew_agenda()
         if self._on_slurm:
             while missing := self.missing(self._agenda):
-                self.ledger.tidy(trial.run for trial in missing)
+                self.cache.tidy(trial.run for trial in missing)
                 slurm.run(self.plan, missing, self._arguments, self._record)
         else:
             self._run_here()
-        self.ledger.tidy(trial.run for trial in self._agenda.trials)
+        self.cache.tidy(trial.run for trial in self._agenda.trials)
         return self._agenda
 
     def _renew_agenda(self) -> None:
         self._agenda = self.settled(self._agenda_now)
         # Old timings are set aside at once, so that a kill cannot leave them among new ones.
-        self.ledger.tidy(self.ledger.to_time_again)
+        self.cache.tidy(self.cache.to_time_again)
 
     def _run_here(self) -> None:
         compiled = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
@@ -138,7 +138,7 @@ class Executor(contextlib.ExitStack):
             # A trial starts only once a worker is free, so that pruning knows all earlier results.
             waiting = [each for each in self.missing(self._agenda) if each not in running.values()]
             for trial in waiting[: self.jobs - len(running)]:
-                self.ledger.tidy([trial.run])
+                self.cache.tidy([trial.run])
                 self.forecast.started(trial)
                 shared = None if trial.run.is_timed else compiled
                 future = self.pool.threads.submit(
@@ -156,24 +156,24 @@ class Executor(contextlib.ExitStack):
 
     def _arguments(self, trial: Trial) -> tuple[RunSettings, Path, dict[str, Any]]:
         devices: dict[str, Any] = {"num_gpus": self._gpus} if self._gpus else {"engine": "cpu"}
-        limit = self.ledger.time_to_beat(trial)
+        limit = self.cache.time_to_beat(trial)
         settings = self.plan.settings_of(trial, max_time_sec=limit, **devices)
-        return settings, trial.folder, self.ledger.wanted(trial.run)
+        return settings, trial.folder, self.cache.wanted(trial.run)
 
     def _record(self, trial: Trial, error: BaseException | None) -> None:
         if error and not isinstance(error, JobCrashError):
             raise _for_a_comparison(error)
         crash = error.args[0] if error else None
-        if edits := self.ledger.edits_behind(trial):
+        if edits := self.cache.edits_behind(trial):
             raise tasks.changed_meanwhile(edits[0].subject, trial.run.algorithm.name)
         result = records.read_result(trial.folder)
-        earlier = self.ledger.result(trial)  # A pruned start may have left one.
+        earlier = self.cache.result(trial)  # A pruned start may have left one.
         if crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
             result = crashes.record(trial, self.plan.settings_of(trial), crash)
-        self.ledger.record(trial, result)
+        self.cache.record(trial, result)
         self._renew_agenda()
         self.forecast.ended(trial, result, self.left(self._agenda))
-        if self.ledger.has_failed(trial):
+        if self.cache.has_failed(trial):
             reason = crash or (result and result.error) or ""
             where = f" See {trial.output}" if trial.output.exists() else ""
             logging.warning("%s%s", reason.strip().rpartition("\n")[2], where)

@@ -61,9 +61,9 @@ def _has_failed(problems: list[tuple[str, Problem]]) -> bool:
 
 
 def announce(executor: Executor, agenda: Agenda) -> None:
-    plan, settings, ledger = executor.plan, executor.plan.settings, executor.ledger
+    plan, settings, cache = executor.plan, executor.plan.settings, executor.cache
     names, left = [each.name for each in plan.algorithms], executor.left(agenda)
-    done = list(filter(ledger.is_done, agenda.trials))
+    done = list(filter(cache.is_done, agenda.trials))
     logging.info(
         "Comparing %s in %s, at %s scale, under rules %s with %s tuning, in %s.",
         *(", ".join(names), plan.framework, settings.scale, settings.rules),
@@ -83,7 +83,7 @@ def announce(executor: Executor, agenda: Agenda) -> None:
     )
     _explain_reuse(executor, agenda)
     for trial in done:
-        executor.forecast.learn(trial, ledger.result(trial))
+        executor.forecast.learn(trial, cache.result(trial))
     if left:
         logging.info(
             "To run: %s%d, %d at a time on %s; about %s, and %s of disk.",
@@ -95,15 +95,15 @@ def announce(executor: Executor, agenda: Agenda) -> None:
 
 
 def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
-    plan, ledger = executor.plan, executor.ledger
+    plan, cache = executor.plan, executor.cache
     for algorithm in plan.algorithms:
         runs = (trial.run for trial in agenda.trials if trial.run.algorithm is algorithm)
-        if changes := [change for run in runs for change in ledger.changes(run)]:
+        if changes := [change for run in runs for change in cache.changes(run)]:
             logging.info(
                 "Changed since the last run of %s, whose results go to %s:%s",
                 *(algorithm.name, plan.root / SET_ASIDE, identity.listed(changes)),
             )
-    kept = filter(None, map(ledger.result, filter(ledger.is_done, agenda.trials)))
+    kept = filter(None, map(cache.result, filter(cache.is_done, agenda.trials)))
     release = provenance.describe_release()
     if older := sum(bool(identity.differences(each.provenance, release)) for each in kept):
         logging.info(

@@ -73,10 +73,10 @@ class Comparison:
         if self.settings.dry_run:
             return
         self._write_manifest(agenda, is_finished=False)
-        executor.ledger.tidy(trial.run for trial in agenda.trials)
+        executor.cache.tidy(trial.run for trial in agenda.trials)
         executor.complete(lambda: agenda)
         self._write_manifest(agenda, is_finished=True)
-        self.failed = list(filter(executor.ledger.has_failed, agenda.trials))
+        self.failed = list(filter(executor.cache.has_failed, agenda.trials))
 
     def _write_manifest(
         self, agenda: Agenda, is_finished: bool, calibrations: dict[str, str] | None = None
