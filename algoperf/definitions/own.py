@@ -161,6 +161,8 @@ def _converted(path: Path, entries: dict[str, Entry]) -> Fields:
             require_choice("field", field, [*kinds, "base", "model.NAME", "data.NAME"])
             raw = _with_commas(field, entry.raw) if field in _NAME_LISTS else entry.raw
             values[field] = convert(field, raw, kinds.get(field, str), "field")
+            if field in _REQUIRED and values[field] == "":
+                raise InputError(f"{field} has no value.")
             if field in _CHOICES:
                 by_lower = {choice.lower(): choice for choice in _CHOICES[field]}
                 require_choice(field, values[field].lower(), by_lower)

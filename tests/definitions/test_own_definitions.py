@@ -96,12 +96,13 @@ BOMB = "a0: &a0 [x, x, x]\n" + "".join(
         (VARIANT.encode("utf-16"), "Save it as UTF-8"),
         ("", "must hold lines"),
         ("- base: mnist", "must hold lines"),
+        ("target_metric_name:", "line 1: target_metric_name has no value"),
         ("batch_size: 4", "lacks code, framework, "),
         ("a: &a [*a]", "over 20 levels"),
         ("a: " + "[" * 5000, "over 20 levels"),
         (BOMB, "over 10,000 values"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_fault_is_named(load, content, message):
     with pytest.raises(InputError, match=rf"wide\.yaml.*{message}"):
