@@ -12,11 +12,11 @@ PARAM_FORMS = {
     "jax": (AUTO, "all", "matrices", "fast_and_slow"),
 }
 SPLIT_FORMS = ("matrices", "groups")
-"""With these, AdamW trains what is no hidden matrix."""
+"""With these forms, AdamW trains every parameter that is not a hidden matrix."""
 
 
 class Calling(NamedTuple):
-    """Each is a hyperparameter, and docs/optimizers.md describes it. A probe settles `auto`."""
+    """Each field is a documented hyperparameter. A probe replaces `auto` by what works."""
 
     param_form: str = AUTO
     closure: str = AUTO
@@ -27,10 +27,9 @@ class Calling(NamedTuple):
     def checked(self, framework: str) -> "Calling":
         require_choice("param_form", self.param_form, PARAM_FORMS[framework])
         examples = {"create_graph": False, "process_group": False, "adamw_lr": 0.0}
-        asked = {name: value for name, value in self._asdict().items() if value != AUTO}
-        return self._replace(
-            **{x: values.read(x, asked[x], examples[x]) for x in asked.keys() & examples.keys()}
-        )
+        asked = {name: value for name in examples if (value := getattr(self, name)) != AUTO}
+        typed = {name: values.read(name, value, examples[name]) for name, value in asked.items()}
+        return self._replace(**typed)
 
     def settled(self, found: Mapping[str, Any]) -> "Calling":
         open_fields = (name for name, value in self._asdict().items() if value == AUTO)

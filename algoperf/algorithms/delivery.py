@@ -1,4 +1,4 @@
-"""How the schedule reaches an optimizer, as a few steps on a made-up loss have shown."""
+"""How the rate schedule reaches an optimizer. A probe of a few steps on a toy loss finds out."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 LOWERED = 1e-3
-"""The share of the rate at which a probe trains. A rate that is only a cap then binds too."""
+"""A probe multiplies the rate by this, which is low enough to affect a rate that is only a cap."""
 MOST_STEPS = 32
 """Some optimizers gather statistics for a while before they move."""
 TAKES_NO_SCHEDULE = "it reads its rate only once, or sets its own"
@@ -19,21 +19,21 @@ class Delivery(NamedTuple):
     places: tuple[Any, ...] = ()
     """Where the rate is kept, besides the usual place."""
     left_alone: tuple[int, ...] = ()
-    """Those of a list of optimizers that take no schedule."""
+    """The indices of the optimizers that take no schedule, if there are several optimizers."""
     unscheduled: str = ""
-    """Why, if none of them does."""
+    """The reason, if no optimizer takes the schedule."""
     ignores_rate: bool = False
     summary: str = "delivered"
     is_official: bool = False
-    """Whether the trial began with the baseline's schedule, as all did in the first releases."""
+    """Whether the trial began with the baseline's schedule, as all did in the first release."""
     decisions: tuple[tuple[str, Any], ...] = ()
     """The hyperparameters that were chosen to make it run, with their values."""
     fault: str = ""
-    """The class of what it raised, if no way of calling it worked."""
+    """The class of the optimizer's exception, if no way of calling it worked."""
     why_split: str = ""
-    """What it raised on all parameters, if it gets only the hidden matrices for that reason."""
+    """The optimizer's error on all parameters, if that is why it gets only the hidden matrices."""
     is_on_top: bool = False
-    """Whether what the user set of the schedule multiplies a schedule of its own."""
+    """Whether the schedule that the user asked for multiplies the optimizer's own schedule."""
 
     @property
     def setup(self) -> str:
@@ -52,7 +52,7 @@ def have_moved(distances: np.ndarray) -> bool:
 
 
 def responded(distances: np.ndarray, at_full_rate: np.ndarray) -> np.ndarray:
-    """For each parameter, whether it went noticeably less far, or further."""
+    """For each parameter, whether it moved a noticeably different distance."""
     return ~np.isclose(distances, at_full_rate, rtol=_NOTICEABLE, atol=0) & (at_full_rate > 0)
 
 
@@ -61,6 +61,6 @@ def is_lowered(value: float, full: float) -> bool:
 
 
 def summary(have_responded: Sequence[bool]) -> str:
-    """Of the parameters that moved."""
+    """`have_responded` has an entry for each parameter that moved."""
     reached, count = sum(have_responded), len(have_responded)
     return "delivered" if reached == count else f"delivered to {reached} of {count} parameters"

@@ -16,7 +16,7 @@ from algoperf.errors import InputError
 from algoperf.rules import RATE_NAMES
 
 FALLBACK_RATE = 1e-3
-"""For a factory with no default, as optax's are."""
+"""The rate for a factory that has no default rate, as is usual in optax."""
 INNER = "inner"
 """The hyperparameter that names the optimizer within a wrapper."""
 
@@ -52,11 +52,11 @@ class Factory:
         self.needs = signature.needs
         self.writes_inner_state = bool(signature.inner) and signatures.writes_inner_state(make)
         shadowing = signature.group_keys.intersection(_STEP_FIELDS)
-        self._take({x: each for x, each in signature.arguments.items() if x not in shadowing})
+        self._take({key: arg for key, arg in signature.arguments.items() if key not in shadowing})
 
     def _take(self, arguments: dict[str, inspect.Parameter]) -> None:
         self._arguments = arguments
-        self._defaults = {name: each.default for name, each in arguments.items()}
+        self._defaults = {name: argument.default for name, argument in arguments.items()}
         self.rate_argument = self._first_of(RATE_NAMES)
         self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
 
@@ -67,7 +67,7 @@ class Factory:
 
     @property
     def is_installed(self) -> bool:
-        """Whether it is a library's, which the user cannot mend."""
+        """Whether the optimizer comes from a library, whose code the user cannot fix."""
         module = sys.modules.get(getattr(self.make, "__module__", ""))
         return "-packages" in (getattr(module, "__file__", None) or "")
 
@@ -75,7 +75,7 @@ class Factory:
         return self.signature.asks_for(need)
 
     def knows_length(self, arguments: Mapping[str, Any]) -> bool:
-        """Whether it is told the number of steps, which is what a schedule of its own needs."""
+        """Whether the optimizer is told the number of steps, as a schedule of its own needs."""
         counts = (arguments.get(name) for name, need in self.needs.items() if need == "steps")
         return any(count is None or count > _MOST_INNER_ITERATIONS for count in counts)
 
@@ -83,10 +83,12 @@ class Factory:
         return signatures.mentions(self.make, word)
 
     def decisions(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """What it is given that neither the user nor its own defaults chose."""
+        """The arguments that the harness chose, since the user and the defaults did not."""
         words = {"steps": "the length of the schedule", "examples": "the size of the training set"}
-        given = {x: words.get(need) for x, need in self.needs.items() if x not in arguments}
-        given |= {x: arguments[x] for x in self._customary if arguments[x] == _CUSTOMARY[x]}
+        given = {key: words.get(need) for key, need in self.needs.items() if key not in arguments}
+        given |= {
+            key: arguments[key] for key in self._customary if arguments[key] == _CUSTOMARY[key]
+        }
         return {name: value for name, value in given.items() if value}
 
     @property
@@ -97,8 +99,8 @@ class Factory:
         signature = self.signature
         leading = [supplies[signature.leading]] if signature.leading else []
         supplied = {name: supplies[need] for name, need in signature.needs.items()}
-        for name in (x for x in supplied if signature.needs[x] == "examples" and not supplied[x]):
-            if name not in arguments:
+        for name, need in signature.needs.items():
+            if need == "examples" and not supplied[name] and name not in arguments:
                 raise InputError(
                     f"{self.name} needs {name}, but the training stream has no length. State "
                     "num_train_examples in the definition."
@@ -117,7 +119,7 @@ class Factory:
 
     def match(self, *layers: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments. Later layers win."""
-        # A name that the factory takes is its alone, so that nothing is applied twice.
+        # A name that the factory takes goes to the factory alone, so that nothing is applied twice.
         step: dict[str, Any] = {"warmup_factor": 0.0} if "warmup_factor" in self._targets else {}
         arguments = self._own_defaults()
         for layer in layers:
@@ -146,7 +148,7 @@ class Factory:
         return name in Calling._fields
 
     def example(self, more: str) -> str:
-        """The lines of a factory around it, to be named as `--optimizer=mine.py:make`."""
+        """Example code that wraps this optimizer, for use as `--optimizer=mine.py:make`."""
         params = "params, " if self.signature.leading else ""
         name = "build" if self.name == "make" else "make"
         return (
@@ -163,7 +165,7 @@ class Factory:
         return name in self._targets
 
     def value_of(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        """What a hyperparameter that it takes comes to, under these arguments or by default."""
+        """The value of one of the optimizer's hyperparameters, from `arguments` or by default."""
         argument, index, complement = self._targets[name]
         value = arguments.get(argument, self._defaults[argument])
         value = value if index is None else value[index]
@@ -227,7 +229,7 @@ class Factory:
 
 
 class Wrapping(Factory):
-    """A wrapper with the optimizer within it, which takes the hyperparameters that it does not."""
+    """A wrapper with its inner optimizer, which gets the hyperparameters that the wrapper lacks."""
 
     def __init__(self, outer: Factory, inner: Factory, inner_name: str) -> None:
         assert outer.signature.inner
@@ -248,7 +250,7 @@ class Wrapping(Factory):
         self.needs = outer.needs | {
             name: inner.needs[own] for name, own in self._inner_names.items() if own in inner.needs
         }
-        ours = {name: each for name, each in outer._arguments.items() if name != self._slot}
+        ours = {name: argument for name, argument in outer._arguments.items() if name != self._slot}
         self._take(ours | {name: inner._arguments[own] for name, own in self._inner_names.items()})
         for name, target in inner._targets.items():
             if argument := self._name_of(target.argument):

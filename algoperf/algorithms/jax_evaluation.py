@@ -1,4 +1,4 @@
-"""Evaluates other weights than those being trained, and then goes back exactly."""
+"""Swaps in other weights for an eval, and then restores the training weights exactly."""
 
 import collections
 import functools
@@ -22,10 +22,10 @@ def schedule_free_params(optimizer_state: optax.OptState) -> Callable[[Any, Any]
     """How to get the eval weights, if the transform is or holds `optax.contrib.schedule_free`."""
 
     def find(state: optax.OptState) -> list[Any]:
-        def is_it(node: Any) -> bool:
+        def is_schedule_free(node: Any) -> bool:
             return isinstance(node, optax.contrib.ScheduleFreeState)
 
-        return list(filter(is_it, jax.tree.leaves(state, is_it)))
+        return list(filter(is_schedule_free, jax.tree.leaves(state, is_schedule_free)))
 
     def eval_params(state: optax.OptState, params: Any) -> Any:
         for found in find(state):
@@ -68,11 +68,11 @@ class EvalWeights:
         params = self.choose(state, params)
         for count, batch in enumerate(self.batches, 1):
             model_state = self.measure(params, model_state, batch, rng, 1 / count)
-        self.batches.clear()  # Or the checkpoint that follows would hold them.
+        self.batches.clear()  # Otherwise the checkpoint that follows would hold them.
         return params, model_state
 
     def leave(self, weights: Weights, batch: Any) -> Weights:
-        """The weights that train on this batch."""
+        """Returns the training weights, and keeps the batch for BatchNorm's statistics."""
         self.batches.append(batch)
         weights, self.set_aside = self.set_aside or weights, None
         return weights

@@ -93,7 +93,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
     def _maker(
         self, workload: spec.Workload, point: Mapping[str, Any], form: str
     ) -> tuple[Callable[[Any], Any], Any]:
-        """What makes the transform from a rate, and the peak rate."""
+        """Returns a function that makes the transform from a rate, and the peak rate."""
         arguments, factory = self.configure(point)[1], self.factory_at(point)
         info, name = parameters.of_jax(workload), factory.rate_argument
         supplies = self._supplies(workload, factory) | {"param_info": info}
@@ -144,7 +144,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
         return Trainer(state, step.train_step, eval_weights)
 
     def fits(self, restored: Any) -> bool:
-        """A step may have added to the state, or put a tree in a leaf's place."""
+        """The restored state may be larger, since a step can add leaves or expand one."""
         if not isinstance(restored, Trainer):
             return True
         paths = {path[:end] for path in _paths_in(restored.state) for end in range(len(path) + 1)}
@@ -160,7 +160,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
 
 
 class SlowWeights(NamedTuple):
-    """Checkpoints hold it, by name."""
+    """Checkpoints store these fields by name, so never rename one."""
 
     inner: optax.OptState
     slow: spec.ParameterContainer
@@ -185,20 +185,20 @@ def _slow_weights(state: SlowWeights, params: Any) -> Any:
 
 
 def _with_ascent(sam: Callable[..., Any]) -> Callable[..., Any]:
-    """optax's SAM wants a second transform. This is the ascent of its paper, within each step."""
+    """optax's SAM wants a second transform. This supplies the ascent step of the SAM paper."""
 
     def make(optimizer: Any, rho: float = 0.05, **others: Any) -> Any:
         ascent = optax.chain(optax.contrib.normalize(), optax.sgd(rho))
         return sam(optimizer, ascent, **{"opaque_mode": True} | others)
 
-    ours, theirs = (list(inspect.signature(each).parameters.values()) for each in (make, sam))
+    ours, theirs = (list(inspect.signature(maker).parameters.values()) for maker in (make, sam))
     functools.update_wrapper(make, sam)
     vars(make)["__signature__"] = inspect.Signature(ours[:2] + theirs[2:])
     return make
 
 
 def _matrix_axes(info: ParameterInfo) -> Any:
-    """None leaves a parameter to Adam."""
+    """Returns None for a parameter that Adam should train instead of Muon."""
     if not (info.matrix_shape and info.is_hidden_matrix):
         return None
     axes = tuple(range(info.rank))

@@ -15,7 +15,7 @@ from algoperf.errors import InputError
 
 @contextlib.contextmanager
 def removed_names(tree_functions: Iterable[str]) -> Iterator[None]:
-    """Puts back `jax.tree_map` and its kin, and the old keywords of `jnp.clip`."""
+    """Puts back `jax.tree_map` and the related functions, and the old keywords of `jnp.clip`."""
     added = {
         name: getattr(jax.tree_util, name) for name in tree_functions if not hasattr(jax, name)
     }
@@ -64,7 +64,7 @@ class PerDevice:
         self, workload: spec.Workload, params: Any, model_state: Any, point: Any, rng: jax.Array
     ) -> spec.UpdateReturn:
         params, model_state = self._stack((params, model_state))
-        self._first((params, model_state))  # Compiled off the clock: it is not the submission's.
+        self._first((params, model_state))  # The harness's own code compiles off the clock.
         state = self._init(workload, params, model_state, point, _unplaced(rng))
         return state, params, model_state
 

@@ -19,7 +19,7 @@ _WEIGHT_SIZE, _GRADIENT_SIZE = 0.1, 0.01
 
 
 def rates_in_state(make: Callable[[Any], Any], rate: float, params: Any) -> dict[int, float]:
-    """The leaves of the state that are one number which follows the rate, with their values."""
+    """Finds the scalar leaves of the state that scale with the rate: their values, by index."""
 
     def scalars(rate: float, params: Any) -> dict[int, Any]:
         leaves = enumerate(jax.tree.leaves(make(rate).init(params)))
@@ -44,7 +44,7 @@ class Probe:
         self, shapes: Any, make: Callable[[Any], Any], update: Callable[..., Any], rate: Any
     ) -> None:
         draw = functools.partial(np.random.default_rng(0).normal, 0, _WEIGHT_SIZE)
-        self._params = jax.tree.map(lambda each: np.float32(draw(each.shape_tuple)), shapes)
+        self._params = jax.tree.map(lambda leaf: np.float32(draw(leaf.shape_tuple)), shapes)
         self._make, self._update, self._rate = make, update, rate
 
     def delivery(self) -> Delivery:
@@ -62,7 +62,7 @@ class Probe:
         return any(isinstance(node, classes) for node in self._nodes(*classes))
 
     def has_own_schedule(self) -> bool:
-        """One that has no rate and reads the loss sets its step from that, as Polyak's does."""
+        """A transform that has no rate and reads the loss sets its own step, as Polyak's does."""
         injected = self._nodes(optax.InjectStatefulHyperparamsState)
         return (
             self.has_state(optax.ScaleByScheduleState, optax.contrib.ReduceLROnPlateauState)
@@ -86,7 +86,7 @@ class Probe:
     @functools.cached_property
     def _state(self) -> Any:
         before = logging.root.manager.disable
-        logging.disable(logging.WARNING)  # Lookahead warns of the form that we are yet to learn.
+        logging.disable(logging.WARNING)  # Lookahead warns that it wants two sets of weights.
         try:
             return jax.eval_shape(self._make(self._rate).init, self._params)
         finally:
@@ -139,14 +139,14 @@ class Probe:
         return Delivery(unscheduled=delivery.TAKES_NO_SCHEDULE, ignores_rate=ignores_rate)
 
     def _steady_rates(self, last_state: Sequence[Any]) -> dict[int, float]:
-        """None, if the transform changes one of them by itself."""
+        """The rates in the state. There are none if the transform changes one by itself."""
         peaks = rates_in_state(self._make, self._rate, self._params)
         return peaks if all(last_state[index] == peak for index, peak in peaks.items()) else {}
 
     def _trainer(
         self, rate: float, peaks: dict[int, float], is_traced: bool
     ) -> Callable[[int, float], tuple[np.ndarray, list[Any]]]:
-        """Gives how far each parameter went after the first step, and the last state's leaves."""
+        """Its result returns how far each parameter moved after step 1, and the last state."""
 
         @functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
         def step(params: Any, state: Any, targets: Any, share: Any) -> tuple[Any, Any]:

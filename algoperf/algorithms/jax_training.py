@@ -31,8 +31,8 @@ class Trainer:
         eval_weights: jax_evaluation.EvalWeights | None,
     ) -> None:
         replicated = jax_sharding_utils.get_replicate_sharding()
-        # Typed and placed as the step returns it, or the second step would compile again.
-        # Copied, because one buffer cannot be donated twice, and a state may hold the parameters.
+        # The state is typed and placed as the step returns it, or step 2 would compile again.
+        # It is copied, because it may hold the parameters, and a buffer cannot be donated twice.
         self.state = jax.jit(_fresh_copy, out_shardings=replicated)(state)
         self.train_step = jax.jit(train_step, donate_argnums=(0, 1), out_shardings=replicated)
         self.eval_weights = eval_weights
@@ -53,7 +53,7 @@ class Step:
     recipe: Recipe
     make: Callable[[Any], Any]
     peak_rate: Any
-    """Without one, the schedule scales the updates."""
+    """If it is None, the schedule scales the updates instead."""
     rates_in_state: dict[int, float]
     rate_share: Callable[[Any], Any]
     micro_batches: int
@@ -164,8 +164,8 @@ def update(
     params: Any,
     **others: Any,
 ) -> tuple[Any, Any]:
-    """`at(params)` starts with a loss and its gradient, and `here` has those of these params."""
-    # What optax's line searches, SAM and Sophia ask for. Whatever goes unused is compiled away.
+    """`at(params)` returns the loss and its gradient first. `here` holds both for `params`."""
+    # optax's line searches, SAM and Sophia ask for these. The compiler removes the unused ones.
     extras = {
         "value": here[0],
         "grad": here[1],

@@ -18,7 +18,7 @@ class LossScale(NamedTuple):
 
     @property
     def can_shrink(self) -> Any:
-        """Beyond this, the overflow is the model's own, and the trial diverges."""
+        """At a factor of 1, an overflow is the model's own, and the trial diverges."""
         return self.factor > 1
 
     def shrunk(self) -> "LossScale":

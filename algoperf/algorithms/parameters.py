@@ -20,7 +20,7 @@ class ParameterInfo:
     shape: Shape
     is_output: bool
     matrix_shape: tuple[int, int] | None
-    """What to reshape it to, to get the layer's linear map. None for biases, scales and vectors."""
+    """The shape of the layer's linear map, or None for biases, scales and vectors."""
     is_embedding: bool = False
 
     @property
@@ -42,7 +42,7 @@ def of_pytorch(workload: Workload, model: Any) -> dict[Any, ParameterInfo]:
 
 
 def of_jax(workload: Workload) -> Any:
-    """A tree of the parameters' form."""
+    """A tree with the structure of the parameters, and a `ParameterInfo` at each leaf."""
     import jax
 
     def of_leaf(path: Any, shape: ShapeTuple, kind: ParameterType) -> ParameterInfo:

@@ -33,24 +33,24 @@ class Built(NamedTuple):
 def build(
     factory: Factory, supplies: Mapping[str, Any], arguments: Mapping[str, Any], calling: Calling
 ) -> Built:
-    """Of the `supplies`, `param_info` has the parameters."""
+    """Builds the optimizers for the parameters in `supplies["param_info"]`."""
     info: dict[Any, ParameterInfo] = supplies["param_info"]
     hidden = [param for param in info if param.requires_grad and info[param].is_hidden_matrix]
     is_split = calling.param_form in SPLIT_FORMS
     reshaped = [param for param in hidden if is_split and param.ndim > 2]
     if calling.param_form == "no_scalars":
         reshaped = [param for param in info if param.requires_grad and not param.ndim]
-    views = [(x, nn.Parameter(_as_viewed(x.detach(), x))) for x in reshaped]
+    views = [(param, nn.Parameter(_as_viewed(param.detach(), param))) for param in reshaped]
     view_of = dict(views)
 
     def make(params: list[Any]) -> list[Any]:
-        named = [(each.name, param) for param, each in info.items()]
+        named = [(info[param].name, param) for param in info]
         offered = {"params": named if calling.param_form == "named" else params}
         offered |= {"named_params": named}
         known = info | {view: info[param] for param, view in views}
         made = factory({**supplies, **offered, "param_info": known}, arguments)
         optimizers = list(made) if isinstance(made, list | tuple) else [made]
-        if not optimizers or not all(hasattr(each, "step") for each in optimizers):
+        if not optimizers or not all(hasattr(optimizer, "step") for optimizer in optimizers):
             raise InputError(
                 f"{factory.name} must return a torch.optim.Optimizer or a list of them, not this "
                 f"{type(made).__name__}."
@@ -59,14 +59,15 @@ def build(
 
     if is_split:
         matrices = [view_of.get(param, param) for param in hidden]
-        rest = [x for x in info if x.requires_grad and not info[x].is_hidden_matrix]
+        rest = [param for param in info if param.requires_grad and not info[param].is_hidden_matrix]
         rate = adamw_rate(factory, arguments) if calling.adamw_lr == AUTO else calling.adamw_lr
         if calling.param_form == "groups":
             optimizers = _in_groups(make, matrices, rest, rate)
         else:
             decay = factory.takes("weight_decay") and factory.value_of("weight_decay", arguments)
             optimizers = make(matrices) if matrices else []
-            taken = {id(x) for each in optimizers for g in groups_of(each) for x in g["params"]}
+            groups = (group for optimizer in optimizers for group in groups_of(optimizer))
+            taken = {id(param) for group in groups for param in group["params"]}
             if not taken.isdisjoint(map(id, rest)):
                 raise InputError(
                     f"{factory.name} takes more than the matrices that it is given, so AdamW would "
@@ -81,7 +82,7 @@ def build(
 
 
 def adamw_rate(factory: Factory, arguments: Mapping[str, Any]) -> float:
-    """It keeps its ratio to the optimizer's rate, so that a search of that moves both."""
+    """AdamW's rate keeps its ratio to the optimizer's, so that tuning the one moves both."""
     if "adamw_lr" in arguments:
         return arguments["adamw_lr"]
     rate = factory.takes("adamw_lr") and factory.value_of("adamw_lr", arguments)
@@ -113,7 +114,7 @@ def share_gradients(views: Views) -> None:
 
 
 def share_weights(views: Views) -> None:
-    """An optimizer that assigns to `.data` has parted a view from its kernel."""
+    """Rejoins a view to its kernel's memory, after an optimizer has assigned to `.data`."""
     for kernel, view in views:
         if view.data_ptr() != kernel.data_ptr():
             view.data = _as_viewed(kernel.detach(), kernel).copy_(view.detach())
@@ -136,7 +137,7 @@ def twice_differentiable() -> Iterator[None]:
         torch.compiler.set_stance("force_eager"),
         warnings.catch_warnings(),
     ):
-        # It warns of a reference cycle, which dropping the gradients breaks.
+        # PyTorch warns of a reference cycle, which dropping the gradients breaks.
         warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph")
         yield
 

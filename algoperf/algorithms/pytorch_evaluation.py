@@ -1,4 +1,4 @@
-"""Evaluates other weights than those being trained, and then goes back exactly."""
+"""Swaps in other weights for an eval, and then restores the training weights exactly."""
 
 import collections
 import functools
@@ -15,7 +15,7 @@ from algoperf.engines.base import map_leaves
 
 
 def enter_train_mode(optimizer: Any) -> bool:
-    """Whether it has modes: Schedule-Free optimizers swap the weights in `eval` and `train`."""
+    """Returns whether the optimizer has modes, in which Schedule-Free ones swap the weights."""
     if not all(callable(getattr(optimizer, name, None)) for name in ("eval", "train")):
         return False
     try:
@@ -41,7 +41,7 @@ def split(batch: Any, micro_batches: int) -> list[Any]:
 
 
 class EvalWeights:
-    """Those of optimizers with modes, or else a moving average."""
+    """The weights to evaluate: those of optimizers with an eval mode, or else a moving average."""
 
     def __init__(
         self, workload: spec.Workload, model: nn.Module, optimizers: list[Any], recipe: Recipe
@@ -77,7 +77,7 @@ class EvalWeights:
         if self.batches:
             parts = [part for batch in self.batches for part in split(batch, micro_batches)]
             self._refresh_batch_norm(model, weights[1], parts, rng)
-            self.batches.clear()  # Or the checkpoint that follows would hold them.
+            self.batches.clear()  # Otherwise the checkpoint that follows would hold them.
 
     def leave(self) -> None:
         if not self.set_aside:
@@ -101,7 +101,7 @@ class EvalWeights:
         mode = spec.ForwardPassMode.TRAIN
         with (
             torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.compiler.set_stance("force_eager"),  # Or each momentum would compile anew.
+            torch.compiler.set_stance("force_eager"),  # Otherwise each momentum would compile anew.
         ):
             for count, batch in enumerate(batches, 1):
                 for layer in layers:

@@ -73,14 +73,14 @@ class PytorchSubmission(wrapped.WrappedSubmission):
         return delivery._replace(decisions=tuple(decisions.items()), fault=fault)
 
     def _working_calling(self, stand_ins: "_StandIns", asked: Calling) -> tuple[Calling, Any]:
-        """The first that raises nothing, from the usual one on, and what the usual one raised."""
+        """Returns the first way of calling that works, and the error of the usual way, if any."""
         if asked.process_group is True:
             self._start_group()
         errors: list[Exception] = []
         for calling in _candidates(asked, stand_ins.factory):
             is_split = calling.param_form == "matrices" and asked.param_form == AUTO
             if is_split and not isinstance(errors[0], _SHAPE_ERRORS):
-                break  # A slip in its code for vectors must show, and not hand them to AdamW.
+                break  # A bug in the optimizer's code for vectors must not hand them to AdamW.
             try:
                 probe = stand_ins.probe(calling, _TRIED_STEPS)
             except Exception as error:
@@ -154,7 +154,7 @@ class _StandIns:
         self.factory, self._supplies, self._model = factory, supplies, model
         self._arguments = dict(arguments)
         self._info = parameters.of_pytorch(supplies["workload"], model)
-        self.has_hidden_matrix = any(each.is_hidden_matrix for each in self._info.values())
+        self.has_hidden_matrix = any(info.is_hidden_matrix for info in self._info.values())
 
     def for_finding_forms(self) -> "_StandIns":
         """The form must depend neither on the rate, nor on the kinds of parameters in a model."""
@@ -182,7 +182,7 @@ class _StandIns:
         return Probe(list(self._info), make, steps)
 
     def without_idle_pass(self, calling: Calling, probe: Probe) -> Calling:
-        """One that calls the closure before it reads a gradient must not be charged another."""
+        """An optimizer that calls the closure first must not pay for an unused backward pass."""
         shorter = calling._replace(closure="only")
         try:
             is_alike = np.array_equal(self.probe(shorter, _TRIED_STEPS).distances, probe.distances)
@@ -192,11 +192,11 @@ class _StandIns:
 
 
 def _lacking(info: Mapping[Any, ParameterInfo]) -> Iterator[tuple[nn.Parameter, ParameterInfo]]:
-    """A hidden matrix and a vector, unless the model trains such."""
-    trained = [each for param, each in info.items() if param.requires_grad]
+    """Yields a spare hidden matrix and a spare vector, if the model trains none."""
+    trained = [about for param, about in info.items() if param.requires_grad]
     is_there = {
-        (8, 4): any(each.is_hidden_matrix for each in trained),
-        (4,): any(each.rank == 1 for each in trained),
+        (8, 4): any(about.is_hidden_matrix for about in trained),
+        (4,): any(about.rank == 1 for about in trained),
     }
     for shape in (shape for shape in is_there if not is_there[shape]):
         param = nn.Parameter(torch.full(shape, 0.1, device=next(iter(info)).device))

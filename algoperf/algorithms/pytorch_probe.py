@@ -26,15 +26,16 @@ class _Trace(NamedTuple):
     """How far each parameter went after the first step."""
     before: dict[Path, float]
     numbers: list[dict[Path, float]]
-    """After each step."""
+    """The optimizers' numbers after each step."""
     peaks: dict[Path, float]
 
     def is_steady(self, path: Path) -> bool:
-        return len({each[path] for each in (self.before, *self.numbers) if path in each}) == 1
+        history = (self.before, *self.numbers)
+        return len({numbers[path] for numbers in history if path in numbers}) == 1
 
 
 class Probe:
-    """`make(params, factor)` gives optimizers for these stand-ins, with that times the rate."""
+    """`make(params, factor)` builds optimizers for copied weights, at `factor` times the rate."""
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class Probe:
         return bool(self._reached(self._train([index], its_own).distances).any())
 
     def _candidates(self, scheduled: list[int], rate: float | None) -> list[Path]:
-        """Numbers that stay as they are, and that follow the rate or are called one."""
+        """The numbers that may be a rate: constant ones that scale with it or have its name."""
         lowered = self._lowered.numbers[-1] if rate else {}
         paths = (
             path
@@ -104,7 +105,7 @@ class Probe:
         self, scheduled: list[int], places: list[Path], rate: float | None
     ) -> list[Path]:
         """A rate that the first step copies into the state must be scheduled before that too."""
-        for source in ([], *([each] for each in self._candidates(scheduled, rate))):
+        for source in ([], *([place] for place in self._candidates(scheduled, rate))):
             tried = list(dict.fromkeys(places + source))
             peaks = self._train(scheduled, tried, start=0).peaks
             full = self._full.numbers[-1]
@@ -122,14 +123,16 @@ class Probe:
         """Lowers the rates of the `scheduled` optimizers and the `places`, from step `start` on."""
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
-        params = [nn.Parameter(each.detach().clone(), each.requires_grad) for each in self._params]
+        params = [
+            nn.Parameter(param.detach().clone(), param.requires_grad) for param in self._params
+        ]
         self.built = self._make(params, factor)
         optimizers, tensors = self.built.optimizers, params + [x for _, x in self.built.views]
-        addresses = (map(id, tensors), (each.data_ptr() for each in tensors))
+        addresses = (map(id, tensors), (tensor.data_ptr() for tensor in tensors))
         numbering = {x: (number,) for some in addresses for number, x in enumerate(some)}
 
         def named(numbers: dict[Path, float]) -> dict[Path, float]:
-            """By paths that are the same for the next stand-ins."""
+            """Replaces the tensors in each path by indices, which are the same in every run."""
             return {
                 tuple(numbering.get(id(x) if torch.is_tensor(x) else x, x) for x in path): value
                 for path, value in numbers.items()
@@ -147,7 +150,7 @@ class Probe:
             self._step(params, step)
             numbers.append(numbers_in(optimizers))
             if step == 0:
-                origins = [each.detach().clone() for each in params]
+                origins = [param.detach().clone() for param in params]
             moves = (param.detach() - origin for param, origin in zip(params, origins, strict=True))
             distances = np.array([float(move.double().norm()) for move in moves])
             if not self._steps and step > 1 and distances.any():
@@ -156,10 +159,11 @@ class Probe:
         return _Trace(distances, named(before), list(map(named, numbers)), named(others.peaks))
 
     def _step(self, params: list[nn.Parameter], step: int) -> None:
-        """On a quadratic loss, whose minimum lies in one direction but moves a little."""
+        """Steps on a quadratic loss, whose minimum lies in one direction but moves a little."""
         pairs = zip(params, self._params, strict=True)
+        trained = [(stand_in, param) for stand_in, param in pairs if param.requires_grad]
         targets = {}
-        for index, (stand_in, param) in enumerate(each for each in pairs if each[1].requires_grad):
+        for index, (stand_in, param) in enumerate(trained):
             steady, noise = (_normal(param, 1000 * index + seed) for seed in (0, step + 1))
             targets[stand_in] = param.detach() + steady + noise / 4
 

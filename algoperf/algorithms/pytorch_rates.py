@@ -37,7 +37,7 @@ def numbers_in(optimizers: Sequence[Any]) -> dict[Path, float]:
 
 
 def place_of(path: Path) -> Path:
-    """The same for each group or parameter, and so for a model of any size."""
+    """The path without its indices, so that it fits every group and parameter of any model."""
     keys = (key if isinstance(key, str) and key.isidentifier() else None for key in path[1:])
     return path[0], *keys
 
@@ -50,7 +50,7 @@ def write(holder: Any, key: Any, rate: float) -> None:
 
 
 class OtherRates:
-    """Those that are not a group's `lr`. Checkpoints hold its attributes, by name."""
+    """The rates that are not a group's `lr`. Checkpoints store its attributes by name."""
 
     def __init__(self, optimizers: Sequence[Any], places: Sequence[Path]) -> None:
         self.optimizers, self.places = optimizers, places

@@ -21,7 +21,7 @@ from algoperf.errors import InputError
 
 
 class Trainer:
-    # These are what a checkpoint that lacks them was trained with.
+    # Checkpoints of the first release lack these attributes, and were trained with these values.
     reaches_zero = True
     other_rates: pytorch_rates.OtherRates | None = None
     share: float | None = None
@@ -119,7 +119,7 @@ class Trainer:
 
         @torch.enable_grad()
         def closure() -> torch.Tensor:
-            """The same function on every call, with the same value on all ranks."""
+            """Uses the same dropout on every call, and returns the same loss on all ranks."""
             nonlocal is_first, after_dropout
             to_optimizers_draws = _rewinder(device) if distributed.world_size() > 1 else None
             before_dropout()
@@ -154,18 +154,18 @@ class Trainer:
 
     @torch.no_grad()
     def _clip(self, bound: float) -> None:
-        """As `clip_grad_norm_` does, which refuses sparse gradients."""
+        """Clips as `clip_grad_norm_` does, but also accepts sparse gradients."""
         gradients = self._gradients()
         factor = bound / (nn.utils.get_total_norm(gradients) + 1e-6)
         torch._foreach_mul_(gradients, factor.clamp(max=1.0))
 
     def _gradients(self) -> list[torch.Tensor]:
-        """Of a sparse one, the values."""
+        """A sparse gradient is represented by its values."""
         return [_dense_gradient(param) for param in self.params if param.grad is not None]
 
     def _has_finite_gradients(self) -> bool:
-        """The same on all ranks, since DDP has averaged them."""
-        return bool(torch.stack([each.isfinite().all() for each in self._gradients()]).all())
+        """All ranks get the same answer, since DDP has averaged the gradients."""
+        return bool(torch.stack([grad.isfinite().all() for grad in self._gradients()]).all())
 
     def _scaled(self, loss: torch.Tensor) -> torch.Tensor:
         return loss * self.loss_scale.factor if self.loss_scale else loss
@@ -242,7 +242,7 @@ def _seeded(device: torch.device, seed: int) -> Iterator[None]:
 
 
 def _rewinder(device: torch.device) -> Callable[[], None]:
-    """Puts the generator that dropout draws from back to where it is now."""
+    """Returns a function that resets dropout's random generator to its present state."""
     if device.type == "cuda":
         state = torch.cuda.get_rng_state(device)
         return lambda: torch.cuda.set_rng_state(state, device)

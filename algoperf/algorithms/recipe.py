@@ -36,7 +36,7 @@ _RANGES = {
 
 
 class Recipe(NamedTuple):
-    """docs/optimizers.md describes each field."""
+    """Each field is a documented hyperparameter."""
 
     schedule: str = "auto"
     warmup_factor: float = 0.05
@@ -50,7 +50,7 @@ class Recipe(NamedTuple):
     closure: str = "auto"
 
     def checked(self) -> "Recipe":
-        if self.closure is None:  # That is how the word is read, before its type is known.
+        if self.closure is None:  # `closure=none` is parsed as None.
             return self._replace(closure="none").checked()
         for name, choices in _CHOICES.items():
             require_choice(name, getattr(self, name), choices)
@@ -63,7 +63,7 @@ class Recipe(NamedTuple):
         return self._replace(batch_norm_batches=int(self.batch_norm_batches))
 
     def settled(self, has_own_eval_weights: bool) -> "Recipe":
-        """An optimizer with eval weights of its own averages, in place of decaying the rate."""
+        """Resolves `auto`. An optimizer with its own eval weights averages, so needs no decay."""
         if has_own_eval_weights and self.average_decay is not None:
             raise InputError("This optimizer has eval weights of its own. Drop average_decay.")
         if self.schedule != "auto":
@@ -79,7 +79,7 @@ class Recipe(NamedTuple):
 
     @property
     def dropout(self) -> dict[str, float]:
-        """For `model_fn`, whose default is the workload's own."""
+        """The keyword for `model_fn`. Without it, the workload's own dropout rate applies."""
         return {} if self.dropout_rate is None else {"dropout_rate": self.dropout_rate}
 
     def rate_share(

@@ -18,7 +18,7 @@ ALWAYS_SUPPLIED = ("workload", "param_info")
 """These are never hyperparameters."""
 
 _NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-# What we can supply, with the names under which optimizers ask for it.
+# The harness can supply these values. Optimizers ask for them under the names on the right.
 _COUNTS = {
     "steps": r"(num|n|total|max)_(train(ing)?_)?(steps|iters?|iterations)|[tT]_(max|total)",
     "examples": r"(num|n)_(data|train_examples)|(dataset|train_set)_size",
@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     leading: str | None
     """What the first argument of a PyTorch optimizer is to be given."""
     needs: dict[str, str]
-    """By argument: what it is given, unless a hyperparameter sets it."""
+    """What the harness supplies for each of these arguments, unless a hyperparameter sets it."""
     inner: Parameter | None
     """The argument that takes another optimizer."""
     group_keys: frozenset[str]
@@ -50,7 +50,7 @@ class Signature(NamedTuple):
 
     @property
     def takes_inner_class(self) -> bool:
-        """One that is given the parameters builds the inner optimizer, unless it says otherwise."""
+        """A wrapper that takes the parameters wants a class, unless its annotation differs."""
         assert self.inner
         annotation = _CLASS_ANNOTATION.sub("", inspect.formatannotation(self.inner.annotation))
         return self.asks_for("params") and "Optimizer" not in annotation
@@ -59,7 +59,7 @@ class Signature(NamedTuple):
 def read(make: Callable[..., Any], positional: int) -> Signature:
     """A PyTorch optimizer has one `positional` argument, and an optax factory none."""
     declared = list(inspect.signature(make).parameters.values())
-    has_kwargs = any(each.kind is each.VAR_KEYWORD for each in declared)
+    has_kwargs = any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared)
     arguments = _named_arguments(make, positional)
     needs = {name: name for name in ALWAYS_SUPPLIED if arguments.pop(name, None)}
     for name, argument in arguments.items():
@@ -73,12 +73,12 @@ def read(make: Callable[..., Any], positional: int) -> Signature:
             raise InputError(f"{make.__name__} takes no argument. Give it `params` as its first.")
         leading = _need(declared[0].name, _WEIGHTS | {"inner": _INNER.pattern}) or "params"
     has_rate = any(name in arguments for name in RATE_NAMES)
-    inners = (each for each in arguments.values() if _takes_optimizer(each, has_rate))
+    inners = (argument for argument in arguments.values() if _takes_optimizer(argument, has_rate))
     inner = declared[0] if leading == "inner" else next(inners, None)
     group_keys = set()
     if positional and not inner and (has_kwargs or not has_rate):
         optional = _optional_keys(make)
-        # One with neither a rate nor **kwargs may keep all its settings in the groups it is given.
+        # A class with no rate and no **kwargs may read all its settings from its parameter groups.
         for name, (default, is_in_group) in optional.items():
             if name not in arguments and (has_kwargs or "lr" in optional):
                 arguments[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default)
@@ -123,10 +123,10 @@ def _named_arguments(make: Callable[..., Any], positional: int) -> dict[str, Par
     """
     found: dict[str, Parameter] = {}
     classes = [cls for cls in getattr(make, "__mro__", ())[1:-1] if "__init__" in vars(cls)]
-    for each in (make, *classes):
-        parameters = list(inspect.signature(each).parameters.values())
+    for owner in (make, *classes):
+        parameters = list(inspect.signature(owner).parameters.values())
         for parameter in parameters[positional:]:
-            inherited_without_default = each is not make and parameter.default is REQUIRED
+            inherited_without_default = owner is not make and parameter.default is REQUIRED
             if parameter.kind in _NAMED and not inherited_without_default:
                 found.setdefault(parameter.name, parameter)
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
@@ -147,12 +147,12 @@ def _forwarded_arguments(function: Any) -> dict[str, Parameter]:
                 taken = [*inspect.signature(callee).parameters][: len(call.args)]
                 taken += [keyword.arg or "" for keyword in call.keywords]
                 offered = read(callee, min(1, len(call.args))).arguments
-                return {name: each for name, each in offered.items() if name not in taken}
+                return {name: argument for name, argument in offered.items() if name not in taken}
     return {}
 
 
 def _optional_keys(make: Callable[..., Any]) -> dict[str, tuple[Any, bool]]:
-    """What a class gets from its `**kwargs` or its groups: its default, and if from a group."""
+    """The keys read from `**kwargs` or groups: each one's default, and whether it is a group's."""
     found: dict[str, tuple[Any, bool]] = {}
     its_own = {"params", "use_muon"}
     for method in _methods(make):
@@ -166,9 +166,9 @@ def _optional_keys(make: Callable[..., Any]) -> dict[str, tuple[Any, bool]]:
                     if owner == kwargs or key not in found:
                         found[key] = _literal(*rest[:1]), owner != kwargs
                 case ast.Subscript(ast.Name(owner), ast.Constant(str(key)), ast.Store()):
-                    # What a step writes into a group is state, and no setting.
+                    # What a step writes into a group is state, not a setting.
                     its_own |= {key} if "group" in owner and not is_init else set()
-    return {key: each for key, each in found.items() if key not in its_own}
+    return {key: entry for key, entry in found.items() if key not in its_own}
 
 
 def _literal(node: ast.expr | None = None) -> Any:

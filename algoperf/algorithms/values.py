@@ -47,9 +47,9 @@ def read(name: str, value: Any, default: Any = UNKNOWN, annotation: Any = UNKNOW
 
 
 def read_like(name: str, value: Any, examples: list[Any]) -> Any:
-    """For a name that no signature describes, but that has these values in a search space."""
-    examples = [read("", each) for each in examples if each is not None]
-    kinds = {type(each) for each in examples}
+    """Reads a value by the type of the `examples` in a search space, where no signature tells."""
+    examples = [read("", example) for example in examples if example is not None]
+    kinds = {type(example) for example in examples}
     if name in RATE_NAMES or not examples:
         return read(name, value)
     if kinds <= {int, float}:
@@ -61,7 +61,7 @@ def read_like(name: str, value: Any, examples: list[Any]) -> Any:
 
 
 def _kinds(name: str, default: Any, stated: str) -> list[str]:
-    """Of those that can be typed. None of them means that nothing is known."""
+    """The scalar types that the argument accepts. An empty list means that they are unknown."""
     is_real = _highest(name, default) is not None
     kinds = set(re.findall(r"\b(?:bool|int|float|str)\b", stated))
     if not is_real and (_ANYTHING.search(stated) or (stated and not kinds and default is None)):
@@ -79,12 +79,8 @@ def _kinds(name: str, default: Any, stated: str) -> list[str]:
 
 
 def _converted(name: str, value: Any, default: Any, kinds: list[str]) -> Any:
-    if (
-        isinstance(value, str)
-        and "str" not in kinds
-        and kinds
-        and value.lower() in ("none", "null")
-    ):
+    says_none = isinstance(value, str) and value.lower() in ("none", "null")
+    if says_none and kinds and "str" not in kinds:
         value = None
     if value is None and kinds == ["bool"] and default is not None:
         raise InputError(f"{name} must be true or false, not none.")
@@ -99,12 +95,12 @@ def _converted(name: str, value: Any, default: Any, kinds: list[str]) -> Any:
         return int(value)
     if type(value) is int and "bool" in kinds and value in (0, 1):
         return bool(value)
-    expected = " or ".join(_KINDS[x] for x in kinds if not (x == "int" and "float" in kinds))
+    expected = " or ".join(_KINDS[kind] for kind in kinds if kind != "int" or "float" not in kinds)
     raise InputError(f"{name} must be {expected}, not {value!r}.")
 
 
 def _highest(name: str, default: Any) -> float | None:
-    """Of a number that cannot be negative. A default of another sort shows another meaning."""
+    """The upper limit of a well-known name, or None if the default suggests another meaning."""
     is_number = type(default) in (int, float)
     ending = re.sub(r".*_(?=lr$|learning_rate$|weight_decay$)", "", name) if is_number else name
     highest = math.inf if _NOT_NEGATIVE.fullmatch(ending) else 1 if _SHARE.fullmatch(name) else None

@@ -27,7 +27,7 @@ class Trainer(Protocol):
     def step(self, weights: Weights, batch: Any, step: int, rng: spec.RandomState) -> Weights: ...
 
     def for_eval(self, weights: Weights, rng: spec.RandomState) -> Weights:
-        """What to evaluate. The next `step` goes on as if this had not been called."""
+        """Returns the weights to evaluate. The next `step` is not affected by this."""
 
 
 class WrappedSubmission(abc.ABC):
@@ -39,7 +39,7 @@ class WrappedSubmission(abc.ABC):
     delivery = Delivery()
     is_resumed = False
     batch_ratio = Fraction(1)
-    """The batch size, over the one that `step_hint` counts steps of."""
+    """The batch size, divided by the batch size for which the step hint is stated."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class WrappedSubmission(abc.ABC):
 
     @abc.abstractmethod
     def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
-        """Trains stand-ins for a few steps, to see how it is called and where its rate is kept."""
+        """Takes a few steps, to see how to call the optimizer and where it keeps its rate."""
 
     @abc.abstractmethod
     def _trainer(
@@ -65,7 +65,7 @@ class WrappedSubmission(abc.ABC):
 
     @abc.abstractmethod
     def _advice(self, factory: Factory) -> str:
-        """What to write around an optimizer that runs in none of our ways."""
+        """Tells the user how to wrap an optimizer that failed in every way that was tried."""
 
     def factory_at(self, point: Mapping[str, Any]) -> Factory:
         """A wrapper's hyperparameters depend on the optimizer within it."""
@@ -78,9 +78,9 @@ class WrappedSubmission(abc.ABC):
             return outer  # The submission's file has filled it in.
         word = given.get(slot.name)
         if isinstance(word, str) and word.isidentifier() and not outer.is_installed:
-            return outer  # It is no import name, so the user's function chooses by it.
+            return outer  # The word is not an import name, so the user's function interprets it.
         default = self.default_inner if slot.default is slot.empty else slot.default
-        if outer.writes_inner_state:  # Adam would find its state begun, and not set it up.
+        if outer.writes_inner_state:  # Adam would see existing state, and skip its own set-up.
             default = "torch.optim.SGD"
         inner = given.get(INNER, given.get(slot.name, default))
         if not (isinstance(inner, str) or callable(inner)):
@@ -110,7 +110,7 @@ class WrappedSubmission(abc.ABC):
         return configured
 
     def _calling(self, point: Mapping[str, Any], recipe: Recipe) -> Calling:
-        """As far as it was asked for."""
+        """The way of calling that the user asked for. The other fields stay `auto`."""
         given = {**self._defaults, **point}
         asked = {name: given[name] for name in self._asked(point, Calling._fields)}
         return Calling(**asked | {"closure": recipe.closure}).checked(self.framework)
@@ -120,7 +120,7 @@ class WrappedSubmission(abc.ABC):
         return supplies | {"examples": factory.asks_for("examples") and workload.num_train_examples}
 
     def _left_to_itself(self, point: Mapping[str, Any], delivery: Delivery) -> Delivery:
-        """For an optimizer that has a schedule. What the user sets of ours is applied on top."""
+        """An optimizer with its own schedule gets only as much of ours as the user asks for."""
         if self._only_as_asked(point, self.configure(point)[0]).changes_rate:
             return delivery._replace(
                 is_on_top=True, summary=f"{delivery.summary} on top of its own"
@@ -163,7 +163,7 @@ class WrappedSubmission(abc.ABC):
 
     def _refuse_decay(self, recipe: Recipe) -> None:
         # A default that goes with another schedule may stay, when a trial chooses the constant one.
-        usual = Recipe(**{x: self._defaults[x] for x in self._asked({}, DECAY_FIELDS)})
+        usual = Recipe(**{name: self._defaults[name] for name in self._asked({}, DECAY_FIELDS)})
         for name in DECAY_FIELDS:
             if getattr(recipe, name) != getattr(usual, name):
                 raise InputError(
@@ -191,7 +191,7 @@ class WrappedSubmission(abc.ABC):
         return self._rate_reaches_zero or self.delivery.is_official
 
     def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
-        """What a hyperparameter comes to at a point; None if there is none of that name."""
+        """The value of a hyperparameter at a point, or None if it has none of that name."""
         (recipe, arguments), factory = self.configure(point), self.factory_at(point)
         if factory.takes(name):
             return factory.value_of(name, arguments)
@@ -199,7 +199,7 @@ class WrappedSubmission(abc.ABC):
 
     def get_batch_size(self, workload_name: str) -> int:
         if workload_name not in self._batch_sizes:
-            # Only here, since a user's own workload may have any name.
+            # Misspellings are sought only now, since a user's own workload may have any name.
             for name in self._batch_sizes.keys() - workload_names():
                 if difflib.get_close_matches(name, workload_names(), n=1) == [workload_name]:
                     raise InputError(
@@ -225,7 +225,7 @@ class WrappedSubmission(abc.ABC):
             raise
 
     def _explain(self, error: Exception) -> None:
-        """For one that fails at once, as it did in every way that the probe tried."""
+        """Adds advice if the optimizer fails at once, as it did in every try of the probe."""
         if not self.delivery.fault or isinstance(error, InputError):
             return None
         factory = self._outer

@@ -34,9 +34,9 @@ class Examination(NamedTuple):
 
     roles: Roles
     outputs: Outputs
-    """In eval mode."""
+    """The model's outputs in eval mode."""
     batch_statistics: list[str]
-    """The layers that use them in evals too."""
+    """The layers that use the batch's statistics in evals too."""
     warnings: list[str]
 
 
@@ -45,14 +45,14 @@ class _Tally(NamedTuple):
     weight: float
     for_metrics: Any
     of_streams: str = ""
-    """Their checksum."""
+    """The checksum of the streamed eval data."""
 
 
 class OwnWorkload(DefinedWorkload):
     arrays: ModuleType
     """`torch` or `jax.numpy`."""
     arguments: calls.Passing
-    """It is there once a model has been made."""
+    """How the model takes its inputs. It is set when the first model is built."""
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
@@ -73,22 +73,22 @@ class OwnWorkload(DefinedWorkload):
 
     @abc.abstractmethod
     def losses_on_host(self, outputs: Any, targets: Any, training: bool = False) -> Losses:
-        """`losses`, from NumPy to NumPy."""
+        """Calls `losses` with NumPy arrays, and returns NumPy arrays."""
 
     @abc.abstractmethod
     def arrays_in(self, outputs: Any) -> list[spec.Tensor]:
-        """In the order of a trace's."""
+        """The arrays in the outputs, in the same order as in a trace."""
 
     @abc.abstractmethod
     def are_integers(self, targets: Any) -> bool: ...
 
     def generators_kept(self) -> contextlib.AbstractContextManager[None]:
-        """The user's code may draw from the global ones, and the run must not notice our tries."""
+        """Restores the global random generators, so that trying the user's code alters no run."""
         return streams.generators_kept()
 
     @functools.cached_property
     def some_inputs(self) -> Any:
-        """Of one example."""
+        """The inputs of one training example."""
         with self.generators_kept():
             return data.examples_at(self.source, "train", [0])["inputs"]
 
@@ -245,8 +245,9 @@ class OwnWorkload(DefinedWorkload):
         return _Tally(float(loss), float(weights.sum(dtype=np.float64)), for_metrics)
 
     def summarize(self, tallies: Sequence[Any]) -> dict[str, float]:
-        for refusal in (each for each in tallies if isinstance(each, InputError)):
-            raise refusal
+        for tally in tallies:
+            if isinstance(tally, InputError):
+                raise tally
         sums, weights, parts, checksums = zip(*tallies, strict=True)
         if len(set(checksums)) > 1:
             raise InputError(
@@ -285,7 +286,7 @@ def _weights_of(found: Losses) -> np.ndarray:
 def _warnings(
     training: Trace, batch_statistics: list[str], unused_columns: list[str]
 ) -> Iterator[str]:
-    """What the model is written to do, though its author may not have meant it."""
+    """Warns of behaviour that is valid, but that the model's author may not have meant."""
     modes = {**training.dropouts, **training.batch_norms}
     if frozen := [name for name, is_on in modes.items() if not is_on]:
         yield (

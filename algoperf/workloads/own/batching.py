@@ -7,6 +7,7 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.errors import InputError, suggest
+from algoperf.flag_fields import split_names
 from algoperf.workloads.own import trees
 from algoperf.workloads.own.source import Source
 
@@ -100,7 +101,7 @@ def _collated(source: Source, items: Sequence[Any]) -> Any:
 
 def _divided(source: Source, columns: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     def named(field: str) -> list[str]:
-        names = [*filter(None, map(str.strip, source.definition.get(field, "").split(",")))]
+        names = list(split_names(source.definition.get(field, "")))
         for name in (name for name in names if name not in columns):
             raise _MisfitError(
                 f"{field} names {name!r}, which is no column of numbers. "
@@ -124,7 +125,7 @@ def _is_pair(item: Any) -> bool:
 
 
 def _is_numeric(value: Any) -> bool:
-    """Data sets keep the text, or an id, beside its tokens."""
+    """Other columns are left out, such as the text or an id beside the tokens."""
     while isinstance(value, tuple | list) and value:
         value = value[0]
     if isinstance(value, Mapping):

@@ -19,7 +19,7 @@ def passing(source: Source, forward: Callable[..., Any], inputs: Any) -> Passing
     """How `forward` takes inputs of this form: whole, or their columns by keyword."""
     declared = list(inspect.signature(forward).parameters.values())
     columns = list(inputs) if isinstance(inputs, dict) else []
-    named = [each.name for each in declared if each.name in columns and each.kind in _BY_KEYWORD]
+    named = [arg.name for arg in declared if arg.name in columns and arg.kind in _BY_KEYWORD]
     first = declared[0] if declared else None
     needed = first and first.kind in _BY_KEYWORD and first.default is first.empty and first.name
     lacks_first = bool(needed) and needed not in columns
@@ -33,7 +33,7 @@ def passing(source: Source, forward: Callable[..., Any], inputs: Any) -> Passing
             "Rename the argument or the column, or list the model's columns in the definition, as "
             "input_keys."
         )
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in declared) and not lacks_first
+    takes_any = any(arg.kind is arg.VAR_KEYWORD for arg in declared) and not lacks_first
     if takes_any or (named and "input_keys" in source.definition):
         return _by_keyword(columns)
     return _by_keyword(named) if named else _whole
@@ -48,14 +48,14 @@ def _by_keyword(names: list[str]) -> Passing:
 
 
 def opened(outputs: Any) -> Any:
-    """Any object becomes a dict of its fields with arrays, which all parts can look into."""
+    """Replaces each object in a model's outputs by a dict of the fields that hold arrays."""
     if outputs is None or (hasattr(outputs, "shape") and hasattr(outputs, "dtype")):
         return outputs
     if isinstance(outputs, tuple | list):
         items = map(opened, outputs)
         return outputs._make(items) if hasattr(outputs, "_make") else type(outputs)(items)
     if dataclasses.is_dataclass(outputs):
-        fields = {each.name: getattr(outputs, each.name) for each in dataclasses.fields(outputs)}
+        fields = {item.name: getattr(outputs, item.name) for item in dataclasses.fields(outputs)}
     elif isinstance(outputs, Mapping):
         return {key: opened(value) for key, value in outputs.items()}
     else:
@@ -65,7 +65,7 @@ def opened(outputs: Any) -> Any:
 
 
 def _has_arrays(value: Any) -> bool:
-    """A cache of keys and values is no output."""
+    """An attention cache holds other objects too, and so does not count as an output."""
     if isinstance(value, Mapping | tuple | list):
         items = value.values() if isinstance(value, Mapping) else value
         held = [item for item in items if item is not None]
@@ -74,7 +74,7 @@ def _has_arrays(value: Any) -> bool:
 
 
 class Fields(dict[Any, Any]):
-    """What a loss or a metric gets in the place of the model's object."""
+    """Stands in for the model's output object in a loss or a metric, with the same attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:

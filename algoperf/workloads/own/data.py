@@ -25,10 +25,10 @@ _SAMPLED_BATCHES = 4
 def find_data(definition: Definition) -> store.Prepared:
     """Also fills in the example counts that the definition leaves open.
 
-    In place, because a copy would run the user's file and load their data a second time.
+    It changes the definition in place, since a copy would run the user's file a second time.
     """
     source = source_of(definition)
-    # What the results depend on, so that they are not mixed with those of an edited workload.
+    # The fingerprint keeps results apart from those of an edited workload.
     facts = json.dumps({**definition.to_dict(), "source": source.sha256}, sort_keys=True)
     examples = {split: _length(source, split) for split in ("train", "validation", "test")}
     if not examples["test"]:
@@ -72,7 +72,9 @@ def _length(source: Source, split: str) -> int:
 def checksum_of_streams(source: Source) -> str:
     """A stream may give other examples each time, and results on those must not be mixed."""
     sums = []
-    for split in (x for x in ("validation", "test") if streams.is_stream(source.dataset(x))):
+    for split in ("validation", "test"):
+        if not streams.is_stream(source.dataset(split)):
+            continue
         batches = (batch_of(source, split, [item]) for item in source.items(split))
         with streams.generators_kept():
             streams.seed_generators(0)
@@ -98,7 +100,7 @@ def spread(source: Source, split: str, count: int) -> list[int]:
 
 
 def unlike_rows(source: Source) -> tuple[int, int]:
-    """Two of the training set. Where `collate` pads, they differ in length if some do."""
+    """Picks two training rows. If `collate` pads, it prefers rows of different lengths."""
     first, *others = spread(source, "train", 8)
 
     def shapes(row: int) -> Any:
@@ -191,5 +193,5 @@ class Data(WorkloadData):
 
 
 def _share(shard: stream.Shard, batch: stream.Batch) -> stream.Batch:
-    """In new arrays."""
+    """This rank's part of the batch, copied into new arrays."""
     return map_leaves(lambda array: shard.of(array).copy(), batch)

@@ -46,9 +46,9 @@ class Value(NamedTuple):
     """Whether it depends on the batch."""
     is_learned: bool = False
     parameters: frozenset[str] = frozenset()
-    """Those that it is made of, unless it is an activation."""
+    """The parameters that it is computed from, unless it is an activation."""
     layers: frozenset[_Layer] = frozenset()
-    """Those that reach it through no other layer."""
+    """The layers that reach it through no other layer."""
     is_normalised: bool = False
 
 
@@ -70,7 +70,7 @@ def merged(values: Sequence[Value]) -> Value:
 
 
 def output_parameters(outputs: Sequence[Value]) -> set[str]:
-    """Those of the layers that reach an output and feed no further layer on the way to one."""
+    """The parameters of the last layers: those that reach an output and feed no later layer."""
     last = merged(outputs).layers
     hidden: set[_Layer] = set()
     pending = set(last)

@@ -32,9 +32,9 @@ _ATTENTION = {
 
 
 def is_flax(layer: object, *classes: str) -> bool:
-    """By name, since nnx cannot be imported beside some versions of JAX that run Linen."""
-    bases = (each for each in type(layer).__mro__ if each.__module__.startswith("flax."))
-    return any(each.__name__ in classes for each in bases)
+    """Compares class names, since some versions of JAX can run Linen but cannot import nnx."""
+    bases = (base for base in type(layer).__mro__ if base.__module__.startswith("flax."))
+    return any(base.__name__ in classes for base in bases)
 
 
 def parameter_type(name: str, layers: Mapping[str, Any]) -> ParameterType | None:

@@ -64,7 +64,7 @@ class LinenModel:
             return method(*args, **kwargs)
 
         with nn.intercept_methods(note_layer):
-            # A function of its own, or JAX might reuse an earlier trace and call no layer.
+            # Without a new function, JAX might reuse an earlier trace and call no layer.
             self._shapes = jax.eval_shape(lambda rng: self.init(rng), jax_trace.KEY)
         return self._shapes, layers
 

@@ -36,7 +36,7 @@ def has_flag(model: nn.Module) -> bool:
 def other_flags(model: nn.Module) -> dict[str, bool]:
     """The arguments that are true or false by default, with those defaults."""
     arguments = inspect.signature(model.__call__).parameters.values()
-    return {each.name: each.default for each in arguments if isinstance(each.default, bool)}
+    return {arg.name: arg.default for arg in arguments if isinstance(arg.default, bool)}
 
 
 def _flag_fields(model: nn.Module) -> list[str]:

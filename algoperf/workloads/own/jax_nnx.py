@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -21,7 +21,7 @@ _KINDS = (nnx.Param, nnx.RngState, ...)
 
 
 class NnxModel:
-    """Its random streams are no part of its state: each step seeds them from that step's key."""
+    """The model's random streams are not stored. Each step seeds them from that step's key."""
 
     def __init__(self, source: Source, inputs: Any) -> None:
         self._source, self._has_metrics = source, bool(source.metrics)
@@ -48,8 +48,8 @@ class NnxModel:
         return self._shapes, _layers(nnx.merge(self._graph, *self._states))
 
     def trace(self, inputs: Any, train: bool) -> Trace:
-        modes = _Recorder()
-        forward = functools.partial(self.apply, train=train, watch=modes.watching)
+        modes = jax_modes.Recorder()
+        forward = functools.partial(self.apply, train=train, modes=modes)
         found = jax_trace.trace(forward, self._shapes, inputs)
         return found._replace(dropouts=modes.dropouts, batch_norms=modes.batch_norms)
 
@@ -62,7 +62,7 @@ class NnxModel:
         *,
         train: bool,
         dropout_rate: Any = None,
-        watch: Callable[[Any], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+        modes: jax_modes.Recorder | None = None,
     ) -> tuple[Any, Any]:
         of_params, streams, of_others = self._states
         for_layers, for_call = jax.random.split(_typed(rng))
@@ -76,13 +76,13 @@ class NnxModel:
         if dropout_rate is not None and "dropout_rate" not in kwargs:
             for layer in _layers(model).values():
                 if isinstance(layer, nnx.Dropout):
-                    # One that was built with a rate of 0 may have no stream.
+                    # A layer that was built with a rate of 0 may have no stream.
                     vars(layer).update(
                         rate=dropout_rate, rngs=rngs if layer.rngs is None else layer.rngs
                     )
-        with watch(model):
+        with _recording(model, modes) if modes else contextlib.nullcontext():
             outputs = model(*args, **kwargs)
-        # What the pass has sown is left behind.
+        # Variables that the pass added with `sow` are dropped.
         now = traverse_util.flatten_dict(_as_dict(nnx.state(model, *_KINDS)[2]))
         new_state = traverse_util.path_aware_map(lambda path, _: now[path], model_state or {})
         return jax_trace.opened(outputs, self._has_metrics), new_state
@@ -91,34 +91,28 @@ class NnxModel:
         """Every module has `train` and `eval`."""
 
 
-class _Recorder:
-    """Notes which layers behave as in training. nnx has no interceptors, so it wraps the calls."""
+@contextlib.contextmanager
+def _recording(model: nnx.Module, modes: jax_modes.Recorder) -> Iterator[None]:
+    """Notes which layers behave as in training. nnx has no interceptors, so this patches them."""
+    names = {id(layer): name for name, layer in _layers(model).items()}
 
-    def __init__(self) -> None:
-        self.dropouts: dict[str, bool] = {}
-        self.batch_norms: dict[str, bool] = {}
+    def noting(kind: Any, flag: str, is_on: dict[str, bool]) -> Any:
+        original = kind.__call__
 
-    @contextlib.contextmanager
-    def watching(self, model: nnx.Module) -> Iterator[None]:
-        names = {id(layer): name for name, layer in _layers(model).items()}
+        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            given = inspect.signature(original).bind(layer, *args, **kwargs).arguments.get(flag)
+            if getattr(layer, "rate", True):
+                is_off = getattr(layer, flag) if given is None else given
+                is_on[names.get(id(layer), kind.__name__)] = not is_off
+            return original(layer, *args, **kwargs)
 
-        def noting(kind: Any, flag: str, modes: dict[str, bool]) -> Any:
-            original = kind.__call__
+        return mock.patch.object(kind, "__call__", call)
 
-            def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-                given = inspect.signature(original).bind(layer, *args, **kwargs).arguments.get(flag)
-                if getattr(layer, "rate", True):
-                    is_off = getattr(layer, flag) if given is None else given
-                    modes[names.get(id(layer), kind.__name__)] = not is_off
-                return original(layer, *args, **kwargs)
-
-            return mock.patch.object(kind, "__call__", call)
-
-        with (
-            noting(nnx.Dropout, "deterministic", self.dropouts),
-            noting(nnx.BatchNorm, "use_running_average", self.batch_norms),
-        ):
-            yield
+    with (
+        noting(nnx.Dropout, "deterministic", modes.dropouts),
+        noting(nnx.BatchNorm, "use_running_average", modes.batch_norms),
+    ):
+        yield
 
 
 def _typed(rng: Any) -> jax.Array:
@@ -147,7 +141,7 @@ def _filled(state: Any, arrays: Mapping[str, Any]) -> Any:
 
 
 def _seeded(streams: Any, key: jax.Array) -> Any:
-    """Each has a key and a count."""
+    """Gives each random stream a new key, and sets its count to 0."""
     leaves, form = jax.tree.flatten(streams)
     seeded = (
         jax.random.split(jax.random.fold_in(key, index), leaf.shape)

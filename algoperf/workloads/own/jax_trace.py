@@ -77,8 +77,8 @@ def _follow(flow: Dataflow, jaxpr: core.Jaxpr, arguments: Sequence[Value]) -> li
 
 def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value]:
     name, settings = equation.primitive.name, equation.params
-    held = (getattr(each, "jaxpr", each) for each in jax.tree.leaves(dict(settings)))
-    inner = [each for each in held if isinstance(each, core.Jaxpr)]
+    held = (getattr(value, "jaxpr", value) for value in jax.tree.leaves(dict(settings)))
+    inner = [value for value in held if isinstance(value, core.Jaxpr)]
     if name == "scan":
         carried = _unstacked(equation.outvars, inner[0].outvars)
         constants = _unstacked(equation.invars, inner[0].invars) - carried
@@ -98,7 +98,7 @@ def _results(flow: Dataflow, equation: Any, operands: list[Value]) -> list[Value
 
 
 def _unstacked(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-    """How many a scan passes whole. Its settings say so too, but differently in each JAX."""
+    """Counts the arrays that a scan passes unsliced. Its own record of that varies by version."""
     return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
 
 

@@ -47,7 +47,7 @@ class LossChecks(NamedTuple):
             ) from error
 
     def attempt(self, outputs: Outputs, targets: Any) -> Losses | None:
-        """For made-up arguments, which a sound loss may reject."""
+        """Returns None if the loss raises, since a correct loss may reject made-up arguments."""
         try:
             return self.evaluate(outputs.tree, targets)
         except InputError:

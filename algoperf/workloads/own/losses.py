@@ -17,7 +17,7 @@ class Losses(NamedTuple):
     values: spec.Tensor
     """The examples are on the first axis."""
     weights: spec.Tensor | None
-    """Of the same shape, where the values do not all count alike."""
+    """They have the values' shape, and are None if all values count the same."""
     has_own_weights: bool
 
 
@@ -60,7 +60,7 @@ def _spread(weights: Any, given: Any, values: Any, arrays: ModuleType, path: Pat
 def weighted_sum(losses: Losses, mask: Any, arrays: ModuleType) -> dict[str, spec.Tensor]:
     """What `loss_fn` returns, where there are weights."""
     assert losses.weights is not None
-    values, weights = (each.reshape(len(each), -1) for each in (losses.values, losses.weights))
+    values, weights = (array.reshape(len(array), -1) for array in (losses.values, losses.weights))
     weights = weights * (1.0 if mask is None else mask[:, None])
     # A value that does not count may be NaN.
     per_example = (arrays.where(weights != 0, values, 0) * weights).sum(1)

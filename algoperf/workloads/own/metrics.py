@@ -22,11 +22,11 @@ class _CrossedError(Exception):
 
 
 class _Watched(np.ndarray):
-    """Notices when NumPy pairs every output with every target, for want of an axis."""
+    """Notices when NumPy pairs every output with every target, because an axis is missing."""
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
         operands: Any = context[1][:2] if context and context[0].signature is None else ()
-        if {type(each) for each in operands} == {_FromOutputs, _FromTargets}:
+        if {type(operand) for operand in operands} == {_FromOutputs, _FromTargets}:
             a, b = operands
             is_crossed = result.size > max(a.size, b.size) and a.shape[:1] == b.shape[:1]
             if is_crossed and a.ndim != b.ndim:
@@ -50,7 +50,7 @@ class Metrics:
         self._has_seen_masks = False
 
     def of_batches(self, batches: Sequence[Any]) -> dict[str, Any]:
-        """Each has outputs, targets and weights."""
+        """Computes the metrics over batches, each of which is (outputs, targets, weights)."""
 
         def are_alike(parts: Any) -> bool:
             return len({tuple(shape[1:] for shape in trees.shapes(x)) for x in parts}) == 1
@@ -99,7 +99,7 @@ class Metrics:
                 )
 
     def attempt(self, outputs: Any, targets: Any, weights: np.ndarray | None) -> dict[str, Any]:
-        """On a few examples, for which a sound metric may be undefined."""
+        """Ignores exceptions, since a correct metric may be undefined on a few examples."""
         with warnings.catch_warnings(action="ignore"):
             try:
                 return self.of(outputs, targets, weights)

@@ -17,12 +17,12 @@ class Outputs:
     batch_axes: list[list[int]]
     """For each array, the axes that grow with the batch."""
     are_learned: list[bool]
-    """The others pass on a part of the inputs, such as a mask."""
+    """Whether each array depends on parameters. The others pass on inputs, such as a mask."""
     rebuild: Callable[[Sequence[Any]], Any]
 
     @classmethod
     def of(cls, trace: Trace, examples: int, smaller: Trace | None) -> Self:
-        """`smaller` is of fewer examples. Without it, they are taken to be on the first axis."""
+        """A trace of a `smaller` batch shows the batch axes. Without one, it is the first axis."""
         if smaller:
             pairs = zip(trace.outputs, smaller.outputs, strict=True)
             axes = [np.flatnonzero(np.not_equal(a.shape, b.shape)).tolist() for a, b in pairs]

@@ -34,7 +34,7 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 
 
 def trace(model: nn.Module, inputs: Any) -> Trace:
-    """In the present mode. The pass may change the model, so it must be a spare one."""
+    """Traces in the model's current mode. The pass may change the model, so give a spare one."""
     watcher = _Watcher(model, inputs)
     with torch.no_grad(), torch.compiler.set_stance("force_eager"), watcher:
         outputs = model(inputs)
@@ -128,5 +128,5 @@ class _Watcher(TorchDispatchMode):
 
 
 def _memory(tensor: torch.Tensor) -> Any:
-    """What views share, so that a write into a slice reaches the whole."""
+    """The storage that views share, so that a write into a slice marks the whole tensor."""
     return tensor.untyped_storage() if tensor.layout is torch.strided else tensor

@@ -80,12 +80,14 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         self._own_rates = {
             name: layer.p for name, layer in layers.items() if isinstance(layer, _DropoutNd)
         }
-        self._batch_norms = [name for name, each in layers.items() if isinstance(each, _BatchNorm)]
+        self._batch_norms = [
+            name for name, layer in layers.items() if isinstance(layer, _BatchNorm)
+        ]
         return model
 
     def _adapt(self, model: nn.Module) -> None:
-        """With hooks, which keep the parameters' names, and act within DDP's wrapper."""
-        if isinstance(model, torch.jit.ScriptModule):  # It takes no hooks, and so its inputs whole.
+        """Adapts inputs and outputs with hooks, which keep parameter names and work under DDP."""
+        if isinstance(model, torch.jit.ScriptModule):  # It takes no hooks, so it gets inputs whole.
             self.arguments = lambda inputs: ((inputs,), {})
             return
         self.arguments = arguments = calls.passing(self.source, model.forward, self.some_inputs)
@@ -101,7 +103,7 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         """Lazy layers learn their shapes from a first pass. Some run in training only."""
         for train in (train for train in (False, True) if _lazy(model)):
             inputs = trees.rows_of(self.some_inputs, [0, 0])
-            for layer in (each for each in model.modules() if not _lazy(each)):
+            for layer in (module for module in model.modules() if not _lazy(module)):
                 pytorch_utils.update_batch_norm_fn(layer, False)
             model.train(train)(pytree.tree_map_only(np.ndarray, torch.tensor, inputs))
             model.apply(lambda layer: pytorch_utils.update_batch_norm_fn(layer, True))
@@ -200,7 +202,8 @@ def _parameters(model: nn.Module) -> list[Parameter]:
         names.setdefault(param, []).append(name)
     layers = dict(model.named_modules(remove_duplicate=False))
     return [
-        Parameter(each, tuple(param.shape), _type(layers, each)) for param, each in names.items()
+        Parameter(aliases, tuple(param.shape), _type(layers, aliases))
+        for param, aliases in names.items()
     ]
 
 

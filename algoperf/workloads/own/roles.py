@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from algoperf.definitions import Definition
 from algoperf.errors import InputError, suggest
+from algoperf.flag_fields import split_names
 from algoperf.spec import ParameterType, Shape
 from algoperf.workloads.base import Role
 from algoperf.workloads.own import dataflow
@@ -17,7 +18,7 @@ _MOST_NAMES_SHOWN = 12
 
 class Parameter(NamedTuple):
     names: list[str]
-    """A tied one has several. The framework knows it by the first."""
+    """A tied parameter has several names. The framework knows it by the first."""
     shape: Shape
     type: ParameterType | None
     """What its layer's class says, if that is one of the framework's."""
@@ -29,7 +30,7 @@ class Parameter(NamedTuple):
 
 class Roles:
     def __init__(self, parameters: list[Parameter], trace: Trace, definition: Definition) -> None:
-        self.parameters = {each.names[0]: each for each in parameters}
+        self.parameters = {param.names[0]: param for param in parameters}
         self.types: dict[str, ParameterType] = {}
         self.roles: dict[str, Role] = {}
         outputs = dataflow.output_parameters(trace.values)
@@ -41,21 +42,21 @@ class Roles:
                 "outputs. Name the output_layer in the definition."
             )
         tables = self._named(definition, "embeddings") if "embeddings" in definition else None
-        for name, each in self.parameters.items():
+        for name, param in self.parameters.items():
             uses = trace.uses.get(name, set())
-            kind = _type(each, uses)
-            if tables is not None and name in tables and len(each.shape) >= 2:
+            kind = _type(param, uses)
+            if tables is not None and name in tables and len(param.shape) >= 2:
                 kind = ParameterType.EMBEDDING
             elif tables is not None and kind is ParameterType.EMBEDDING:
                 kind = ParameterType.WEIGHT
             is_embedding = kind is ParameterType.EMBEDDING
-            is_vector = each.type is None and not is_embedding and _long_axes(each.shape) < 2
+            is_vector = param.type is None and not is_embedding and _long_axes(param.shape) < 2
             self.types[name] = kind
             self.roles[name] = Role(name in outputs, is_embedding, is_vector)
 
     def _named(self, definition: Definition, field: str) -> set[str]:
         found = set()
-        for layer in filter(None, map(str.strip, definition[field].split(","))):
+        for layer in split_names(definition[field]):
             if not (names := self._under(layer)):
                 raise InputError(
                     f"The {field} of {definition.name} names {layer!r}, which is no layer or "
@@ -65,14 +66,14 @@ class Roles:
         return found
 
     def _under(self, layer: str) -> list[str]:
-        return [name for name, each in self.parameters.items() if each.is_under(layer)]
+        return [name for name, param in self.parameters.items() if param.is_under(layer)]
 
     def _layers(self) -> set[str]:
-        names = (_dotted(name) for each in self.parameters.values() for name in each.names)
+        names = (_dotted(name) for param in self.parameters.values() for name in param.names)
         return {name.rpartition(".")[0] or name for name in names}
 
     def is_output(self, key: str) -> bool:
-        """Of a parameter, or of a module that holds an output layer and no other layer."""
+        """Whether the key names an output parameter, or a module whose layers are all outputs."""
         is_output = {name: self.roles[name].is_output for name in self._under(key)}
         matrices = (name for name in is_output if self._is_matrix(name))
         return any(is_output.values()) and all(map(is_output.get, matrices))

@@ -30,13 +30,13 @@ _OFFERED = {"model": ["rngs"], "loss": ["label_smoothing", "training"], "metrics
 
 class Source:
     has_columns = False
-    """Whether an item is one dict, and no pair. It is known once a batch has been made."""
+    """Whether an item is a dict, not a pair. It is known once a batch has been made."""
 
     def __init__(self, definition: Definition) -> None:
         self.path = Path(definition.source)
         text = files.read_text(self.path)
         self.sha256 = hashlib.sha256(text.encode()).hexdigest()
-        # Last on the path: a sibling called jax.py must not hide JAX.
+        # The folder goes last on the path, so that a file called jax.py cannot hide JAX.
         if (folder := str(self.path.parent)) not in sys.path:
             sys.path.append(folder)
         self.module = sys.modules[_MODULE_NAME] = types.ModuleType(_MODULE_NAME)
@@ -56,7 +56,7 @@ class Source:
         self.metrics = self._function("metrics", 2) if hasattr(self.module, "metrics") else None
 
     def _items(self, split: str) -> Any:
-        """They have an index. Of a stream, these are the ones that evals use."""
+        """The split's items, by index. For a stream, these are only the items that evals use."""
         if not streams.is_stream(dataset := self.dataset(split)):
             return dataset
         if getattr(dataset, "batch_sampler", None) is not None:

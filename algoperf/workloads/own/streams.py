@@ -13,25 +13,25 @@ _T = TypeVar("_T")
 
 
 def is_stream(dataset: Any) -> bool:
-    """The classes of that name, in PyTorch and at Hugging Face, have a `__getitem__` too."""
+    """`IterableDataset` has a `__getitem__` in PyTorch and at Hugging Face, but is a stream."""
     is_indexed = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-    is_declared = any(each.__name__ == "IterableDataset" for each in type(dataset).__mro__)
+    is_declared = any(base.__name__ == "IterableDataset" for base in type(dataset).__mro__)
     return isinstance(dataset, Iterable) and (is_declared or not is_indexed)
 
 
-def epochs(make: Callable[[], Any], most: int | None) -> Iterator[Iterator[Any]]:
-    """Each pass has at most so many items."""
+def epochs(make: Callable[[], Any], max_items: int | None) -> Iterator[Iterator[Any]]:
+    """Yields one pass over the data set after another, without end."""
     dataset = make()
     for epoch in itertools.count():
         if epoch and isinstance(dataset, Iterator):
             dataset = make()
         if hasattr(dataset, "set_epoch"):
             dataset.set_epoch(epoch)
-        yield itertools.islice(dataset, most)
+        yield itertools.islice(dataset, max_items)
 
 
 def seeded(items: Iterator[_T], seed: int) -> Iterator[_T]:
-    """With global generators of its own, so that dropout's draws and evals change no item."""
+    """Gives the stream its own global random state, so that dropout and evals change no item."""
     with generators_kept():
         seed_generators(seed)
         restore = _saved_generators()
@@ -54,7 +54,7 @@ def seed_generators(seed: int) -> None:
 
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
-    """Those of the host."""
+    """Restores the CPU's global random generators afterwards."""
     restore = _saved_generators()
     try:
         yield

@@ -14,7 +14,7 @@ class Trace(NamedTuple):
     rebuild: Callable[[Sequence[Any]], Any]
     """Makes what the model returned from such leaves."""
     values: list[Value]
-    """One for each leaf."""
+    """What each leaf depends on."""
     uses: Mapping[str, set[Use]]
     dropouts: Mapping[str, bool]
     """By layer: whether it dropped anything."""

@@ -28,7 +28,7 @@ def rows_of(batch: Any, rows: Sequence[int] | np.ndarray) -> Any:
 
 
 def plain(tree: Any) -> Any:
-    """With dicts in place of their subclasses, which may not be picklable."""
+    """Replaces subclasses of dict, which may not be picklable, by plain dicts."""
     return map_leaves(np.asarray, tree)
 
 
