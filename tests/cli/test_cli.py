@@ -43,7 +43,7 @@ def test_the_three_first_commands_reach_the_target_on_real_digits(tmp_path):
     target = algoperf.load_workload("mnist", "pytorch", "mini").validation_target_value
     for framework, ranks in [("pytorch", 1), ("jax", 1), ("pytorch", 2)]:
         flags = {"framework": framework, "workload": "mnist", "scale": "mini", "data_dir": DATA_DIR}
-        finished = runner(flags, ranks=ranks, cwd=tmp_path)
+        finished = runner(flags, ranks=ranks, cwd=tmp_path, preloaded=None)
         assert finished.returncode == 0, finished.stderr
         name = "nadamw" if ranks == 1 else "nadamw_world_size_2"
         last = eval_rows(tmp_path / "experiments" / name / f"mnist_{framework}/trial_1")[-1]
