@@ -17,17 +17,11 @@ _USAGE = """
            python submission_runner.py [the same flags]
            torchrun --nproc_per_node=2 submission_runner.py [the same flags]
            srun --ntasks=2 algoperf run [the same flags]
-
-    Write --flag=value or --flag value; for a switch, --flag, --noflag or --flag=false.
-    --flagfile=FILE reads flags from a file, one a line.
 """
 
 
 def main(arguments: Sequence[str]) -> int:
-    if flags.wants_help(arguments):
-        print(flags.describe(RunSettings, _USAGE))
-        return 0
-    values, rest = flags.parse(RunSettings, arguments)
+    values, rest = flags.parse(RunSettings, arguments, _USAGE)
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}. Flags look like --flag=value.")
     settings = RunSettings(**values)

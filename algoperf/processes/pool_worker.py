@@ -72,9 +72,8 @@ def run_in_fork(job: ForkJob) -> tuple[bytes, str, str]:
     with contextlib.ExitStack() as scope:
         with files.storing(job.output or Path(tempfile.gettempdir())):
             reply = scope.enter_context(_file_in_memory())  # It may say that the disk is full.
-            output = scope.enter_context(
-                job.output.open("a+b") if job.output else _file_in_memory()
-            )
+            output = job.output.open("a+b") if job.output else _file_in_memory()
+            scope.enter_context(output)
         worker = os.getpid()
         if not (child := os.fork()):
             _do_job(job.call, worker, output, reply)

@@ -20,7 +20,7 @@ from support import (
     without_times,
 )
 
-from algoperf.engines.placement import free_port
+from algoperf.processes.ports import free_port
 
 
 def folder(flags, trial=1):
@@ -77,7 +77,8 @@ def test_the_slowest_rank_counts_and_all_agree(own, space, full_data_dir, tmp_pa
     flags |= {"data_dir": full_data_dir}
     (tmp_path / "timed.py").write_text(TIMED_RANKS)
     tests = str(ROOT / "tests/helpers")
-    finished = python(tmp_path / "timed.py", json.dumps(flags, default=str), tests, ranks=2)
+    arguments = tmp_path / "timed.py", json.dumps(flags, default=str), tests
+    finished = python(*arguments, ranks=2, preloaded=framework)
     assert finished.returncode == 0, finished.stderr
 
     rows = eval_rows(folder(flags))

@@ -215,6 +215,13 @@ def test_bad_input_gets_one_message(flags, framework, change, message):
     assert refused.stderr.count("Error") == 1 and message in refused.stderr, refused.stderr
 
 
+def test_a_host_that_meets_no_other_says_so(flags):
+    meeting = {"nnodes": 2, "node_rank": 0, "master_addr": "127.0.0.1", "master_port": free_port()}
+    refused = runner(flags | meeting | {"dist_timeout_sec": 1})
+    assert refused.returncode == 2 and "did not meet at 127.0.0.1" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
 def test_tasks_that_run_different_things_are_refused(flags, start):
     tasks = as_slurm_tasks(start, flags, flags | {"rng_seed": 1})
     assert "Rank 0 has rng_seed 0, but rank 1 has 1" in tasks[0].communicate(timeout=300)[0]
@@ -230,7 +237,7 @@ def test_jax_hosts_with_unequal_devices_are_refused(flags, start):
         assert host.returncode
 
 
-@pytest.mark.parametrize(("ranks", "placed"), [(None, 16), (2, 1)])
+@pytest.mark.parametrize(("ranks", "placed"), [(1, 16), (2, 1)])
 def test_only_a_single_rank_makes_batches_ahead(own, ranks, placed):
     flags = own(
         top="""
@@ -242,5 +249,5 @@ def test_only_a_single_rank_makes_batches_ahead(own, ranks, placed):
         init="placed.clear()",
         update=f"assert len(placed) - 1 == {placed}, len(placed)  # One is a rehearsal.",
     )
-    finished = runner(flags | {"max_global_steps": 1} | ({"nproc": ranks} if ranks else {}))
+    finished = runner(flags | {"max_global_steps": 1}, ranks=ranks)
     assert finished.returncode == 0, finished.stderr
