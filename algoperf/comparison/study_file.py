@@ -27,7 +27,8 @@ def with_study_file(arguments: list[str], flags: dict[str, Any]) -> CompareSetti
         arguments = arguments[1:]
     more = checked(_FIELDS["algorithms"], flags.get("algorithms"))
     algorithms = [*stated.get("algorithms", ()), *arguments, *more]
-    return CompareSettings(**stated | flags | {"algorithms": algorithms})
+    stated |= flags | {"algorithms": algorithms}
+    return CompareSettings(**stated)
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from algoperf import InputError
 from algoperf.comparison import slots
 from algoperf.comparison.agenda import under_the_rules
 from algoperf.comparison.plan import Plan
-from algoperf.comparison.result_cache import Ledger
+from algoperf.comparison.result_cache import ResultCache
 from algoperf.comparison.study_file import with_study_file
 from algoperf.runlog import records
 
@@ -159,11 +159,14 @@ def test_each_kind_of_change_is_noticed(tmp_path):
         flags |= {"workloads": tmp_path / "thin.yaml", "experiment_dir": tmp_path / "runs"}
         flags |= {"tuning_ruleset": "external"}
         made = plan("muon", studies=1, search_spaces={"muon": tmp_path / "space.json"}, **flags)
-        ledger, run = Ledger(made, lambda _: data, resources), under_the_rules(made).trials[0].run
+        cache, run = (
+            ResultCache(made, lambda _: data, resources),
+            under_the_rules(made).trials[0].run,
+        )
         if not run.folder.exists():
-            ledger.tidy([run])
-            records.write_start(run.trials[0].folder, 0, {}, ledger.wanted(run), None)
-        return [change.subject for change in ledger.changes(run)]
+            cache.tidy([run])
+            records.write_start(run.trials[0].folder, 0, {}, cache.wanted(run), None)
+        return [change.subject for change in cache.changes(run)]
 
     assert not changes() and not changes(trials=9, prune=True, hang_sec=5, cost="steps")
     for change, name in {
@@ -187,7 +190,7 @@ def test_trials_of_another_origin_are_left_alone(tmp_path):
     trial.folder.parent.mkdir(parents=True)
     records.write_start(trial.folder, 0, {}, {}, None)
     with pytest.raises(InputError, match="that no comparison made"):
-        Ledger(made, lambda _: "a", "1 core").result(trial)
+        ResultCache(made, lambda _: "a", "1 core").result(trial)
 
 
 def test_parallel_trials_get_gpus_of_their_own(monkeypatch):
