@@ -51,5 +51,6 @@ class CheckSettings(Settings):
         return list(split_names(self.workloads or ""))
 
     def for_run(self, framework: str, workload: str, **others: Any) -> RunSettings:
-        shared = self.values_in(_OF_RUN) | {"tuning_ruleset": self.tuning_ruleset or "external"}
+        shared = self.values_in(_OF_RUN)
+        shared["tuning_ruleset"] = self.tuning_ruleset or "external"
         return RunSettings(framework=framework, workload=workload, **shared | others)
