@@ -19,7 +19,6 @@ from unittest import mock
 import numpy as np
 
 from algoperf import workloads
-from algoperf.conformance.table import ROWS
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import map_leaves
 from algoperf.loader.sources import resolve
@@ -67,7 +66,7 @@ def batch_of(
     definition: Definition, framework: str, training: bool, devices: int, empty: Callable[..., Any]
 ) -> Any:
     """The share of so many devices. `empty(shape, like)` makes each array."""
-    name, sample = definition.name, ROWS[definition.name].batch
+    name, sample = definition.name, workloads.traits_of(definition).batch
     size = definition.baseline_batch_size if training else definition.eval_batch_size
     assert sample
     batch = sample(framework, training)

@@ -66,9 +66,9 @@ def figures(workload: str, framework: str, engine: str) -> str:
 def step_time(name: str, framework: str, engine_name: str) -> str:
     """AdamW on the full-size model, with the few examples of the benchmark's figures."""
     engine = engines.start_engine(framework, Request(engine=engine_name, allow_tf32=True))
-    row = Subject(name, framework, Path()).row
-    assert row.batch
-    batch, rng = engine.place(row.batch(framework, True)), random_utils.PRNGKey(0)
+    traits = Subject(name, framework, Path()).traits
+    assert traits.batch
+    batch, rng = engine.place(traits.batch(framework, True)), random_utils.PRNGKey(0)
     workload = workloads.build_workload(load_definition(name), framework)
     adamw = resolve("adamw", framework).load()
     point = _Point(learning_rate=1e-4)

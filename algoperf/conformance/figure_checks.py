@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import array_gap, figure_gap, require, require_equal, within
 from algoperf.conformance.probes import LABEL_SMOOTHING, Pass
 from algoperf.conformance.subject import Subject
+from algoperf.workloads import recipe
 from algoperf.workloads.conversion import Arrays
 
 _STANDARD_ERRORS = 5
@@ -33,7 +33,7 @@ def initial_spread(subject: Subject) -> str:
     """Each parameter's initial mean and deviation."""
     listed = subject.figures["pytorch_parameters"]
     weights = subject.to_pytorch(subject.full.workload.definition, subject.full.initial())
-    exceptions = subject.row.jax_spread if subject.framework == "jax" else {}
+    exceptions = subject.traits.jax_spread if subject.framework == "jax" else {}
     for name, _, _, deviation, mean in listed:
         for pattern in exceptions:
             if fnmatch.fnmatch(name, pattern):
@@ -53,13 +53,13 @@ def initial_spread(subject: Subject) -> str:
 def figures(subject: Subject) -> str:
     """Outputs, losses, the gradient's norm and running statistics, on given weights and inputs."""
     weights, worst = subject.figure_weights(), {}
-    assert subject.row.batch, "Figures need a row that makes their inputs"
+    assert subject.traits.batch, "A workload with figures needs traits that make their inputs"
     for mode, training in (("eval", False), ("train", True)):
-        batch = subject.row.batch(subject.framework, training)
+        batch = subject.traits.batch(subject.framework, training)
         result = subject.full.run(weights, batch, training, update_batch_norm=training)
         expected = subject.figures[mode]
         tolerance = _tolerance(subject, "tolerance" if training else "tolerance_eval")
-        outputs = subject.row.outputs(result.logits, batch)
+        outputs = subject.traits.outputs(result.logits, batch)
         gaps = [("outputs", figure_gap(outputs, expected["outputs"])), *_losses(result, expected)]
         worst[mode] = max(within(f"{mode} {what}", gap, tolerance) for what, gap in gaps)
     worst["gradient norm"] = _gradient_norm(subject, result.gradients)
@@ -68,7 +68,7 @@ def figures(subject: Subject) -> str:
 
 
 def gradient_norm(gradients: Arrays) -> float:
-    return math.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in gradients.values()))
+    return math.sqrt(sum(np.square(array, dtype=np.float64).sum() for array in gradients.values()))
 
 
 def _tolerance(subject: Subject, name: str) -> float:
@@ -92,8 +92,8 @@ def _gradient_norm(subject: Subject, gradients: Arrays) -> float:
 def _running_statistics(subject: Subject, weights: Arrays) -> None:
     expected = subject.figures["train"].get("running_statistics", {})
     found = subject.to_pytorch(subject.full.workload.definition, weights) if expected else {}
-    absolute = subject.row.statistics_tolerance
-    count = subject.row.biased_jax_variance if subject.framework == "jax" else None
+    absolute = subject.traits.statistics_tolerance
+    count = subject.traits.biased_jax_variance if subject.framework == "jax" else None
     for name, figure in expected.items():
         if count and name.endswith("running_var"):
             kept = _KEPT_SHARE * recipe.weights(name, figure["shape"])

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from algoperf import workloads
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import (
     NotApplicableError,
     array_gap,
@@ -19,7 +18,7 @@ from algoperf.conformance.figure_checks import gradient_norm
 from algoperf.conformance.subject import Subject
 from algoperf.data import stream
 from algoperf.engines.base import map_leaves
-from algoperf.workloads import conversion
+from algoperf.workloads import conversion, recipe
 from algoperf.workloads.conversion import Arrays
 from algoperf.workloads.links import Link
 
@@ -43,7 +42,7 @@ def frameworks(subject: Subject) -> str:
     for mode, training in (("eval", False), ("train", True)):
         ours = subject.smoke.run(weights, batch, training, training)
         theirs = other.smoke.run(converted, other_batch, training, training)
-        outputs = subject.row.outputs
+        outputs = subject.traits.outputs
         gaps[f"{mode} outputs"] = array_gap(
             outputs(ours.logits, batch), outputs(theirs.logits, other_batch)
         )
@@ -79,14 +78,14 @@ def batch_norm(subject: Subject) -> str:
 
     def run(training: bool, update: bool) -> tuple[np.ndarray, Arrays]:
         result = subject.smoke.run(weights, batch, training, update)
-        return subject.row.outputs(result.logits, batch), {
+        return subject.traits.outputs(result.logits, batch), {
             name: result.state[name] for name in names
         }
 
     outputs, moved = run(True, True)
     for name in names:
         require(not np.array_equal(moved[name], before[name]), f"{name} does not move")
-    flag_decides = subject.row.update_flag_picks_statistics
+    flag_decides = subject.traits.update_flag_picks_statistics
     in_frozen_step = (
         run(False, False)[0] if flag_decides and subject.framework == "jax" else outputs
     )
@@ -108,13 +107,13 @@ def dropout(subject: Subject) -> str:
 
     def run(rate: float, seed: int, training: bool = True) -> np.ndarray:
         result = subject.smoke.run(weights, batch, training, training, rate, seed)
-        return subject.row.outputs(result.logits, batch)
+        return subject.traits.outputs(result.logits, batch)
 
     plain, dropped = run(0.0, 0), run(_DROPOUT_RATE, 0)
     has_effect = not np.array_equal(dropped, plain)
-    if subject.row.has_dropout is not None:
+    if subject.traits.has_dropout is not None:
         effect = "an" if has_effect else "no"
-        require(has_effect == subject.row.has_dropout, f"the dropout rate has {effect} effect")
+        require(has_effect == subject.traits.has_dropout, f"the dropout rate has {effect} effect")
     require(np.array_equal(run(0.0, 1), plain), "a rate of 0 is random after a higher one")
     require(np.array_equal(run(_DROPOUT_RATE, 0), dropped), "the seed does not decide the outputs")
     is_random = not np.array_equal(run(_DROPOUT_RATE, 1), dropped)
@@ -132,14 +131,14 @@ def steady_shapes(subject: Subject) -> str:
 
     batch, lay_out = subject.smoke_batch(), subject.smoke.workload.lay_out
     later = (form(subject.smoke_batch(position)) for position in range(1, _BATCHES))
-    require(all(each == form(batch) for each in later), "training batches change shape")
+    require(all(shapes == form(batch) for shapes in later), "training batches change shape")
     size = subject.data.definition.eval_batch_size
     in_evals = [
         form(lay_out(job().batch))
         for split in subject.data.examples
         for job in subject.data.eval_batches(split, size, 0, stream.Shard())
     ]
-    require(all(each == in_evals[0] for each in in_evals), "eval batches change shape")
+    require(all(shapes == in_evals[0] for shapes in in_evals), "eval batches change shape")
     weights = subject.smoke.perturbed()
     state = subject.smoke.run(weights, batch, training=True).state
     require_equal("states before and after a step", form(weights | state), form(weights))

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algoperf import spec
-from algoperf.conformance import recipe
 from algoperf.data.stream import Batch
 from algoperf.definitions import Definition
 from algoperf.engines.base import map_leaves
-from algoperf.workloads import build_workload, conversion
+from algoperf.workloads import build_workload, conversion, recipe
 from algoperf.workloads.conversion import Arrays
 
 LABEL_SMOOTHING = 0.1
@@ -71,7 +70,9 @@ class Probe(abc.ABC):
 
     def _losses(self, batch: Batch, logits: Any) -> list[Any]:
         arguments = batch["targets"], logits, batch.get("weights")
-        return [self.workload.loss_fn(*arguments, each) for each in (0.0, LABEL_SMOOTHING)]
+        return [
+            self.workload.loss_fn(*arguments, smoothing) for smoothing in (0.0, LABEL_SMOOTHING)
+        ]
 
 
 class PytorchProbe(Probe):

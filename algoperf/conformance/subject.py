@@ -6,20 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from algoperf import engines, files, workloads
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import NotApplicableError
 from algoperf.conformance.probes import PROBES, Probe
-from algoperf.conformance.table import ROWS, Row
 from algoperf.data import stream
 from algoperf.data.store import Locations
 from algoperf.definitions import Definition, load_definition
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.settings import SPLITS
-from algoperf.workloads import conversion
+from algoperf.workloads import conversion, recipe
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.conversion import Arrays
+from algoperf.workloads.traits import Traits
 
 FIGURES = Path(__file__).with_name("figures")
+
+
+def figures_file(workload: str) -> Path:
+    return FIGURES / f"{workload}.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,26 +35,26 @@ class Subject:
     def base_name(self) -> str:
         return load_definition(self.name).base_name
 
-    @property
-    def row(self) -> Row:
-        return ROWS.get(self.base_name, Row())
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return workloads.traits_of(load_definition(self.name))
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """A variant's file holds only what differs from its base's."""
-        base, own = (FIGURES / f"{name}.json" for name in (self.base_name, self.name))
+        base, own = figures_file(self.base_name), figures_file(self.name)
         if not own.is_file():
             raise NotApplicableError("the benchmark has no figures for it")
         return files.read_json(base) | files.read_json(own)
 
     @functools.cached_property
     def full(self) -> Probe:
-        overrides = {**self.row.overrides, **self.row.figure_overrides}
+        overrides = {**self.traits.overrides, **self.traits.figure_overrides}
         return PROBES[self.framework](load_definition(self.name, overrides=overrides))
 
     @functools.cached_property
     def smoke(self) -> Probe:
-        definition = load_definition(self.name, "smoke", overrides=self.row.overrides)
+        definition = load_definition(self.name, "smoke", overrides=self.traits.overrides)
         return PROBES[self.framework](definition)
 
     @functools.cached_property
@@ -83,7 +86,7 @@ class Subject:
         splits = [split for split in SPLITS if split in self.data.examples]
         evaluator = Evaluator(engine, self.smoke.workload, self.data, splits, batch_size, 0, 0)
         weights = self.smoke.perturbed()
-        if self.framework == "pytorch" or not self.row.jax_evals_in_float64:
+        if self.framework == "pytorch" or not self.traits.jax_evals_in_float64:
             return evaluator.evaluate(*self.smoke.native(weights))
         import jax.experimental
 

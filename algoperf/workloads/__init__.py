@@ -1,7 +1,16 @@
-"""The code behind the definitions.
+"""The code behind the definitions: models, losses, batches and metrics.
 
-A definition's `code` names a package with `DATASETS` (by scale), `Data` and `weight_links`, and
-with the modules `pytorch_workload` and `jax_workload`, each of which has a class `Workload`.
+A definition's `code` names a package here, which is all that makes a workload known. It holds:
+
+    __init__.py           exports `DATASETS` (from `algoperf.datasets`), `Data` and `weight_links`
+    data.py               `Data`, which makes NumPy batches for both frameworks
+    pytorch_workload.py   `Workload`, the model and the loss in PyTorch
+    jax_workload.py       `Workload`, the same in JAX
+    weights.py            `weight_links`, which says which PyTorch weights are which JAX weights
+    conformance.py        `TRAITS`, for the conformance checks
+    figures/              the figures measured on the reference, in one file for each variant
+
+The packages `images`, `imagenet`, `language` and `librispeech` hold what several workloads share.
 """
 
 import importlib
@@ -16,6 +25,7 @@ from algoperf.errors import InputError
 from algoperf.rules import DEFAULT_RULES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
 from algoperf.workloads.links import Link
+from algoperf.workloads.traits import Traits
 
 
 def load_workload(
@@ -45,10 +55,10 @@ def dataset_of(definition: Definition) -> Dataset:
 
 
 def all_datasets(scales: Sequence[str]) -> list[Dataset]:
-    """Each once, though several workloads may share one."""
+    """Lists each data set once, though several workloads may share it."""
     definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
-    datasets = (dataset_of(each) for each in definitions if "code" in each)
-    return list(dict.fromkeys(each for dataset in datasets for each in (dataset, *dataset.related)))
+    used = [dataset_of(definition) for definition in definitions if "code" in definition]
+    return list(dict.fromkeys(dataset for main in used for dataset in (main, *main.related)))
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:
@@ -67,6 +77,10 @@ def weight_links(definition: Definition) -> list[Link]:
     if "source" in definition:
         raise InputError(f"{definition.name} exists in one framework only.")
     return list(_code(definition).weight_links(definition))
+
+
+def traits_of(definition: Definition) -> Traits:
+    return Traits() if "source" in definition else _code(definition, ".conformance").TRAITS
 
 
 def _code(definition: Definition, submodule: str = "") -> ModuleType:

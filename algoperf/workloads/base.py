@@ -38,6 +38,8 @@ class WorkloadData(abc.ABC):
 
     is_pure = True
     """Whether a batch depends on its seed and position alone."""
+    eval_context: Any = None
+    """Each `EvalBatch` carries this to `tally`."""
 
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         self.definition = definition
@@ -71,19 +73,24 @@ class WorkloadData(abc.ABC):
         order = self.train_order(batch_size, seed)
         return lambda position: self.load("train", shard.of(order[position]), (seed, position))
 
+    def eval_indices(self, split: str, seed: int) -> np.ndarray:
+        """The examples that an eval scores: a sample of the training split, or all of another."""
+        indices = np.arange(self.examples[split])
+        if split != "train":
+            return indices
+        count = min(len(indices), self.definition.num_eval_train_examples)
+        return np.sort(np.random.default_rng(seed).choice(indices, count, replace=False))
+
     def eval_batches(
         self, split: str, batch_size: int, seed: int, shard: stream.Shard
     ) -> Iterable[Callable[[], EvalBatch]]:
-        """Jobs that between them, over all shards, load each example of the split once."""
-        indices = np.arange(self.examples[split])
-        if split == "train":
-            count = min(len(indices), self.definition.num_eval_train_examples)
-            indices = np.sort(np.random.default_rng(seed).choice(indices, count, replace=False))
+        """Jobs that between them, over all shards, load each of those examples once."""
 
-        def job(rows: stream.EvalRows) -> Callable[[], EvalBatch]:
-            return lambda: EvalBatch(self.load(split, rows.indices, None), rows.real)
+        def job(rows: stream.EvalRows) -> EvalBatch:
+            return EvalBatch(self.load(split, rows.indices, None), rows.real, self.eval_context)
 
-        return map(job, stream.eval_rows(indices, batch_size, shard))
+        batches = stream.eval_rows(self.eval_indices(split, seed), batch_size, shard)
+        return (functools.partial(job, rows) for rows in batches)
 
 
 class DefinedWorkload(spec.Workload):
@@ -174,9 +181,9 @@ class DefinedWorkload(spec.Workload):
     def probabilities(self, logits: spec.Tensor, independent: bool) -> spec.Tensor:
         """The sigmoid if the classes are independent, else the softmax."""
 
-    @abc.abstractmethod
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        """A batch with this framework's axis order, dtypes and keys; still in NumPy."""
+        """Gives a batch this framework's axis order, dtypes and keys. It stays in NumPy."""
+        return batch
 
     @abc.abstractmethod
     def predict(

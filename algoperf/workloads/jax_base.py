@@ -31,7 +31,7 @@ class JaxWorkload(DefinedWorkload):
         if jax.default_backend() != "cpu":
             return jax.jit(self._scaled_variables)
         # XLA would spend about a second on optimising the code of each random array.
-        size = sum(math.prod(each.shape_tuple) for each in jax.tree.leaves(self.param_shapes))
+        size = sum(math.prod(shape.shape_tuple) for shape in jax.tree.leaves(self.param_shapes))
         options = _unoptimised() if size < _SMALL_MODEL else {"xla_backend_optimization_level": 1}
         return jax.jit(self._scaled_variables, compiler_options=options)
 
@@ -78,14 +78,17 @@ def _unoptimised() -> dict[str, Any]:
 
 
 def softmax_cross_entropy(
-    labels: jax.Array, logits: jax.Array, mask: jax.Array | None, smoothing: float | jax.Array
+    label_batch: jax.Array,
+    logits_batch: jax.Array,
+    mask_batch: jax.Array | None = None,
+    label_smoothing: float | jax.Array = 0.0,
 ) -> dict[str, jax.Array]:
-    """Labels are integers, or a row of probabilities each."""
-    classes = logits.shape[-1]
-    shares = labels if labels.ndim == logits.ndim else jax.nn.one_hot(labels, classes)
-    targets = (1 - smoothing) * shares + smoothing / classes
-    losses = -(targets * jax.nn.log_softmax(logits)).sum(axis=-1)
-    return masked_sum(losses, mask)
+    """A `loss_fn` whose labels are integers, or rows of probabilities."""
+    classes, is_soft = logits_batch.shape[-1], label_batch.ndim == logits_batch.ndim
+    shares = label_batch if is_soft else jax.nn.one_hot(label_batch, classes)
+    targets = (1 - label_smoothing) * shares + label_smoothing / classes
+    losses = -(targets * jax.nn.log_softmax(logits_batch)).sum(axis=-1)
+    return masked_sum(losses, mask_batch)
 
 
 def masked_sum(losses: jax.Array, mask: jax.Array | None) -> dict[str, jax.Array]:

@@ -56,10 +56,12 @@ def stacked(pytorch: str, jax: Sequence[str], heads: int | None = None) -> Link:
 
     def to_jax(array: np.ndarray) -> list[np.ndarray]:
         blocks = np.split(array.T, len(jax), axis=-1)
-        return [each.reshape(*each.shape[:-1], heads, -1) for each in blocks] if heads else blocks
+        return (
+            [block.reshape(*block.shape[:-1], heads, -1) for block in blocks] if heads else blocks
+        )
 
     def to_pytorch(*blocks: np.ndarray) -> list[np.ndarray]:
-        flat = [each.reshape(*each.shape[:-2], -1) for each in blocks] if heads else blocks
+        flat = [block.reshape(*block.shape[:-2], -1) for block in blocks] if heads else blocks
         return [np.concatenate(flat, axis=-1).T]
 
     return Link((pytorch,), tuple(jax), to_jax, to_pytorch)
@@ -67,9 +69,9 @@ def stacked(pytorch: str, jax: Sequence[str], heads: int | None = None) -> Link:
 
 def into_heads(pytorch: str, jax: Sequence[str], heads: int, bias: bool = True) -> Iterator[Link]:
     """One linear layer that makes queries, keys or values: as many of them as `jax` names."""
-    yield stacked(f"{pytorch}.weight", [f"params/{each}/kernel" for each in jax], heads)
+    yield stacked(f"{pytorch}.weight", [f"params/{name}/kernel" for name in jax], heads)
     if bias:
-        yield stacked(f"{pytorch}.bias", [f"params/{each}/bias" for each in jax], heads)
+        yield stacked(f"{pytorch}.bias", [f"params/{name}/bias" for name in jax], heads)
 
 
 def out_of_heads(pytorch: str, jax: str, heads: int, bias: bool = True) -> Iterator[Link]:

@@ -1,5 +1,6 @@
 """A definition's `model` section as a checked, hashable object, which Flax modules can hold."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from algoperf.definitions import Definition
@@ -14,7 +15,7 @@ class ModelSettings:
         fields = definition.model.to_dict()
         for field, value in fields.items():
             if isinstance(value, list | tuple):
-                is_valid = bool(value) and all(type(each) is int and each > 0 for each in value)
+                is_valid = bool(value) and all(type(width) is int and width > 0 for width in value)
                 require(is_valid, field, "a list of whole numbers above 0")
                 fields[field] = tuple(value)
         return cls(**fields)
@@ -23,6 +24,12 @@ class ModelSettings:
 def require(condition: bool, field: str, expected: str) -> None:
     if not condition:
         raise InputError(f"The field model.{field} must be {expected}.")
+
+
+def require_all(requirements: Mapping[str, bool]) -> None:
+    for requirement, is_met in requirements.items():
+        if not is_met:
+            raise InputError(f"The field {requirement}.")
 
 
 def setting(name: str) -> property:

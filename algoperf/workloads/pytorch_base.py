@@ -3,6 +3,7 @@
 import abc
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -53,6 +54,20 @@ class PytorchWorkload(DefinedWorkload):
     def model_params_types(self) -> spec.ParameterTypeTree:
         return {name: self.parameter_type(name.split(".")) for name in self.param_shapes}
 
+    def model_fn(
+        self,
+        params: nn.Module,
+        augmented_and_preprocessed_input_batch: Mapping[str, spec.Tensor],
+        model_state: None,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float = 0.0,
+    ) -> tuple[spec.Tensor, None]:
+        """This suits a model that takes the inputs and a dropout rate, and has no batch norm."""
+        inputs = augmented_and_preprocessed_input_batch["inputs"]
+        return forward(params, mode, inputs, dropout_rate), None
+
     def probabilities(self, logits: torch.Tensor, independent: bool) -> torch.Tensor:
         return logits.sigmoid() if independent else logits.softmax(dim=-1)
 
@@ -89,10 +104,16 @@ def lecun_normal_(layer: _Layer) -> _Layer:
 
 
 def softmax_cross_entropy(
-    labels: torch.Tensor, logits: torch.Tensor, mask: torch.Tensor | None, smoothing: float
+    label_batch: torch.Tensor,
+    logits_batch: torch.Tensor,
+    mask_batch: torch.Tensor | None = None,
+    label_smoothing: float = 0.0,
 ) -> dict[str, torch.Tensor]:
-    losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-    return masked_sum(losses, mask)
+    """A `loss_fn` whose labels are integers, or rows of probabilities."""
+    losses = functional.cross_entropy(
+        logits_batch, label_batch, reduction="none", label_smoothing=label_smoothing
+    )
+    return masked_sum(losses, mask_batch)
 
 
 def masked_sum(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:

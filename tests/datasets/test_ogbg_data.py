@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from support import DATA_DIR, read_json, shared
 
 from algoperf import InputError, workloads
-from algoperf.conformance.table import molecules as three_molecules
 from algoperf.data import store
 from algoperf.data.stream import Shard
 from algoperf.datasets.ogbg import ogb_files, tables, tfds_folder
 from algoperf.definitions import load_definition
 from algoperf.workloads.ogbg import DATASETS, batching
 from algoperf.workloads.ogbg import data as ogbg_data
+from algoperf.workloads.ogbg.conformance import molecules as three_molecules
 
 FULL = DATASETS["full"]
 SPLITS = ("train", "validation", "test")

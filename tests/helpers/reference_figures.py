@@ -8,12 +8,12 @@ import json
 import sys
 from pathlib import Path
 
-from algoperf.conformance.subject import FIGURES
-from algoperf.conformance.table import ROWS
+from algoperf.conformance.subject import figures_file
 from algoperf.definitions import load_definition, workload_names
 
 BASE_NAMES = {name: load_definition(name).base_name for name in workload_names()}
-NAMES = [name for name, base in BASE_NAMES.items() if base in ROWS]
+NAMES = [name for name in BASE_NAMES if "code" in load_definition(name)]
+BASES = sorted({BASE_NAMES[name] for name in NAMES})
 OF_A_PASS = ("loss", "loss_label_smoothing_0.1", "grad_norm", "jax_grad_norm", "running_statistics")
 
 SPEECH_FIGURES = Path(__file__).parents[1] / "assets" / "speech_figures.json"
@@ -38,7 +38,7 @@ def used(measured):
 def trimmed(folder, name):
     """The text of one file. A variant's holds only what differs from its base's."""
     own, base = (
-        used(json.loads((folder / f"{each}.json").read_text())) for each in (name, BASE_NAMES[name])
+        used(json.loads((folder / f"{stem}.json").read_text())) for stem in (name, BASE_NAMES[name])
     )
     is_base = name == BASE_NAMES[name]
     return as_text({key: value for key, value in own.items() if is_base or value != base.get(key)})
@@ -60,7 +60,7 @@ def without_prose(value):
     if not isinstance(value, dict):
         return value
     prose = ("setup", "input", "axes")
-    return {key: without_prose(each) for key, each in value.items() if key not in prose}
+    return {key: without_prose(part) for key, part in value.items() if key not in prose}
 
 
 def as_text(figures):
@@ -73,5 +73,5 @@ def as_text(figures):
 
 if __name__ == "__main__":
     for name in NAMES:
-        (FIGURES / f"{name}.json").write_text(trimmed(Path(sys.argv[1]), name))
+        figures_file(name).write_text(trimmed(Path(sys.argv[1]), name))
     SPEECH_FIGURES.write_text(speech_cases(Path(sys.argv[1])))

@@ -9,7 +9,7 @@ from torch.distributed.nn import all_reduce
 
 from algoperf import engines, spec
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import utterances
+from algoperf.workloads.librispeech.conformance import utterances
 
 
 def step(name, rank):

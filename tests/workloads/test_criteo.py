@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import algoperf
 from algoperf import InputError, spec
-from algoperf.conformance.table import clicks
 from algoperf.workloads.base import EvalBatch
+from algoperf.workloads.criteo1tb.conformance import clicks
 
 TRAIN = spec.ForwardPassMode.TRAIN
 TABLE_BYTES = 2**31

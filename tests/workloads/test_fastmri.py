@@ -11,10 +11,10 @@ from support import both_frameworks, shared
 
 import algoperf
 from algoperf import InputError, spec
-from algoperf.conformance import recipe
 from algoperf.data import store
 from algoperf.datasets.fastmri import kspace, preparation, simulation, volumes
 from algoperf.datasets.generated_archives import tar
+from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
 from algoperf.workloads.fastmri import DATASETS
 from algoperf.workloads.fastmri.ssim import ssim

@@ -10,12 +10,12 @@ from support import both_frameworks
 
 import algoperf
 from algoperf import InputError, spec
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import array_gap, figure_gap
 from algoperf.conformance.probes import PytorchProbe
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import token_sequences
+from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
+from algoperf.workloads.finewebedu_lm.conformance import token_sequences
 
 NAME = "finewebedu_lm"
 

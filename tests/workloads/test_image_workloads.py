@@ -10,13 +10,13 @@ from support import both_frameworks, eval_rows, read_json, shared
 import algoperf
 from algoperf import InputError, spec
 from algoperf.cli.main import main
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import figure_gap
 from algoperf.conformance.subject import Subject
 from algoperf.engines import inspection
 from algoperf.harness.progress import Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
 
 BASES = ("cifar", "fastmri", "imagenet_resnet", "imagenet_vit")

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from image_support import flat, in_shards, open_data, private_cache, write_files  # noqa: F401
 from PIL import Image
 
-from algoperf.conformance import recipe
 from algoperf.data.processes import ProcessPool
 from algoperf.definitions import load_definition
+from algoperf.workloads import recipe
 from algoperf.workloads.imagenet import randaugment
 from algoperf.workloads.imagenet.crops import Cropping
 from algoperf.workloads.images.pixels import Normaliser

@@ -20,15 +20,14 @@ from speech_support import (
 from support import FRAMEWORKS, python
 
 from algoperf import spec
-from algoperf.conformance import recipe
 from algoperf.conformance.compare import figure_gap
 from algoperf.conformance.probes import PROBES
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import utterances
 from algoperf.definitions import load_definition
 from algoperf.pytorch_utils import update_batch_norm_fn
-from algoperf.workloads import conversion
+from algoperf.workloads import conversion, recipe
 from algoperf.workloads.librispeech import jax_layers
+from algoperf.workloads.librispeech.conformance import utterances
 
 CASE = FIGURES["batch_norm"]
 X, SLOPE = recipe.uniform("bn_x", (4, 5, 3)), recipe.uniform("bn_dy", (4, 5, 3))

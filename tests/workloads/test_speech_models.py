@@ -13,11 +13,11 @@ from support import both_frameworks, shared
 
 import algoperf
 from algoperf import InputError, spec
-from algoperf.conformance import recipe
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import utterances
+from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
 from algoperf.workloads.librispeech import features, jax_layers, metrics, pytorch_layers
+from algoperf.workloads.librispeech.conformance import utterances
 from algoperf.workloads.librispeech_deepspeech import jax_lstm
 from algoperf.workloads.librispeech_deepspeech.librispeech_pytorch import models
 

@@ -8,12 +8,12 @@ from support import DATA_DIR, ROOT, both_frameworks, python, read_json
 
 import algoperf
 from algoperf import InputError, spec
-from algoperf.conformance import recipe
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import sentence_pairs
 from algoperf.data import stream
 from algoperf.engines.base import map_leaves
+from algoperf.workloads import recipe
 from algoperf.workloads.wmt import base, beam_search, jax_workload, pytorch_workload
+from algoperf.workloads.wmt.conformance import sentence_pairs
 
 OPERATIONS = {"jax": jax_workload.OPERATIONS, "pytorch": pytorch_workload.operations("cpu")}
 

@@ -13,6 +13,7 @@ from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
+from algoperf.workloads.model_settings import require_all
 
 
 class Data(WorkloadData):
@@ -26,7 +27,7 @@ class Data(WorkloadData):
             else {split: read_split(prepared.folder, split) for split in self.examples}
         )
         side, classes = self._splits["train"][0].shape[1], formats.CLASSES
-        checks.require_all(
+        require_all(
             {
                 f"data.crop_size must be {side}": definition.data.crop_size == side,
                 f"model.classes must be at least {classes}": definition.model.classes >= classes,

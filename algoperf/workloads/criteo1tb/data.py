@@ -13,7 +13,7 @@ from algoperf.definitions import Definition
 from algoperf.workloads.base import EvalBatch, WorkloadData
 
 
-class Reel:
+class RowRanges:
     """Spans laid end to end. It never lists rows, of which there are billions."""
 
     def __init__(self, spans: list[Span]) -> None:
@@ -35,7 +35,7 @@ class Data(WorkloadData):
             split: logs.cut(spans, 0, self.examples[split])
             for split, spans in logs.splits(find(prepared.folder), prepared.folder).items()
         }
-        self._stored = {split: Reel(spans) for split, spans in splits.items()}
+        self._stored = {split: RowRanges(spans) for split, spans in splits.items()}
         size = definition.data.piece_size
         self._pieces = [
             Span(log, first, min(stop, first + size))
@@ -44,8 +44,10 @@ class Data(WorkloadData):
         ]
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
-        reel = self._stored[split]
-        return _read([span for row in rows.tolist() for span in reel.cut(row, row + 1)], len(rows))
+        ranges = self._stored[split]
+        return _read(
+            [span for row in rows.tolist() for span in ranges.cut(row, row + 1)], len(rows)
+        )
 
     def train_batches(
         self, batch_size: int, seed: int, shard: stream.Shard
@@ -68,9 +70,9 @@ class Data(WorkloadData):
     def eval_batches(
         self, split: str, batch_size: int, seed: int, shard: stream.Shard
     ) -> Iterator[Callable[[], EvalBatch]]:
-        reel, count = self._stored[split], self.examples[split]
+        ranges, count = self._stored[split], self.examples[split]
         if split == "train":
-            reel = self._shuffled(seed, 0)
+            ranges = self._shuffled(seed, 0)
             count = min(count, self.definition.num_eval_train_examples)
         # Little data is not padded to the official size, at which an eval takes gigabytes.
         devices = shard.world_size * shard.devices
@@ -78,15 +80,15 @@ class Data(WorkloadData):
         size = min(batch_size, largest + -largest % devices) // shard.world_size
 
         def job(start: int) -> EvalBatch:
-            spans = reel.cut(start, min(count, start + size))
+            spans = ranges.cut(start, min(count, start + size))
             return EvalBatch(_read(spans, size), logs.count(spans))
 
         for start in range(0, count, size * shard.world_size):
             yield functools.partial(job, start + shard.rank * size)
 
-    def _shuffled(self, seed: int, epoch: int) -> Reel:
+    def _shuffled(self, seed: int, epoch: int) -> RowRanges:
         order = np.random.default_rng([seed, epoch]).permutation(len(self._pieces))
-        return Reel([self._pieces[index] for index in order])
+        return RowRanges([self._pieces[index] for index in order])
 
 
 def _read(spans: list[Span], size: int) -> stream.Batch:

@@ -10,7 +10,6 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.data import stream
 from algoperf.datasets.criteo1tb.parsing import FEATURES, NUMBERS
 from algoperf.workloads import jax_base
 from algoperf.workloads.criteo1tb import base
@@ -68,9 +67,6 @@ def _linear(width: int, initialise: jax.nn.initializers.Initializer) -> nn.Dense
 class Workload(base.Clicks, jax_base.JaxWorkload):
     def init_variables(self, rng: Array) -> spec.ModelInitState:
         return Dlrm(self.architecture).init(rng, jnp.zeros((1, FEATURES)), 0.0)["params"], None
-
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
 
     def model_fn(
         self,

@@ -1,7 +1,7 @@
 """DLRM and its loss in PyTorch."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -120,19 +120,6 @@ class Workload(base.Clicks, pytorch_base.PytorchWorkload):
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch | {"weights": np.ones_like(batch["targets"])}
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = base.DROPOUT_RATE,
-    ) -> tuple[Tensor, None]:
-        inputs = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, inputs, dropout_rate), None
 
     def loss_fn(
         self,

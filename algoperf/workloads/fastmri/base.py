@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from algoperf import spec
-from algoperf.data import stream
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.fastmri.ssim import ssim
@@ -44,9 +43,6 @@ class Reconstruction(DefinedWorkload):
         super().__init__(definition)
         self.architecture = Architecture.of(definition)
 
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
-
     def loss_fn(
         self,
         label_batch: spec.Tensor,
@@ -73,4 +69,4 @@ class Reconstruction(DefinedWorkload):
 
     def summarize(self, tallies: Sequence[dict[str, list[float]]]) -> dict[str, float]:
         values = {name: [x for tally in tallies for x in tally[name]] for name in tallies[0]}
-        return {name: math.fsum(each) / len(each) for name, each in values.items()}
+        return {name: math.fsum(scores) / len(scores) for name, scores in values.items()}

@@ -13,7 +13,7 @@ from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
 from algoperf.workloads.fastmri import ssim
-from algoperf.workloads.images.checks import require_all
+from algoperf.workloads.model_settings import require_all
 
 
 class Data(WorkloadData):
@@ -21,8 +21,8 @@ class Data(WorkloadData):
         super().__init__(definition, prepared)
         splits = preparation.read_splits(prepared.folder)
         self._slices = {
-            split: [(volume, index) for volume in each for index in range(volume.slices)]
-            for split, each in splits.items()
+            split: [(volume, index) for volume in members for index in range(volume.slices)]
+            for split, members in splits.items()
         }
         _check(definition, min(splits["train"][0].shape))
         self._eval_seed = 0
@@ -30,14 +30,14 @@ class Data(WorkloadData):
         self._example = self._make_example
         if definition.scale != "full":
             whole = functools.cache(lambda volume: volume.read(slice(None)))
-            self._read = lambda volume, index: tuple(each[index] for each in whole(volume))
+            self._read = lambda volume, index: tuple(array[index] for array in whole(volume))
             self._example = functools.lru_cache(sum(self.examples.values()))(self._make_example)
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         # The position in the stream has no say: a slice keeps its mask from epoch to epoch.
         mask_seed = seed[0] if seed else self._eval_seed
         examples = [self._example(split, row, mask_seed) for row in rows.tolist()]
-        return {name: np.stack([each[name] for each in examples]) for name in examples[0]}
+        return {name: np.stack([example[name] for example in examples]) for name in examples[0]}
 
     def _make_example(self, split: str, row: int, seed: int) -> dict[str, np.ndarray]:
         volume, index = self._slices[split][row]

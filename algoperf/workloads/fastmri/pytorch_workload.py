@@ -1,6 +1,6 @@
 """The U-Net, in PyTorch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -68,10 +68,10 @@ class UNet(nn.Module):
             for inputs, outputs in zip([1, *widths[:-1]], widths, strict=True)
         )
         self.conv = ConvBlock(widths[-1], 2 * widths[-1], config)
-        self.up_conv = nn.ModuleList(ConvBlock(2 * each, each, config) for each in widths[::-1])
+        self.up_conv = nn.ModuleList(ConvBlock(2 * width, width, config) for width in widths[::-1])
         self.up_conv[-1] = LastBlock(self.up_conv[-1], lecun_normal_(nn.Conv2d(widths[0], 1, 1)))
         self.up_transpose_conv = nn.ModuleList(
-            TransposeConvBlock(each, config) for each in widths[::-1]
+            TransposeConvBlock(width, config) for width in widths[::-1]
         )
 
     def forward(self, images: Tensor, dropout_rate: float = 0.0) -> Tensor:
@@ -93,19 +93,6 @@ class Workload(base.Reconstruction, pytorch_base.PytorchWorkload):
 
     def build_model(self) -> nn.Module:
         return UNet(self.architecture)
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = 0.0,
-    ) -> tuple[Tensor, None]:
-        slices = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, slices, dropout_rate), None
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
         # As in the benchmark, this takes in the scales of layer norms.

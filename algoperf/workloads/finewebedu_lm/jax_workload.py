@@ -89,9 +89,8 @@ def _into_residual(settings: Architecture, name: str | None = None) -> nn.Dense:
 
 class Workload(base.LanguageModelling, JaxLanguage):
     def init_variables(self, rng: Array) -> spec.ModelInitState:
-        return Transformer(self.architecture).init(rng, jnp.zeros((1, 1), jnp.int32))[
-            "params"
-        ], None
+        one_token = jnp.zeros((1, 1), jnp.int32)
+        return Transformer(self.architecture).init(rng, one_token)["params"], None
 
     def model_fn(
         self,
@@ -112,7 +111,7 @@ class Workload(base.LanguageModelling, JaxLanguage):
         on_a_device = max(1, rows // jax.device_count())
         count = on_a_device // math.gcd(on_a_device, base.EVAL_ROWS)
         # A part takes every count-th row, so that rows stay on their devices.
-        parts = jax.tree.map(lambda each: each.reshape(-1, count, length).swapaxes(0, 1), batch)
+        parts = jax.tree.map(lambda array: array.reshape(-1, count, length).swapaxes(0, 1), batch)
         return jax.lax.map(function, parts).swapaxes(0, 1).reshape(rows, length)
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:

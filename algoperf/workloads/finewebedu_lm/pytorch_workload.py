@@ -1,6 +1,6 @@
 """The language model in PyTorch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from algoperf import spec
 from algoperf.data import stream
-from algoperf.workloads import pytorch_base
 from algoperf.workloads.finewebedu_lm import base
 from algoperf.workloads.finewebedu_lm.base import Architecture
 from algoperf.workloads.language.pytorch_base import PytorchLanguage
@@ -40,7 +39,7 @@ class Attention(nn.Module):
 
         queries, keys, values = self.w_qkv(x).unflatten(-1, (3, self.heads, -1)).unbind(2)
         inputs = direction(queries) * self.attn_scale, direction(keys), values
-        queries, keys, values = (each.transpose(1, 2) for each in inputs)
+        queries, keys, values = (tensor.transpose(1, 2) for tensor in inputs)
         mixed = functional.scaled_dot_product_attention(
             queries, keys, values, is_causal=True, scale=1.0
         )
@@ -84,7 +83,8 @@ class Transformer(nn.Module):
         self.register_state_dict_post_hook(_leave_out_head)
         self.register_load_state_dict_pre_hook(_put_back_head)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, dropout_rate: float = 0.0) -> Tensor:
+        """The model has no dropout."""
         x = self.embed_tokens(tokens.argmax(-1) if tokens.ndim == 3 else tokens)
         for layer in self.layers:
             x = layer(x, self.freqs_cis)
@@ -114,22 +114,8 @@ class Workload(base.LanguageModelling, PytorchLanguage):
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch | {"targets": batch["targets"].astype(np.int64)}
 
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = 0.0,
-    ) -> tuple[Tensor, None]:
-        """The model has no dropout."""
-        tokens = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, tokens), None
-
     def in_parts(self, function: Callable[[stream.Batch], Tensor], batch: stream.Batch) -> Tensor:
-        parts = zip(*(each.split(base.EVAL_ROWS) for each in batch.values()), strict=True)
+        parts = zip(*(tensor.split(base.EVAL_ROWS) for tensor in batch.values()), strict=True)
         return torch.cat([function(dict(zip(batch, part, strict=True))) for part in parts])
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:

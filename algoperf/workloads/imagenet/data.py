@@ -43,7 +43,7 @@ class Data(WorkloadData):
             for split in self.examples
         }
         if (
-            classes := max(each.classes() for each in self._splits.values())
+            classes := max(split.classes() for split in self._splits.values())
         ) > definition.model.classes:
             raise InputError(
                 f"{prepared.folder} has {classes:,} classes, but model.classes is "

@@ -1,6 +1,5 @@
 """The vision transformer, in PyTorch."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -145,19 +144,6 @@ class ViT(nn.Module):
 class Workload(base.Transformer, PytorchImages):
     def build_model(self) -> nn.Module:
         return ViT(self.architecture)
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = 0.0,
-    ) -> tuple[Tensor, None]:
-        images = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, images, dropout_rate), None
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key in ("head.weight", "head.bias")

@@ -1,17 +1,11 @@
 """Refuses overrides from which no batch can be built."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from algoperf.definitions import Definition
-from algoperf.errors import InputError
-
-
-def require_all(requirements: Mapping[str, bool]) -> None:
-    for requirement, is_met in requirements.items():
-        if not is_met:
-            raise InputError(f"The field {requirement}.")
+from algoperf.workloads.model_settings import require_all
 
 
 def check_data_settings(definition: Definition) -> None:

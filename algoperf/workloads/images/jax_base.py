@@ -10,24 +10,14 @@ from algoperf.workloads.images.base import ImageClassification
 
 
 class JaxImages(ImageClassification, jax_base.JaxWorkload):
+    loss_fn = staticmethod(jax_base.softmax_cross_entropy)
+
     def blank_image(self) -> Array:
         return jnp.zeros((1, self.crop_size, self.crop_size, 3))
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         targets = batch["targets"]
         return batch | {"targets": targets.astype(np.int32) if targets.ndim == 1 else targets}
-
-    def loss_fn(
-        self,
-        label_batch: Array,
-        logits_batch: Array,
-        mask_batch: Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, Array]:
-        """Labels are integers, or a row of probabilities each."""
-        return jax_base.softmax_cross_entropy(
-            label_batch, logits_batch, mask_batch, label_smoothing
-        )
 
 
 def refuse_misplaced_rate(use_running_average_bn: object) -> None:

@@ -10,13 +10,10 @@ class Normaliser:
 
     def __init__(self, definition: Definition, full_scale: float) -> None:
         """`full_scale` is white, in the units of the definition's mean and deviation."""
-        # A whole row of each, since NumPy is several times slower along an axis of 3.
-        self._mean, self._stddev = (
-            np.tile(np.multiply(each, 255 / full_scale), (definition.data.crop_size, 1)).astype(
-                "f4"
-            )
-            for each in (definition.train_mean, definition.train_stddev)
-        )
+        # Both are tiled to a whole row, since NumPy is several times slower along an axis of 3.
+        in_levels = np.multiply([definition.train_mean, definition.train_stddev], 255 / full_scale)
+        rows = np.tile(in_levels[:, None], (1, definition.data.crop_size, 1))
+        self._mean, self._stddev = rows.astype(np.float32)
 
     def __call__(self, images: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.subtract(images, self._mean, out=out)

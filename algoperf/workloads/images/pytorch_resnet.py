@@ -56,7 +56,7 @@ class ResNet(nn.Module):
         self.maxpool = nn.MaxPool2d(3, 2, 1) if config.strided_stem else nn.Identity()
         self._names = [f"layer{n}" for n in range(1, len(config.stages) + 1)]
         for name, blocks in zip(self._names, resnet.stages(config), strict=True):
-            self.add_module(name, nn.Sequential(*(Block(each, config) for each in blocks)))
+            self.add_module(name, nn.Sequential(*(Block(plan, config) for plan in blocks)))
         self.fc = nn.Linear(blocks[-1].convs[-1].outputs, config.classes)
         nn.init.normal_(self.fc.weight, std=resnet.CLASSIFIER_STDDEV)
         nn.init.zeros_(self.fc.bias)

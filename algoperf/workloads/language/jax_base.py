@@ -4,14 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from algoperf.data import stream
 from algoperf.workloads import jax_base
 
 
 class JaxLanguage(jax_base.JaxWorkload):
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
-
     def loss_fn(
         self,
         label_batch: Array,

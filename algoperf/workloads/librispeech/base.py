@@ -10,9 +10,9 @@ import numpy as np
 from algoperf import spec
 from algoperf.datasets.librispeech import digits
 from algoperf.definitions import Definition
-from algoperf.errors import InputError
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.librispeech import features, metrics
+from algoperf.workloads.model_settings import require_all
 
 DROPOUT_RATE = 0.1
 LAYER_NORM_EPSILON = 1e-6
@@ -131,12 +131,10 @@ def check_definition(definition: Definition) -> None:
         ),
         "model.feed_forward_factor must be above 0": model.get("feed_forward_factor", 1) > 0,
         "model.classes must be above 0": model.classes > 0,
-        "model.batch_norm_momentum is a share, so at most 1": model.batch_norm_momentum <= 1,
+        "model.batch_norm_momentum must be at most 1": model.batch_norm_momentum <= 1,
         "model.log_mel follows from the scale's data, and cannot change": (
             model.log_mel == (definition.scale != "mini")
         ),
         f"data.input_length must be at least {shortest}": definition.data.input_length >= shortest,
     }
-    for requirement, is_met in requirements.items():
-        if not is_met:
-            raise InputError(f"--config: {requirement}.")
+    require_all(requirements)

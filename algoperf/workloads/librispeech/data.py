@@ -1,6 +1,6 @@
 """Batches of padded utterances and their tokens."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from algoperf.data.store import Prepared
 from algoperf.datasets.librispeech import digits, recordings, reference_folder, tokenizer
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
-from algoperf.workloads.base import EvalBatch, WorkloadData
+from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.librispeech import base
 
 
@@ -34,6 +34,7 @@ class Data(WorkloadData):
                 else recordings.Recordings(folder, split, words.encode)
                 for split in self.examples
             }
+        self.eval_context = self._vocabulary.decode
         if (pieces := len(self._vocabulary.pieces)) > definition.model.classes:
             raise InputError(
                 f"The tokenizer has {pieces:,} pieces, but model.classes is only "
@@ -66,11 +67,3 @@ class Data(WorkloadData):
             values[index, : len(row)] = row
             paddings[index, len(row) :] = 1
         return values, paddings
-
-    def eval_batches(
-        self, split: str, batch_size: int, seed: int, shard: stream.Shard
-    ) -> Iterable[Callable[[], EvalBatch]]:
-        def with_decoder(job: Callable[[], EvalBatch]) -> Callable[[], EvalBatch]:
-            return lambda: job()._replace(context=self._vocabulary.decode)
-
-        return map(with_decoder, super().eval_batches(split, batch_size, seed, shard))

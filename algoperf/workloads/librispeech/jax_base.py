@@ -10,7 +10,6 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.data import stream
 from algoperf.workloads import jax_base
 from algoperf.workloads.librispeech import base, features, metrics
 from algoperf.workloads.librispeech.jax_layers import Pass
@@ -28,9 +27,6 @@ class JaxSpeech(base.Speech, jax_base.JaxWorkload):
         inputs = jnp.zeros(one_frame), jnp.zeros(one_frame[:2])
         variables = dict(self.build_model().init(rng, *inputs, Pass(False, True, 0.0)))
         return variables.pop("params"), variables
-
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
 
     def model_fn(
         self,

@@ -31,7 +31,7 @@ class PytorchSpeech(base.Speech, pytorch_base.PytorchWorkload):
             switch = pytorch_utils.update_batch_norm_fn
             params.train().apply(functools.partial(switch, update_batch_norm=update_batch_norm))
         device = next(params.parameters()).device
-        inputs = (each.to(device) for each in augmented_and_preprocessed_input_batch["inputs"])
+        inputs = (tensor.to(device) for tensor in augmented_and_preprocessed_input_batch["inputs"])
         return pytorch_base.forward(params, mode, *inputs, dropout_rate), None
 
     def loss_fn(
@@ -43,7 +43,7 @@ class PytorchSpeech(base.Speech, pytorch_base.PytorchWorkload):
     ) -> dict[str, Tensor]:
         """CTC. It counts target tokens as its examples, and ignores label smoothing."""
         logits, paddings = logits_batch
-        targets, target_paddings = (each.to(logits.device) for each in label_batch)
+        targets, target_paddings = (tensor.to(logits.device) for tensor in label_batch)
         tokens = (target_paddings == 0).sum(dim=1)
         if mask_batch is not None:
             # With no tokens, a row that is left out cannot be impossible to align.

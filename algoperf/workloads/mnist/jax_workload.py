@@ -24,6 +24,8 @@ class Perceptron(nn.Module):
 
 
 class Workload(Classification, jax_base.JaxWorkload):
+    loss_fn = staticmethod(jax_base.softmax_cross_entropy)
+
     @property
     def _model(self) -> Perceptron:
         return Perceptron(self.definition.model.width)
@@ -49,17 +51,6 @@ class Workload(Classification, jax_base.JaxWorkload):
     ) -> tuple[spec.Tensor, None]:
         images = augmented_and_preprocessed_input_batch["inputs"]
         return self._model.apply({"params": params}, images), None
-
-    def loss_fn(
-        self,
-        label_batch: jax.Array,
-        logits_batch: jax.Array,
-        mask_batch: jax.Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, jax.Array]:
-        return jax_base.softmax_cross_entropy(
-            label_batch, logits_batch, mask_batch, label_smoothing
-        )
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key == "Dense_1"

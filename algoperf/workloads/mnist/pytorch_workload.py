@@ -1,7 +1,6 @@
 """MNIST's model and loss in PyTorch."""
 
 import collections
-from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -24,11 +23,14 @@ class Perceptron(nn.Module):
         )
         self.net = nn.Sequential(layers)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor, dropout_rate: float = 0.0) -> torch.Tensor:
+        """The model has no dropout."""
         return self.net(images.flatten(1))
 
 
 class Workload(Classification, pytorch_base.PytorchWorkload):
+    loss_fn = staticmethod(pytorch_base.softmax_cross_entropy)
+
     def build_model(self) -> nn.Module:
         return Perceptron(self.definition.model.width)
 
@@ -38,30 +40,6 @@ class Workload(Classification, pytorch_base.PytorchWorkload):
             "targets": batch["targets"].astype(np.int64),
             "weights": np.ones(len(batch["targets"]), bool),
         }
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, torch.Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = 0.0,
-    ) -> tuple[torch.Tensor, None]:
-        images = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, images), None
-
-    def loss_fn(
-        self,
-        label_batch: torch.Tensor,
-        logits_batch: torch.Tensor,
-        mask_batch: torch.Tensor | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, torch.Tensor]:
-        return pytorch_base.softmax_cross_entropy(
-            label_batch, logits_batch, mask_batch, label_smoothing
-        )
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key in ("net.layer2.weight", "net.layer2.bias")

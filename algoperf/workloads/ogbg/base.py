@@ -49,7 +49,7 @@ class Tally(NamedTuple):
 def smoothed_targets(
     labels: spec.Tensor, logits: spec.Tensor, mask: spec.Tensor | None, smoothing: float
 ) -> spec.Tensor:
-    shapes = [None if each is None else tuple(each.shape) for each in (labels, logits, mask)]
+    shapes = [None if array is None else tuple(array.shape) for array in (labels, logits, mask)]
     if len(set(shapes)) > 1 or logits.ndim != 2:
         raise ValueError(f"Labels, logits and mask need one two-dimensional shape, not {shapes}")
     return (1 - smoothing) * labels + smoothing / _SMOOTHING_CLASSES

@@ -43,7 +43,7 @@ class GraphNetwork(nn.Module):
         edge_owners = jnp.repeat(jnp.arange(count), graphs.n_edge, total_repeat_length=len(edges))
         for _ in range(settings.num_message_passing_steps):
             edges = update(edges, nodes[senders], nodes[receivers], wholes[edge_owners])
-            messages = [segment_sum(edges, each, len(nodes)) for each in (senders, receivers)]
+            messages = [segment_sum(edges, ends, len(nodes)) for ends in (senders, receivers)]
             nodes = update(nodes, *messages, wholes[node_owners])
             pooled = segment_sum(nodes, node_owners, count), segment_sum(edges, edge_owners, count)
             wholes = update(*pooled, wholes)

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from algoperf import spec
-from algoperf.data import stream
 from algoperf.datasets.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.ogbg import base
@@ -51,9 +50,9 @@ class MessagePassing(nn.Module):
         self, graphs: GraphsTuple, node_owners: Tensor, edge_owners: Tensor, rate: float
     ) -> GraphsTuple:
         nodes, edges, receivers, senders, wholes, _, _ = graphs
-        ends = (nodes.index_select(0, each) for each in (senders, receivers))
+        ends = (nodes.index_select(0, indices) for indices in (senders, receivers))
         edges = self.update_edge_fn([edges, *ends, wholes.index_select(0, edge_owners)], rate)
-        messages = (_sums(edges, each, len(nodes)) for each in (senders, receivers))
+        messages = (_sums(edges, indices, len(nodes)) for indices in (senders, receivers))
         nodes = self.update_node_fn([nodes, *messages, wholes.index_select(0, node_owners)], rate)
         pooled = _sums(nodes, node_owners, len(wholes)), _sums(edges, edge_owners, len(wholes))
         wholes = self.update_global_fn([*pooled, wholes], rate)
@@ -99,9 +98,6 @@ class Workload(base.Assays, pytorch_base.PytorchWorkload):
     def build_model(self) -> nn.Module:
         return GraphNetwork(self.architecture)
 
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
-
     def model_fn(
         self,
         params: nn.Module,
@@ -126,8 +122,10 @@ class Workload(base.Assays, pytorch_base.PytorchWorkload):
         """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
         targets = base.smoothed_targets(label_batch, logits_batch, mask_batch, label_smoothing)
         assert mask_batch is not None
-        each = functional.binary_cross_entropy_with_logits(logits_batch, targets, reduction="none")
-        losses = torch.where(mask_batch.bool(), each, 0)
+        unmasked = functional.binary_cross_entropy_with_logits(
+            logits_batch, targets, reduction="none"
+        )
+        losses = torch.where(mask_batch.bool(), unmasked, 0)
         return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:

@@ -1,7 +1,6 @@
 """Batches: packed rows for training, and one pair a row for an eval."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from algoperf.datasets.wmt import tokenizer
 from algoperf.datasets.wmt.pairs import SIDES, Pairs
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
-from algoperf.workloads.base import EvalBatch, WorkloadData
+from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.language.order import BLOCK, BufferedOrder
 from algoperf.workloads.wmt import base
 from algoperf.workloads.wmt.packing import PackedRows
@@ -23,6 +22,7 @@ class Data(WorkloadData):
         architecture = base.Architecture.of(definition)
         self._length = architecture.length
         self._tokenizer = tokenizer.Tokenizer(prepared.folder / tokenizer.FILE_NAME)
+        self.eval_context = self._tokenizer.decode
         self._splits = {split: Pairs(prepared.folder, split) for split in self.examples}
         if self._tokenizer.pieces > architecture.vocab_size:
             raise InputError(
@@ -57,25 +57,13 @@ class Data(WorkloadData):
             rows.take(position * batch_size + shard.rank * size, size)
         )
 
-    def eval_batches(
-        self, split: str, batch_size: int, seed: int, shard: stream.Shard
-    ) -> Iterator[Callable[[], EvalBatch]]:
+    def eval_indices(self, split: str, seed: int) -> np.ndarray:
         pairs, count = self._splits[split], self.examples[split]
-        if split == "train":
-            wanted = self.definition.num_eval_train_examples
-            first = self._order(seed).take(0, min(count, wanted + BLOCK))
-            chosen = pairs.fitting(first, self._length)[:wanted]
-        else:
-            chosen = pairs.fitting(np.arange(count), self._length)
-
-        def job(rows: stream.EvalRows) -> EvalBatch:
-            return EvalBatch(
-                self.load(split, rows.indices, None), rows.real, self._tokenizer.decode
-            )
-
-        return (
-            functools.partial(job, rows) for rows in stream.eval_rows(chosen, batch_size, shard)
-        )
+        if split != "train":
+            return pairs.fitting(np.arange(count), self._length)
+        wanted = self.definition.num_eval_train_examples
+        first = self._order(seed).take(0, min(count, wanted + BLOCK))
+        return pairs.fitting(first, self._length)[:wanted]
 
     def _order(self, seed: int) -> BufferedOrder:
         return BufferedOrder(self.examples["train"], self.definition.data.shuffle_buffer, seed)

@@ -49,7 +49,7 @@ class Attention(nn.Module):
         queries = self.query(x).swapaxes(1, 2) * self.architecture.score_scale
 
         def mix(length: int) -> Array:
-            keys, values = (each[:, :, :length] for each in memory)
+            keys, values = (array[:, :, :length] for array in memory)
             scores = jnp.where(mask[:, None, :, :length], queries @ keys.mT, base.BLOCKED)
             return dropout(self, nn.softmax(scores), rate) @ values
 
@@ -58,7 +58,7 @@ class Attention(nn.Module):
             return self.out(mix(length).swapaxes(1, 2))
         # Shapes cannot follow the search, so it takes the shortest of a few that will do.
         lengths = [math.ceil(length * share) for share in _SHARES_OF_A_CACHE]
-        branches = [functools.partial(mix, each) for each in lengths]
+        branches = [functools.partial(mix, length) for length in lengths]
         mixed = jax.lax.switch((jnp.array(lengths) < filled).sum(), branches)
         return self.out(mixed.swapaxes(1, 2))
 

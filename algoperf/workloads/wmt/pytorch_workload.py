@@ -57,7 +57,8 @@ class Workload(base.Translation, PytorchLanguage):
         # Columns that are padding in every row change nothing, and most are.
         inputs = inputs[:, : int(inputs.any(dim=0).nonzero().max()) + 1]
         sources = [
-            [each.contiguous() for each in pair] for pair in params.encode({"inputs": inputs}, 0.0)
+            [tensor.contiguous() for tensor in pair]
+            for pair in params.encode({"inputs": inputs}, 0.0)
         ]
         source_mask = (inputs > 0)[:, None]
 
