@@ -18,7 +18,7 @@ import ratios
 from algoperf import workloads
 from algoperf.data import store, stream
 from algoperf.datasets.criteo1tb import parsing
-from algoperf.datasets.criteo1tb.preparation import generated_lines
+from algoperf.datasets.criteo1tb.raw_files import generated_lines
 from algoperf.definitions import load_definition
 from algoperf.workloads.criteo1tb import DATASETS
 

@@ -12,8 +12,8 @@ import ratios
 
 from algoperf import workloads
 from algoperf.data import store, stream
-from algoperf.datasets.criteo1tb.preparation import generated_lines
-from algoperf.datasets.ogbg.preparation import generate
+from algoperf.datasets.criteo1tb.raw_files import generated_lines
+from algoperf.datasets.ogbg.raw_files import generate
 from algoperf.definitions import load_definition
 
 

@@ -16,7 +16,8 @@ import numpy as np
 import ratios
 
 from algoperf.data import store
-from algoperf.datasets.mnist.preparation import DATASETS, read_split
+from algoperf.datasets import labelled_images
+from algoperf.datasets.mnist.preparation import DATASETS
 
 TURNS = 5
 REPORT = """
@@ -93,9 +94,9 @@ def main() -> None:
     parser.add_argument("--data_dir", type=Path, default=Path.home() / "data")
     flags = parser.parse_args()
     framework = flags.framework
-    pixels, labels = read_split(
-        store.open_prepared(DATASETS["mini"], flags.data_dir).folder, "train"
-    )
+    pixels, labels = labelled_images.read(
+        store.open_prepared(DATASETS["mini"], flags.data_dir).folder
+    )["train"]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(digits := f"{folder}/digits.npz", pixels=pixels, labels=labels)
         run = (

@@ -18,8 +18,8 @@ import ratios
 from algoperf import workloads
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.finewebedu import tokens
-from algoperf.datasets.wmt import pairs, tokenizer
+from algoperf.datasets.finewebedu.layout import RUN, write_index
+from algoperf.datasets.wmt import layout, tokenizer
 from algoperf.definitions import load_definition
 from algoperf.workloads.wmt import base
 
@@ -34,7 +34,7 @@ def zeros(path: Path, count: int) -> None:
 
 def write_pairs(folder: Path, count: int) -> None:
     lengths = np.random.default_rng(0).integers(5, 55, (count, 2))
-    index = np.empty(count, pairs.ENTRY)
+    index = np.empty(count, layout.ENTRY)
     index["starts"] = lengths.cumsum().reshape(-1, 2) - lengths
     index["lengths"] = index["known"] = lengths
     index.tofile(folder / "train.index")
@@ -43,11 +43,11 @@ def write_pairs(folder: Path, count: int) -> None:
 
 
 def write_documents(folder: Path, count: int) -> None:
-    generator, runs = np.random.default_rng(0), np.zeros(count, tokens.RUN)
+    generator, runs = np.random.default_rng(0), np.zeros(count, RUN)
     runs["tokens"] = lengths = generator.integers(50, 2010, count)
     runs["offset"] = (lengths.cumsum() - lengths) * tokenizer.TOKEN.itemsize
     zeros(folder / "tokens", lengths.sum())
-    tokens.write_index(folder, "train", ["tokens"], tokenizer.TOKEN, generator.permutation(runs))
+    write_index(folder, "train", ["tokens"], tokenizer.TOKEN, generator.permutation(runs))
 
 
 def measure(name: str, folder: Path, count: int) -> tuple[float, float]:

@@ -18,7 +18,7 @@ import numpy as np
 import ratios
 
 from algoperf import engines, random_utils
-from algoperf.datasets.librispeech import digits
+from algoperf.datasets.librispeech import mini
 from algoperf.definitions import Definition, load_definition
 from algoperf.loader.sources import resolve
 from algoperf.rules import FRAMEWORKS
@@ -38,7 +38,7 @@ def generated_batch(definition: Definition, flags: argparse.Namespace) -> dict[s
         inputs = generator.normal(0, 1000, (flags.batch, length))
     else:
         length, tokens = definition.data.input_length, definition.data.target_length
-        inputs = generator.normal(size=(definition.batch_size, length, digits.FEATURES))
+        inputs = generator.normal(size=(definition.batch_size, length, mini.FEATURES))
     paddings = np.arange(length) >= np.linspace(1, 0.6, len(inputs))[:, None] * length
     targets = generator.integers(1, definition.model.classes, (len(inputs), tokens))
     return {

@@ -27,7 +27,8 @@ from turns import BATCH, WIDTH, Loop, take_turns
 
 from algoperf import files
 from algoperf.data import store
-from algoperf.datasets.mnist.preparation import DATASETS, read_split
+from algoperf.datasets import labelled_images
+from algoperf.datasets.mnist.preparation import DATASETS
 
 TURNS = 60
 STEPS_A_TURN = 150
@@ -39,7 +40,9 @@ Batches = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 def batches(data_dir: Path, label_type: type) -> Batches:
-    pixels, labels = read_split(store.open_prepared(DATASETS["mini"], data_dir).folder, "train")
+    pixels, labels = labelled_images.read(store.open_prepared(DATASETS["mini"], data_dir).folder)[
+        "train"
+    ]
     images = (pixels.astype(np.float32) / 255 - 0.1307) / 0.3081
     labels = labels.astype(label_type)
     generator = np.random.default_rng(0)

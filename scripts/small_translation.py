@@ -13,7 +13,7 @@ from pathlib import Path
 
 import algoperf
 from algoperf.data import store
-from algoperf.datasets.wmt import corpus, tokenizer
+from algoperf.datasets.wmt import raw_files, tokenizer
 from algoperf.workloads.wmt import DATASETS
 
 HELD_OUT, PIECES, STEPS = 500, 2000, 2000
@@ -31,7 +31,7 @@ def write_splits(paths: list[Path], raw: Path) -> None:
         "test": pairs[HELD_OUT : 2 * HELD_OUT],
     }
     for split, chosen in splits.items():
-        for language, lines in zip(corpus.LANGUAGES, zip(*chosen, strict=True), strict=True):
+        for language, lines in zip(raw_files.LANGUAGES, zip(*chosen, strict=True), strict=True):
             (raw / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")
     (raw / tokenizer.FILE_NAME).write_bytes(tokenizer.train(splits["train"], PIECES))
 

@@ -77,11 +77,10 @@ def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir
 
 
 def _show_list(data_dir: Path) -> None:
-    from rich import box
+    from rich import box, filesize
     from rich.table import Table
 
     from algoperf.cli.display import console
-    from algoperf.data.progress import readable_size
     from algoperf.workloads import all_datasets
 
     table = Table("Name", "Scale", "Prepared", "Disk", "Content", "Credit", box=box.SIMPLE_HEAD)
@@ -90,7 +89,7 @@ def _show_list(data_dir: Path) -> None:
             dataset.name,
             dataset.scale,
             "yes" if dataset.is_present(data_dir) else "no",
-            readable_size(dataset.disk_bytes),
+            filesize.decimal(dataset.disk_bytes),
             dataset.description,
             dataset.credit,
         )

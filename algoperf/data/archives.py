@@ -37,7 +37,7 @@ def read_arrays(path: Path, max_bytes: int, member: str, names: Sequence[str]) -
     """Arrays of the .npz file `member`, which is a zip archive itself."""
     content = io.BytesIO(read_unpacked(path, max_bytes, member))
     with _reading(path), zipfile.ZipFile(content) as inner:
-        if sum(each.file_size for each in inner.infolist()) > max_bytes:
+        if sum(entry.file_size for entry in inner.infolist()) > max_bytes:
             raise _too_large(path, max_bytes)
         try:
             return [np.load(io.BytesIO(inner.read(f"{name}.npy"))) for name in names]

@@ -19,15 +19,15 @@ class Part(NamedTuple):
     """Some seconds or minutes of work, which fills one folder of the prepared set."""
 
     name: str
-    """Of that folder, with no slash."""
+    """The name of that folder, with no slash."""
     stamp: str
-    """Changes when the part's input does."""
+    """It changes when the part's input does."""
     make: Callable[[Path], Any]
     """Fills the folder, in a thread. It returns what JSON can hold."""
 
 
 def stamp_of(paths: Iterable[Path]) -> str:
-    """From names, sizes and times, without reading the files."""
+    """A digest of the files' names, sizes and times. It reads none of them."""
     digest = hashlib.sha256()
     for path in paths:
         status = path.stat()
@@ -39,14 +39,14 @@ def worker_count() -> int:
     return min(usable_cores(), _MOST_WORKERS)
 
 
-class Workshop:
-    """A build reads `raw` and fills `folder`: directly with what is quick, else through `make`."""
+class Builder:
+    """A build reads `raw` and fills `folder`. Slow work goes through `make`, and so can resume."""
 
     def __init__(self, raw: Path, work: Path) -> None:
         self.raw = raw
         self.folder = work / "prepared"
         self.is_published_data = False
-        """For a build to set if files that have no known checksums are the whole set."""
+        """A build sets this if raw files without known checksums prove to be the whole set."""
         self._receipts = work / "receipts"
         self._files_of_parts: dict[str, dict[str, Any]] = {}
         for folder in (self.folder, self._receipts):
@@ -57,15 +57,15 @@ class Workshop:
                 files.remove(path)
 
     def make(self, parts: Iterable[Part]) -> list[Any]:
-        """Their results, in order. `parts` is read only a little ahead, so it may hold data."""
+        """Returns the results in order. It reads only a little ahead, so parts may hold data."""
         return list(stream.prefetched(self._make, parts, worker_count()))
 
-    def scratch(self) -> "Workshop":
-        """For parts on the way to the prepared files, which are removed once the set is whole."""
-        return Workshop(self.raw, self.folder.with_name("scratch"))
+    def scratch(self) -> "Builder":
+        """A builder for intermediate parts, which are removed once the set is whole."""
+        return Builder(self.raw, self.folder.with_name("scratch"))
 
     def discard_parts(self) -> None:
-        """For a build that fills the folder directly, after one that left parts of other input."""
+        """Removes the parts that an earlier attempt made from other raw files."""
         for path in (*self._receipts.iterdir(), *self.folder.iterdir()):
             files.remove(path)
         self._earlier_parts.clear()

@@ -11,6 +11,7 @@ from algoperf.errors import InputError, missing_extra
 def arrow() -> ModuleType:
     try:
         import pyarrow.csv
+        import pyarrow.ipc
         import pyarrow.parquet
     except ImportError:
         raise missing_extra("pyarrow", "text") from None

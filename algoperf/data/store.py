@@ -8,14 +8,15 @@ import shlex
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from absl import logging
+from rich import filesize
 
 from algoperf import files
 from algoperf.data import stream
-from algoperf.data.builder import Workshop, worker_count
+from algoperf.data.builder import Builder, worker_count
 from algoperf.data.downloads import GatedFile, Source, download, sha256
-from algoperf.data.progress import readable_size
 from algoperf.errors import DamagedFileError, InputError, require_format
 
 FORMAT_VERSION = 1
@@ -48,32 +49,43 @@ class Prepared:
     """What a run reads besides, and may be told to find elsewhere."""
 
 
-@dataclasses.dataclass(frozen=True)
+def in_place(folder: Path, examples: dict[str, int], is_published: bool, mark: str) -> Prepared:
+    """Describes a folder of the benchmark's own set-up, whose fingerprint is `mark`."""
+    return Prepared(folder, examples, False, is_published, mark, by_reference=True)
+
+
+class Reference(NamedTuple):
+    """How to use what the benchmark's own set-up left. Its folder is only ever read."""
+
+    find: Callable[[Path], Path | None]
+    """Looks for that folder in a --data_dir. It is quick."""
+    adopt: Callable[[Path], Prepared]
+    """Checks and counts what the folder holds, which may take minutes."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Dataset:
     """How to make, or find, one data set at one scale."""
 
-    name: str
-    scale: str
+    name: str = ""
+    scale: str = "full"
     description: str
     credit: str
     disk_bytes: int
-    build: Callable[[Workshop], dict[str, int]]
+    build: Callable[[Builder], dict[str, int]]
     """Turns raw files into prepared ones, and returns the number of examples in each split."""
     sources: tuple[Source, ...] = ()
     generate: Callable[[Path], None] | None = None
     """Fills a folder with raw files, where there are no `sources`."""
     unpacked: Callable[[Path], Iterable[Path]] | None = None
-    """The raw files in a folder that `build` takes in place of absent `sources`."""
+    """Lists the raw files in a folder that `build` takes in place of absent `sources`."""
     listed: Callable[[], Iterable[Source]] | None = None
-    """More sources, which only their host can list. In a local folder they are `unpacked` files."""
-    can_adopt: Callable[[Path], object] | None = None
-    """Tells at once whether `adopt` will find something, where that may take minutes."""
-    adopt: Callable[[Path], Prepared | None] | None = None
-    """What the reference's set-up left in a --data_dir, if anything. It is only ever read."""
+    """Asks the host for sources that only it can list. In a local folder they are `unpacked`."""
+    reference: Reference | None = None
     add_companions: Callable[[Prepared, Locations], Prepared] | None = None
-    """Checks them before a run starts, and makes the fingerprint cover them."""
+    """Checks what else a run reads, such as a tokenizer, and makes the fingerprint cover it."""
     related: tuple["Dataset", ...] = ()
-    """Companions that are prepared under names of their own."""
+    """The companions that are prepared under names of their own."""
 
     def folder(self, data_dir: Path) -> Path:
         return data_dir / _ROOT / self.name / self.scale
@@ -82,10 +94,12 @@ class Dataset:
         return (self.folder(data_dir) / _MANIFEST).is_file()
 
     def adopted(self, data_dir: Path) -> Prepared | None:
-        return self.adopt(data_dir) if self.adopt else None
+        if self.reference and (folder := self.reference.find(data_dir)):
+            return self.reference.adopt(folder)
+        return None
 
     def is_present(self, data_dir: Path) -> bool:
-        return self.is_prepared(data_dir) or bool((self.can_adopt or self.adopted)(data_dir))
+        return self.is_prepared(data_dir) or bool(self.reference and self.reference.find(data_dir))
 
     def prepare_command(self, data_dir: Path) -> str:
         scale = "" if self.scale == "full" else f" --scale={self.scale}"
@@ -101,7 +115,7 @@ def fingerprint(*checksums: str) -> str:
 
 
 def fingerprint_of_sizes(paths: Iterable[Path]) -> str:
-    """For files that are too large to read at each start."""
+    """Uses only names and sizes, for files that are too large to read at each start."""
     return fingerprint(*(f"{path.name}:{path.stat().st_size}" for path in paths))
 
 
@@ -122,9 +136,9 @@ def open_prepared(dataset: Dataset, data_dir: Path) -> Prepared:
 def verify(dataset: Dataset, data_dir: Path, checksums: bool = True) -> Prepared:
     """Checks the size, and optionally the content, of each file against the manifest."""
     folder = dataset.folder(data_dir)
-    cure = f"Run `{dataset.prepare_command(data_dir)}`."
+    hint = f"Run `{dataset.prepare_command(data_dir)}`."
     if not dataset.is_prepared(data_dir):
-        raise InputError(f"{dataset.name} is not prepared in {data_dir}. {cure}")
+        raise InputError(f"{dataset.name} is not prepared in {data_dir}. {hint}")
     try:
         manifest = files.read_json(folder / _MANIFEST)
         require_format(manifest.get("format_version"), FORMAT_VERSION, folder)
@@ -144,7 +158,7 @@ def verify(dataset: Dataset, data_dir: Path, checksums: bool = True) -> Prepared
             fingerprint(*(entry["sha256"] for entry in manifest["files"].values())),
         )
     except (ValueError, KeyError, DamagedFileError) as error:
-        raise DamagedFileError(f"{folder} is damaged: {error}. {cure}") from None
+        raise DamagedFileError(f"{folder} is damaged: {error}. {hint}") from None
 
 
 def prepare(
@@ -157,23 +171,23 @@ def prepare(
         if dataset.is_prepared(data_dir):
             try:
                 prepared = _reuse(dataset, data_dir, archives)
-                shutil.rmtree(work, ignore_errors=True)  # If a kill came before the last step.
+                shutil.rmtree(work, ignore_errors=True)  # A killed command may have left it.
                 return prepared
             except DamagedFileError:
                 logging.warning("%s is damaged, and will be prepared again.", folder)
         _require_disk(dataset, data_dir, work, downloads=archives is None)
         raw, checksums = _raw_files(dataset, data_dir, archives, work)
         as_published = _check_sources(dataset, raw, checksums, allow_other_data)
-        workshop = Workshop(raw, work)
+        builder = Builder(raw, work)
         try:
-            examples = dataset.build(workshop)
+            examples = dataset.build(builder)
         except InputError as error:
-            if workshop.has_finished_parts():
+            if builder.has_finished_parts():
                 raise InputError(f"{error} What is prepared so far is kept, in {work}.") from None
             shutil.rmtree(work)
             raise
         if _UNPACKED in checksums or not all(source.sha256 for source in dataset.sources):
-            as_published &= workshop.is_published_data
+            as_published &= builder.is_published_data
         manifest = {
             "format_version": FORMAT_VERSION,
             "credit": dataset.credit if as_published else "unknown: not the published files",
@@ -181,13 +195,13 @@ def prepare(
             "expected_sources": as_published,
             "sources": checksums,
             "examples": examples,
-            "files": workshop.describe_files(),
+            "files": builder.describe_files(),
         }
-        files.write_json(workshop.folder / _MANIFEST, manifest)
+        files.write_json(builder.folder / _MANIFEST, manifest)
         if folder.exists():
             shutil.rmtree(work / "replaced", ignore_errors=True)
             folder.rename(work / "replaced")
-        workshop.folder.rename(folder)
+        builder.folder.rename(folder)
         files.sync(folder.parent)
         shutil.rmtree(work, ignore_errors=True)
     return verify(dataset, data_dir, checksums=False)
@@ -226,18 +240,14 @@ def _require_disk(dataset: Dataset, data_dir: Path, work: Path, downloads: bool)
     if downloads:
         needed += sum(source.size for source in dataset.sources)
         held += _downloads_folder(dataset, data_dir).glob("*")
-    logging.info(
-        "Preparing %s (%s); it needs %s of disk.",
-        dataset.name,
-        dataset.scale,
-        readable_size(needed),
-    )
+    size = filesize.decimal(needed)
+    logging.info("Preparing %s (%s); it needs %s of disk.", dataset.name, dataset.scale, size)
     needed -= sum(path.stat().st_size for path in held if path.is_file())
     if (free := shutil.disk_usage(work.parent).free) >= needed:
         return
     problem = (
-        f"{work.parent} has {readable_size(free)} free, but the whole of {dataset.name} needs "
-        f"{readable_size(needed)} more."
+        f"{work.parent} has {filesize.decimal(free)} free, but the whole of {dataset.name} needs "
+        f"{filesize.decimal(needed)} more."
     )
     if downloads:
         raise InputError(f"{problem} Make room, or choose another --data_dir.")
@@ -247,7 +257,7 @@ def _require_disk(dataset: Dataset, data_dir: Path, work: Path, downloads: bool)
 def _raw_files(
     dataset: Dataset, data_dir: Path, archives: Path | None, work: Path
 ) -> tuple[Path, dict[str, str]]:
-    """Their folder, and their checksums."""
+    """Fetches or generates the raw files, and returns their folder and their checksums."""
     if dataset.generate:
         shutil.rmtree(work, ignore_errors=True)
         (raw := work / "raw").mkdir(parents=True)

@@ -1,7 +1,8 @@
 """Finds and reads the folders that TensorFlow Datasets writes."""
 
-import io
-from collections.abc import Callable, Iterable
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,12 +10,13 @@ import numpy as np
 
 from algoperf import files
 from algoperf.data import tfrecord
-from algoperf.data.store import fingerprint_of_sizes
+from algoperf.data.store import Prepared, fingerprint_of_sizes, in_place
 from algoperf.errors import InputError, full_disk
 
 _T = TypeVar("_T")
+_RECORDS_A_TURN = 16
 _INFO = "dataset_info.json"
-_CURE = "Restore the folder."
+_HINT = "Restore the folder."
 
 
 class Shard(NamedTuple):
@@ -24,7 +26,7 @@ class Shard(NamedTuple):
     def require_count(self, found: int) -> None:
         if found != self.records:
             raise InputError(
-                f"{self.path} has {found:,} records, but {_INFO} lists {self.records:,}. {_CURE}"
+                f"{self.path} has {found:,} records, but {_INFO} lists {self.records:,}. {_HINT}"
             )
 
 
@@ -44,18 +46,18 @@ def find(roots: Iterable[Path], name: str) -> Path | None:
 
 
 def shards(folder: Path, split: str) -> list[Shard]:
-    """Those that are present, so that part of a set can be used."""
+    """Lists only the shards that are present, so that part of a set can be used."""
     info = files.read_json(folder / _INFO)
     try:
-        (lengths,) = (each["shardLengths"] for each in info["splits"] if each["name"] == split)
+        (lengths,) = (entry["shardLengths"] for entry in info["splits"] if entry["name"] == split)
         listed = [
             Shard(folder / f"{info['name']}-{split}.tfrecord-{index:05}-of-{len(lengths):05}", size)
             for index, size in enumerate(map(int, lengths))
         ]
     except (KeyError, TypeError, ValueError):
-        raise InputError(f"{folder / _INFO} lists no shards of {split}. {_CURE}") from None
+        raise InputError(f"{folder / _INFO} lists no shards of {split}. {_HINT}") from None
     if not (present := [shard for shard in listed if shard.path.is_file()]):
-        raise InputError(f"{folder} has no TFRecord file of {split}. {_CURE}")
+        raise InputError(f"{folder} has no TFRecord file of {split}. {_HINT}")
     return present
 
 
@@ -63,13 +65,13 @@ def count(folder: Path, split: str) -> int:
     return sum(shard.records for shard in shards(folder, split))
 
 
-def folder_fingerprint(folder: Path) -> str:
-    """From the names and sizes of the shards."""
-    return fingerprint_of_sizes(sorted(folder.glob("*.tfrecord-*")))
+def adopt(folder: Path, examples: dict[str, int], published: dict[str, int]) -> Prepared:
+    mark = fingerprint_of_sizes(sorted(folder.glob("*.tfrecord-*")))
+    return in_place(folder, examples, examples == published, mark)
 
 
 def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]) -> list[_T]:
-    """`convert` of each record, in the order stored. What it raises names the record."""
+    """Applies `convert` to each record in the order stored. An error names the record."""
     converted: list[_T] = []
     for shard in shards(folder, split):
         before = len(converted)
@@ -82,14 +84,17 @@ def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]
     return converted
 
 
-def labelled_image(
-    example: dict[str, list[Any]], shape: tuple[int, ...], classes: int
-) -> tuple[np.ndarray, int]:
-    """For sets of small PNG images."""
-    from PIL import Image
+def shuffle_key(split: str, record: object) -> bytes:
+    """TensorFlow Datasets stores the records of a split in the order of this key."""
+    return hashlib.md5(f"{split}{record}".encode(), usedforsecurity=False).digest()
 
-    image = np.asarray(Image.open(io.BytesIO(example["image"][0]), formats=["PNG"]))
-    (label,) = example["label"]
-    if image.shape != shape or not 0 <= label < classes:
-        raise ValueError(f"an image of {image.shape} with label {label}")
-    return image, label
+
+def stored_order(split: str, count: int) -> np.ndarray:
+    """That order for numbered records. It decides some of the benchmark's validation splits."""
+    return np.array(sorted(range(count), key=functools.partial(shuffle_key, split)))
+
+
+def reading_order(shard_sizes: Sequence[int]) -> np.ndarray:
+    """The order in which shards laid end to end are read: a few records from each in turn."""
+    turns = np.concatenate([np.arange(size) // _RECORDS_A_TURN for size in shard_sizes])
+    return np.argsort(turns, kind="stable")

@@ -1,5 +1,6 @@
 """Reads TFRecord files, and the `tf.train.Example` messages in them, without TensorFlow."""
 
+import functools
 import os
 import struct
 from collections.abc import Iterator
@@ -12,8 +13,26 @@ from algoperf.errors import InputError
 
 _HEADER = struct.Struct("<8sI")
 _CHECKSUM_BYTES = 4
-_VARINT, _FIXED_64, _LENGTH_DELIMITED, _FIXED_32 = 0, 1, 2, 5
-_BYTES_LIST, _FLOAT_LIST = 1, 2
+# A tf.train.Example holds a map from names to features, and a feature holds one of three lists.
+_SCHEMA = """
+name: "example.proto"
+message_type { name: "Example" field { name: "features" number: 1 type_name: "Features" } }
+message_type { name: "Features"
+  field { name: "entries" number: 1 label: LABEL_REPEATED type_name: "Entry" } }
+message_type { name: "Entry"
+  field { name: "name" number: 1 type: TYPE_BYTES }
+  field { name: "feature" number: 2 type_name: "Feature" } }
+message_type { name: "Feature"
+  field { name: "strings" number: 1 type_name: "Strings" }
+  field { name: "floats" number: 2 type_name: "Floats" }
+  field { name: "integers" number: 3 type_name: "Integers" } }
+message_type { name: "Strings"
+  field { name: "values" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
+message_type { name: "Floats"
+  field { name: "values" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
+message_type { name: "Integers"
+  field { name: "values" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
+"""
 
 
 def extents(path: Path) -> Iterator[tuple[int, int]]:
@@ -57,16 +76,13 @@ def damaged(path: Path | str, index: int, error: object) -> InputError:
 
 def decode(record: bytes) -> dict[str, list[Any]]:
     """Each feature's bytes, floats or integers. Raises `ValueError` on damage."""
-    payload = checked_payload(record)
-    try:
-        entries = (
-            dict(_fields(entry))
-            for _, features in _fields(memoryview(payload))
-            for _, entry in _fields(features)
-        )
-        return {str(entry[1], "utf-8"): list(_values(entry[2])) for entry in entries}
-    except (IndexError, KeyError, TypeError, struct.error):
-        raise ValueError("it is not a tf.train.Example") from None
+    example = _parse(_example_class(), checked_payload(record))
+    return {
+        entry.name.decode(): [
+            value for _, row in entry.feature.ListFields() for value in row.values
+        ]
+        for entry in example.features.entries
+    }
 
 
 def checked_payload(record: bytes) -> bytes:
@@ -76,60 +92,31 @@ def checked_payload(record: bytes) -> bytes:
     return payload
 
 
-def message_fields(message: bytes) -> dict[int, bytes]:
-    """Of any other protocol buffer: the last value of each field, by number."""
+def message_fields(content: bytes) -> dict[int, Any]:
+    """The last value of each field of any other protocol buffer, by the field's number."""
+    from google.protobuf import empty_pb2, unknown_fields
+
+    fields = unknown_fields.UnknownFieldSet(_parse(empty_pb2.Empty, content))
+    return {field.field_number: field.data for field in fields}
+
+
+def _parse(message_class: Any, content: bytes) -> Any:
+    from google.protobuf.message import DecodeError
+
     try:
-        return {number: bytes(value) for number, value in _fields(memoryview(message))}
-    except (IndexError, KeyError):
+        return message_class.FromString(content)
+    except DecodeError:
         raise ValueError("it is not a protocol buffer") from None
 
 
-def whole_number(value: bytes) -> int:
-    return _varint(memoryview(value), 0)[0]
+@functools.cache
+def _example_class() -> Any:
+    from google.protobuf import descriptor_pb2, message_factory, text_format
+
+    schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
+    return message_factory.GetMessages([schema])["Example"]
 
 
 def _masked_checksum(content: bytes) -> int:
     crc = google_crc32c.value(content)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
-
-
-def _values(feature: memoryview) -> Iterator[Any]:
-    for kind, items in _fields(feature):
-        for _, item in _fields(items):
-            if kind == _BYTES_LIST:
-                yield bytes(item)
-            elif kind == _FLOAT_LIST:
-                yield from struct.unpack(f"<{len(item) // 4}f", item)
-            else:
-                position = 0
-                while position < len(item):
-                    value, position = _varint(item, position)
-                    yield value - 2**64 if value >= 2**63 else value
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Each field's number and bytes."""
-    position = 0
-    while position < len(message):
-        tag, start = _varint(message, position)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == _LENGTH_DELIMITED:
-            size, start = _varint(message, start)
-        elif wire_type == _VARINT:
-            size = _varint(message, start)[1] - start
-        else:
-            size = {_FIXED_32: 4, _FIXED_64: 8}[wire_type]
-        if (position := start + size) > len(message):
-            raise IndexError(position)
-        yield number, message[start:position]
-
-
-def _varint(message: memoryview, position: int) -> tuple[int, int]:
-    """Its value, and the position after it."""
-    value = 0
-    for shift in range(0, 70, 7):
-        byte, position = message[position], position + 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value, position
-    raise IndexError(position)

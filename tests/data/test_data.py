@@ -2,8 +2,6 @@
 
 import dataclasses
 import gzip
-import hashlib
-import http.server
 import io
 import json
 import lzma
@@ -12,11 +10,13 @@ import subprocess
 import sys
 import tarfile
 import threading
-import time
 import zipfile
 
 import numpy as np
 import pytest
+
+# ruff: noqa: F811
+from file_server import CONTENT, server  # noqa: F401
 from support import environment, is_running, shared, wait_until
 
 import algoperf
@@ -25,65 +25,11 @@ from algoperf.cli.main import main
 from algoperf.data import builder, downloads, store
 from algoperf.data.archives import extract, read_arrays, read_tar, read_unpacked
 from algoperf.data.builder import Part, stamp_of
-from algoperf.datasets.mnist import preparation
+from algoperf.datasets import labelled_images
 from algoperf.errors import StorageError
 from algoperf.workloads.mnist import DATASETS
 
-CONTENT = np.random.default_rng(0).bytes(300_000)
 CHUNK = 2**16
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """Serves `files`. It drops each connection after `limit` bytes, and may ignore ranges.
-
-    It first gives the `replies`. `signed/NAME` leads to a new link, which may `expire`.
-    """
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            if httpd.replies:
-                return self.reply(*httpd.replies.pop(0))
-            if self.path.startswith("/signed/"):
-                httpd.links.append(f"/{self.path.removeprefix('/signed/')}?{len(httpd.starts)}")
-                return self.reply(302, {"Location": httpd.links[-1]})
-            if "?" in self.path and httpd.expire.pop():
-                return self.reply(403)
-            content = httpd.files.get(self.path[1:].partition("?")[0])
-            if content is None:
-                return self.send_error(404)
-            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-            httpd.starts.append(start)
-            body = content[start:] if httpd.ranges else content
-            self.send_response(206 if httpd.ranges else 200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            return self.wfile.write(body[: httpd.limit])
-
-        def reply(self, status, headers=(), body=b""):
-            self.send_response(status)
-            for header in dict(headers, **{"Content-Length": len(body)}).items():
-                self.send_header(*header)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    def remote(name, content):
-        url = f"http://127.0.0.1:{httpd.server_port}/{name}"
-        return downloads.RemoteFile(url, len(content), hashlib.sha256(content).hexdigest())
-
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(time, "sleep", lambda seconds: httpd.waits.append(seconds))
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        vars(httpd).update(
-            files={"file": CONTENT}, limit=None, ranges=True, starts=[], remote=remote
-        )
-        vars(httpd).update(replies=[], waits=[], links=[], expire=[])
-        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        yield httpd
-        httpd.shutdown()
 
 
 def test_a_dropped_connection_goes_on_where_it_was(server, tmp_path):
@@ -152,12 +98,14 @@ def test_a_wheel_comes_through_pip_and_is_never_installed(tmp_path, monkeypatch)
         wheel.writestr("../only_data/table.gz", gzip.compress(b"1,2"))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    source = downloads.Wheel("only_data==1.0", path.name, 1, downloads.sha256(path))
+    source = downloads.Wheel(path.name, 1, downloads.sha256(path))
     fetched = downloads.download(source, tmp_path / "downloads")
     assert read_unpacked(fetched, 3, "../only_data/table.gz") == b"1,2"
     assert set(tmp_path.rglob("*")) == {path, fetched.parent, fetched}
     with pytest.raises(InputError, match=r"pip could not download.*--archives"):
-        downloads.download(dataclasses.replace(source, requirement="only_data==2"), tmp_path / "b")
+        downloads.download(
+            dataclasses.replace(source, name="only_data-2-py3-none-any.whl"), tmp_path / "b"
+        )
 
 
 def test_unpacking_stops_at_its_limit(tmp_path):
@@ -280,16 +228,22 @@ def letters(tmp_path):
 
         return Part(path.stem, stamp_of([path]), make)
 
-    def build(shop):
-        (shop.folder / f"note_{len(made)}").touch()
-        return {"train": sum(shop.make(map(part, sorted(shop.raw.glob("*.txt")))))}
+    def build(work):
+        (work.folder / f"note_{len(made)}").touch()
+        return {"train": sum(work.make(map(part, sorted(work.raw.glob("*.txt")))))}
 
     made = []
     for name in "abc":
         (tmp_path / f"{name}.txt").write_text(name)
     source = downloads.GatedFile("letters.tar", 1, "0", "the desk")
     dataset = store.Dataset(
-        "letters", "full", "", "", 1, build, (source,), unpacked=lambda raw: raw.glob("*.txt")
+        name="letters",
+        description="",
+        credit="",
+        disk_bytes=1,
+        build=build,
+        sources=(source,),
+        unpacked=lambda raw: raw.glob("*.txt"),
     )
     return dataset, made
 
@@ -330,14 +284,14 @@ def test_parts_are_made_at_the_same_time(tmp_path, monkeypatch):
     monkeypatch.setattr(builder, "worker_count", lambda: 3)
     meeting = threading.Barrier(3, timeout=30)
     parts = [Part(name, "", lambda _: meeting.wait()) for name in "abc"]
-    assert sorted(builder.Workshop(tmp_path, tmp_path).make(parts)) == [0, 1, 2]
+    assert sorted(builder.Builder(tmp_path, tmp_path).make(parts)) == [0, 1, 2]
 
 
 def test_gated_data_says_where_to_register_and_a_full_disk_is_noticed_first(letters, tmp_path):
     dataset, _ = letters
     with pytest.raises(InputError, match=r"Register at the desk.*--archives"):
         store.prepare(dataset, tmp_path)
-    with pytest.raises(InputError, match=r"needs 1,000,000,000.0 GB more"):
+    with pytest.raises(InputError, match=r"needs 1.0 EB more"):
         store.prepare(dataclasses.replace(dataset, disk_bytes=10**18), tmp_path)
     with pytest.raises(InputError, match=r"lacks letters.tar"):
         store.prepare(dataset, tmp_path, tmp_path / "absent")
@@ -430,7 +384,7 @@ def test_the_official_test_set_reads_whole(raw, tmp_path):
     for path in shared("samples/mnist").iterdir():
         shutil.copyfile(path, raw / path.name)
     prepared = store.prepare(DATASETS["full"], tmp_path, raw, allow_other_data=True)
-    images, labels = preparation.read_split(prepared.folder, "test")
+    images, labels = labelled_images.read(prepared.folder)["test"]
     assert list(np.bincount(labels)) == [980, 1135, 1032, 1010, 982, 892, 958, 1028, 974, 1009]
     ink = [images[labels == digit].mean() for digit in range(10)]
     assert (np.argmax(ink), np.argmin(ink)) == (0, 1)

@@ -7,15 +7,15 @@ import pickle
 
 import numpy as np
 import pytest
+from file_server import server  # noqa: F401
 from image_support import encoded, in_shards, open_data, record, whole, write_files, write_tfds
 from support import DATA_DIR, shared
-from test_data import server  # noqa: F401
 
 from algoperf import InputError
 from algoperf.data import store
-from algoperf.datasets import blended_digits
+from algoperf.datasets import digits, labelled_images
 from algoperf.datasets.generated_archives import tar
-from algoperf.datasets.mnist import preparation as mnist
+from algoperf.datasets.mnist import raw_files, reference
 from algoperf.workloads.cifar import DATASETS
 
 MEAN, STDDEV = (0.49139968, 0.48215827, 0.44653124), (0.24703233, 0.24348505, 0.26158768)
@@ -141,9 +141,9 @@ def test_mnists_tfds_folder_keeps_its_order_and_names_damage(tmp_path):
 
 
 def test_mnists_real_tfds_folder_holds_the_official_digits():
-    images, labels = mnist._read_idx_pair(shared("samples/mnist"), "t10k", 1)
+    images, labels = raw_files.read_pair(shared("samples/mnist"), "t10k", 1)
     official = dict(zip(map(bytes, images), labels, strict=True))
-    splits = mnist.read_tfds(shared("samples/tfds/mnist/3.0.1"))
+    splits = reference.read(shared("samples/tfds/mnist/3.0.1"))
     assert [len(labels) for _, labels in splits.values()] == [167, 33, 100]
     for images, labels in splits.values():
         assert [official[bytes(image)] for image in images] == list(labels)
@@ -151,7 +151,7 @@ def test_mnists_real_tfds_folder_holds_the_official_digits():
 
 def test_the_mini_splits_share_no_part_of_a_photograph():
     columns = np.arange(640)[None, :, None]
-    parts = [np.ravel(blended_digits.strips(columns, x)) for x in ("train", "validation", "test")]
+    parts = [np.ravel(digits.strips(columns, x)) for x in ("train", "validation", "test")]
     assert all(map(len, parts)) and sorted(np.concatenate(parts)) == list(range(640))
 
 
@@ -159,7 +159,7 @@ def test_the_mini_splits_share_no_part_of_a_photograph():
 def test_the_mini_images_are_balanced_and_distinct():
     folder, pictures = store.open_prepared(DATASETS["mini"], DATA_DIR).folder, set()
     for split, per_digit in [("train", 1200), ("validation", 150), ("test", 50)]:
-        images, labels = mnist.read_split(folder, split)
+        images, labels = labelled_images.read(folder)[split]
         assert list(np.bincount(labels)) == [per_digit] * 10
         pictures |= set(map(bytes, images))
     assert len(pictures) > 13_900

@@ -11,7 +11,7 @@ from algoperf import InputError, workloads
 from algoperf.cli.main import main
 from algoperf.data import store
 from algoperf.data.stream import Shard
-from algoperf.datasets.criteo1tb import logs, parsing
+from algoperf.datasets.criteo1tb import layout, parsing, reference
 from algoperf.definitions import load_definition
 from algoperf.workloads.criteo1tb import DATASETS
 
@@ -68,9 +68,9 @@ def pieces(tmp_path):
 @pytest.fixture(params=["text", "prepared"])
 def data_dir(request, pieces, tmp_path, monkeypatch):
     # So that a batch of text spans several blocks, and starts within one.
-    monkeypatch.setattr(logs, "_SCAN_BYTES", 100)
+    monkeypatch.setattr(reference, "_SCAN_BYTES", 100)
     monkeypatch.setattr(parsing, "BLOCK_BYTES", 200)
-    monkeypatch.setattr(logs, "_MOST_ROWS_IN_MEMORY", 20)  # Some days have more, and some not.
+    monkeypatch.setattr(layout, "_MOST_ROWS_IN_MEMORY", 20)  # Some days have more, and some not.
     if request.param == "prepared":
         store.prepare(FULL, tmp_path, pieces)
     assert store.open_prepared(FULL, tmp_path).by_reference == (request.param == "text")
@@ -119,15 +119,15 @@ def test_ranks_take_slices_of_the_same_batches(data_dir, batch_size, drop_tail):
 @pytest.mark.parametrize("in_pieces", [True, False])
 def test_the_last_day_splits_as_published(in_pieces, tmp_path):
     def log(day, piece, rows):
-        return types.SimpleNamespace(name=logs.Name(day, piece), rows=rows)
+        return types.SimpleNamespace(name=layout.Name(day, piece), rows=rows)
 
     cut = [log(23, piece, 5_000_000) for piece in range(35)] + [log(23, 35, 3_274_637)]
     last_day = cut if in_pieces else [log(23, None, 178_274_637)]
-    splits = logs.splits([log(0, None, 4_195_197_692), *last_day], tmp_path)
+    splits = layout.splits([log(0, None, 4_195_197_692), *last_day], tmp_path)
     definition = load_definition("criteo1tb")
     for split, spans in splits.items():
-        assert logs.count(spans) == definition[f"num_{split}_examples"]
-        assert logs.count(spans) == logs.PUBLISHED_EXAMPLES[split]
+        assert layout.count(spans) == definition[f"num_{split}_examples"]
+        assert layout.count(spans) == layout.PUBLISHED_EXAMPLES[split]
     assert splits["test"][0][:2] == (last_day[0], 0)
 
 
@@ -160,7 +160,7 @@ def test_damage_is_named_and_preparing_goes_on_from_the_finished_days(tmp_path, 
     with pytest.raises(InputError, match=r"day_23.gz, line 31: it has 2 tab.* is kept"):
         store.prepare(FULL, tmp_path, raw)
     assert not FULL.is_prepared(tmp_path)
-    (first,) = tmp_path.rglob(f"day_0/{logs.INPUTS_FILE}")
+    (first,) = tmp_path.rglob(f"day_0/{layout.INPUTS_FILE}")
     written = first.stat().st_mtime_ns
 
     (raw / "day_23.gz").write_bytes(gzip.compress(text(range(30)))[:-12])
@@ -169,7 +169,7 @@ def test_damage_is_named_and_preparing_goes_on_from_the_finished_days(tmp_path, 
     write(raw, {"day_23.gz": text(range(30))})
     prepared = store.prepare(FULL, tmp_path, raw)
     assert prepared.examples == {"train": 9, "validation": 15, "test": 15}
-    assert (prepared.folder / "day_0" / logs.INPUTS_FILE).stat().st_mtime_ns == written
+    assert (prepared.folder / "day_0" / layout.INPUTS_FILE).stat().st_mtime_ns == written
 
 
 def test_damage_in_text_is_named_when_it_is_read(data_dir, pieces):
@@ -179,8 +179,8 @@ def test_damage_in_text_is_named_when_it_is_read(data_dir, pieces):
 
 
 def test_a_piece_that_only_looks_whole_is_refused(pieces, monkeypatch):
-    monkeypatch.setattr(logs, "PIECE_ROWS", 21)
-    monkeypatch.setattr(logs, "_BYTES_OF_A_WHOLE_PIECE", 800)
+    monkeypatch.setattr(layout, "PIECE_ROWS", 21)
+    monkeypatch.setattr(reference, "_BYTES_OF_A_WHOLE_PIECE", 800)
     with pytest.raises(InputError, match="day_23_00 has 20 lines, not 21"):
         evaluated(opened(pieces), "test")
 
@@ -201,7 +201,7 @@ def test_the_command_says_where_to_get_the_days(tmp_path, capsys, monkeypatch):
 def test_the_whole_set_is_official_and_stays_so_without_its_raw_files(
     pieces, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(logs, "PUBLISHED_EXAMPLES", {key: len(SPLITS[key]) for key in SPLITS})
+    monkeypatch.setattr(layout, "PUBLISHED_EXAMPLES", {key: len(SPLITS[key]) for key in SPLITS})
     assert store.open_prepared(FULL, tmp_path).expected_sources
     prepared = store.prepare(FULL, tmp_path, pieces)
     assert prepared.expected_sources and store.prepare(FULL, tmp_path) == prepared

@@ -8,8 +8,8 @@ from pyarrow import parquet
 
 from algoperf import InputError
 from algoperf.data import store
-from algoperf.datasets.criteo1tb import logs, parquet_days
-from algoperf.datasets.criteo1tb.preparation import generated_lines
+from algoperf.datasets.criteo1tb import layout, raw_files
+from algoperf.datasets.criteo1tb.raw_files import generated_lines
 from algoperf.workloads.criteo1tb import DATASETS
 
 FULL = DATASETS["full"]
@@ -48,7 +48,7 @@ def write_texts(root, days=DAYS):
     "change", [lambda table: table, lambda table: table.select(table.column_names[::-1])]
 )
 def test_the_same_rows_give_the_same_files(tmp_path, monkeypatch, within, change):
-    monkeypatch.setattr(parquet_days, "_ROWS_OF_A_BLOCK", 7)
+    monkeypatch.setattr(raw_files, "_ROWS_OF_A_BLOCK", 7)
     write_days(tmp_path / "raw" / within, change=change)
     ours = store.prepare(FULL, tmp_path / "a", tmp_path / "raw")
     from_text = store.prepare(FULL, tmp_path / "b", write_texts(tmp_path / "text"))
@@ -60,11 +60,11 @@ def test_the_same_rows_give_the_same_files(tmp_path, monkeypatch, within, change
 def test_only_the_text_of_the_last_day_is_known_to_split_as_published(
     tmp_path, monkeypatch, has_last_day_as_text
 ):
-    monkeypatch.setattr(logs, "PUBLISHED_EXAMPLES", {"train": 270, "validation": 40, "test": 50})
+    monkeypatch.setattr(layout, "PUBLISHED_EXAMPLES", {"train": 270, "validation": 40, "test": 50})
     raw = write_days(tmp_path / "raw")
     write_texts(raw, {23: DAYS[23]} if has_last_day_as_text else {})
     prepared = store.prepare(FULL, tmp_path, raw)
-    assert prepared.examples == logs.PUBLISHED_EXAMPLES
+    assert prepared.examples == layout.PUBLISHED_EXAMPLES
     assert prepared.expected_sources == has_last_day_as_text
 
 

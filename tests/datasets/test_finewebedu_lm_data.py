@@ -8,14 +8,14 @@ import shutil
 import numpy as np
 import pyarrow
 import pytest
+from file_server import server  # noqa: F401
 from language_support import eval_batches, gpt2_tokenizer, listing, open_data, write_parquet
 from support import ROOT
-from test_data import server  # noqa: F401
 
 from algoperf import InputError
 from algoperf.data import store, stream
-from algoperf.datasets.finewebedu import hub, preparation, tokenizer
-from algoperf.datasets.finewebedu.tokens import Tokens
+from algoperf.datasets.finewebedu import raw_files, tokenizer
+from algoperf.datasets.finewebedu.layout import Tokens
 from algoperf.workloads.finewebedu_lm import DATASETS
 
 NAME, FULL = "finewebedu_lm", DATASETS["full"]
@@ -112,8 +112,8 @@ def test_a_second_attempt_tokenises_only_what_is_left(raw, tmp_path, monkeypatch
     with pytest.raises(InputError, match="so far is kept"):
         store.prepare(FULL, tmp_path, raw, allow_other_data=True)
     write_parquet(raw / "002.parquet", ["last"])
-    read, texts = [], preparation._texts
-    monkeypatch.setattr(preparation, "_texts", lambda *args: read.append(args[0]) or texts(*args))
+    read, texts = [], raw_files.read_texts
+    monkeypatch.setattr(raw_files, "read_texts", lambda *args: read.append(args[0]) or texts(*args))
     folder = store.prepare(FULL, tmp_path, raw, allow_other_data=True).folder
     assert read == [raw / "002.parquet"]
     assert {*documents(folder, "train"), *documents(folder, "validation")} == {*TEXTS, "last"}
@@ -135,7 +135,7 @@ def test_the_files_that_the_hub_lists_are_downloaded(server, raw, tmp_path, monk
         large = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content)}
         entries.append({"path": name, "lfs": large})
     server.files[f"api/{repository}/tree/main/sample/10BT"] = json.dumps(entries).encode()
-    assert [each.name for each in hub.parquet_files()] == ["000.parquet", "001.parquet"]
+    assert [each.name for each in raw_files.listed()] == ["000.parquet", "001.parquet"]
     local = store.prepare(FULL, tmp_path / "local", raw, allow_other_data=True)
     assert store.prepare(dataset, tmp_path).fingerprint == local.fingerprint
 

@@ -16,9 +16,9 @@ import pytest
 from image_support import flat, open_data, whole, write_files
 
 from algoperf.data import store
-from algoperf.datasets.fastmri import volumes
+from algoperf.datasets.fastmri import layout
 from algoperf.datasets.generated_archives import tar
-from algoperf.datasets.imagenet import listings, preparation
+from algoperf.datasets.imagenet import listings, raw_files
 from algoperf.workloads import all_datasets
 
 NAMES = ("cifar", "fastmri", "imagenet", "imagenet_v2")
@@ -52,10 +52,10 @@ def write_sample(path):
         files = {"data_batch_1.bin": 10 * records, "test_batch.bin": records}
         files |= {f"{x}/{n}/a.png": flat(100 * n) for x in ("train", "val") for n in (0, 1)}
         test = {f"{listings.V2_FOLDER}/{n}/a.png": flat(100 * n) for n in (0, 1)}
-        write_files(raw, files | {preparation.TEST.name: gzip.compress(tar(test))})
+        write_files(raw, files | {raw_files.TEST.name: gzip.compress(tar(test))})
         for number, subset in enumerate(("train", "val", "val"), 1):
             (folder := raw / f"singlecoil_{subset}").mkdir(exist_ok=True)
-            volumes.write(
+            layout.write(
                 folder / f"{number}.h5", np.ones((1, 64, 40)), np.full((1, 32, 32), number)
             )
         for dataset in datasets():

@@ -25,8 +25,9 @@ from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.data import downloads, store
 from algoperf.datasets.generated_archives import tar
-from algoperf.datasets.imagenet import listings, packs, preparation
-from algoperf.datasets.imagenet.preparation import DATASETS, TEST, TRAIN, V2, VALIDATION
+from algoperf.datasets.imagenet import layout, listings, raw_files
+from algoperf.datasets.imagenet.preparation import DATASETS, V2
+from algoperf.datasets.imagenet.raw_files import TEST, TRAIN, VALIDATION
 
 FULL = DATASETS["full"]
 # Neither in order nor of one length, since labels follow the sorted names.
@@ -67,10 +68,10 @@ def archives(tmp_path, monkeypatch):
     }
     validation = {f"ILSVRC2012_val_{number:08}.JPEG": flat(200 + number) for number in (3, 1, 2)}
     raw = write_files(tmp_path / "raw", {TRAIN.name: tar(inner), VALIDATION.name: tar(validation)})
-    with zipfile.ZipFile(path := raw / preparation.LABELS.name, "w") as wheel:
-        wheel.writestr(preparation._LABELS_MEMBER, "n3\nn999\nn100\n")
-    labels = dataclasses.replace(preparation.LABELS, sha256=downloads.sha256(path))
-    monkeypatch.setattr(preparation, "LABELS", labels)
+    with zipfile.ZipFile(path := raw / raw_files.LABELS.name, "w") as wheel:
+        wheel.writestr(raw_files._LABELS_MEMBER, "n3\nn999\nn100\n")
+    labels = dataclasses.replace(raw_files.LABELS, sha256=downloads.sha256(path))
+    monkeypatch.setattr(raw_files, "LABELS", labels)
     return raw
 
 
@@ -102,8 +103,8 @@ def test_a_damaged_image_is_named_and_finished_classes_are_kept(folders, tmp_pat
         whole(resnet(folders, data__decoders=1), "train")
 
     path.write_bytes(flat(101))
-    packed, pack = [], packs._pack
-    monkeypatch.setattr(packs, "_pack", lambda *x: packed.append(x[-1].name) or pack(*x))
+    packed, pack = [], layout._pack
+    monkeypatch.setattr(layout, "_pack", lambda *x: packed.append(x[-1].name) or pack(*x))
     store.prepare(FULL, tmp_path, folders)
     assert sorted(packed) == ["train-n3", "validation-n100", "validation-n3"]
     assert content(resnet(tmp_path), "train") == EXPECTED_TRAIN

@@ -13,7 +13,7 @@ from support import DATA_DIR, read_json, shared
 from algoperf import InputError, workloads
 from algoperf.data import store
 from algoperf.data.stream import Shard
-from algoperf.datasets.ogbg import ogb_files, tables, tfds_folder
+from algoperf.datasets.ogbg import layout, raw_files, reference
 from algoperf.definitions import load_definition
 from algoperf.workloads.ogbg import DATASETS, batching
 from algoperf.workloads.ogbg import data as ogbg_data
@@ -37,7 +37,7 @@ TINY = {
 
 def write(raw, contents):
     for name, text in contents.items():
-        (path := raw / ogb_files.MEMBERS[name]).parent.mkdir(parents=True, exist_ok=True)
+        (path := raw / raw_files.MEMBERS[name]).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(gzip.compress(text.encode()))
     return raw
 
@@ -78,7 +78,7 @@ def test_a_batch_is_the_references():
 
 def test_files_become_a_padded_batch(tmp_path):
     prepared = store.prepare(FULL, tmp_path, write(tmp_path / "raw", TINY))
-    molecules, _ = tables.read(prepared.folder)
+    molecules, _ = layout.read(prepared.folder)
     batch = batching.collate(
         molecules, [np.array([1, 0]), np.array([2])], batching.Room(2, 4, 6), 3
     )
@@ -124,8 +124,8 @@ def test_a_shard_takes_graphs_until_one_does_not_fit_and_spans_epochs(sizes, roo
         if len(expected[-1]) == room.graphs or atoms > room.nodes or 2 * bonds > room.edges:
             expected.append([])
         expected[-1].append(graph)
-    molecules = tables.Molecules.of(
-        [tables.Molecule(np.ones((a, 9)), np.ones((b, 3)), np.zeros((b, 2)), [1]) for a, b in sizes]
+    molecules = layout.Molecules.of(
+        [layout.Molecule(np.ones((a, 9)), np.ones((b, 3)), np.zeros((b, 2)), [1]) for a, b in sizes]
     )
     shards = batching.ShardStream(molecules, order, room)
     # From the end, as after a resume.
@@ -194,7 +194,7 @@ def test_what_cannot_fit_is_refused(generated):
 def test_the_zip_the_unpacked_files_and_tfds_records_give_the_same_data(tmp_path):
     raw, records = shared("samples/ogbg/pcba"), shared("samples/tfds")
     with zipfile.ZipFile(tmp_path / "pcba.zip", "w") as archive:
-        for member in ogb_files.MEMBERS.values():
+        for member in raw_files.MEMBERS.values():
             archive.write(raw / member, f"pcba/{member}")
     (tmp_path / "above").mkdir()
     (tmp_path / "above" / "ogbg").symlink_to(records)
@@ -237,9 +237,9 @@ def test_a_damaged_tfds_record_is_named(tmp_path):
 def test_a_record_that_would_be_stored_wrongly_is_refused(change):
     sound = {"num_nodes": [2], "num_edges": [1], "node_feat": [1.0] * 18, "edge_feat": [0.0] * 3}
     sound |= {"edge_index": [0, 1], "labels": [float("nan")] * 128}
-    assert tfds_folder._molecule(sound).ends.tolist() == [[0, 1]]
+    assert reference._molecule(sound).ends.tolist() == [[0, 1]]
     with pytest.raises(ValueError, match=r"whole numbers|reshape|label must"):
-        tfds_folder._molecule(sound | change)
+        reference._molecule(sound | change)
 
 
 @pytest.mark.parametrize(
@@ -274,21 +274,21 @@ def test_the_small_sets_are_as_defined(scale):
 
 
 def test_mini_molecules_have_their_hydrogens_and_rings():
-    molecules, _ = tables.read(store.open_prepared(DATASETS["mini"], DATA_DIR).folder)
+    molecules, _ = layout.read(store.open_prepared(DATASETS["mini"], DATA_DIR).folder)
     # Element - 1, hydrogens, hybridisation and whether it is in a ring.
     atoms = np.split(molecules.atoms[:, [0, 4, 6, 8]], molecules.first_atoms[1:])
     found = [sorted(each.tolist()) for each in atoms]
     pentane = [[5, 2, 2, 0]] * 3 + [[5, 3, 2, 0]] * 2
     toluene = [[5, 0, 1, 1]] + [[5, 1, 1, 1]] * 5 + [[5, 3, 2, 0]]
     assert found.count(pentane) == found.count(toluene) == 1
-    assert 0.2 < (molecules.labels == tables.UNKNOWN).mean() < 0.3
+    assert 0.2 < (molecules.labels == layout.UNKNOWN).mean() < 0.3
 
 
 @pytest.mark.parametrize("split", SPLITS)
 def test_mini_features_are_standardised_by_the_training_split_alone(split):
     definition = load_definition("ogbg", "mini")
     prepared = workloads.find_data(definition, store.Locations(DATA_DIR))
-    raw, splits = tables.read(prepared.folder)
+    raw, splits = layout.read(prepared.folder)
     owner = np.repeat(np.arange(len(raw.atom_counts)), raw.atom_counts)
     train, chosen = (np.isin(owner, splits[name]) for name in ("train", split))
     mean, deviation = raw.atoms[train].mean(axis=0), np.maximum(raw.atoms[train].std(axis=0), 0.5)

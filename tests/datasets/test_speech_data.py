@@ -13,7 +13,7 @@ import algoperf
 from algoperf import InputError, workloads
 from algoperf.cli.main import main
 from algoperf.data import store, stream
-from algoperf.datasets.librispeech import recordings, tokenizer
+from algoperf.datasets.librispeech import layout, tokenizer
 from algoperf.datasets.librispeech.preparation import DATASETS
 from algoperf.definitions import load_definition
 
@@ -79,7 +79,7 @@ def test_the_first_format_of_a_split_still_opens(tmp_path):
     np.save(tmp_path / "part/audio.npy", np.int16([9, -32768, 32767, 9]))
     index = "utterance\tpart\tstart\tsamples\ttext\n1-1-0000\tpart\t1\t2\tI'M ON\n"
     (tmp_path / "test.tsv").write_text(index)
-    audio, words = recordings.Recordings(tmp_path, "test", str.split)[0]
+    audio, words = layout.Recordings(tmp_path, "test", str.split)[0]
     assert (list(audio), words) == ([-32768, 32767], ["I'M", "ON"])
 
 

@@ -8,16 +8,16 @@ import tarfile
 
 import numpy as np
 import pytest
+from file_server import server  # noqa: F401
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from language_support import eval_batches, listing, measured, open_data
 from support import shared
-from test_data import server  # noqa: F401
 
 from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.data import store, stream, tfds
-from algoperf.datasets.wmt import corpus, pairs, preparation, texts, tokenizer
+from algoperf.datasets.wmt import layout, preparation, raw_files, texts, tokenizer
 from algoperf.workloads.language import order
 from algoperf.workloads.wmt import DATASETS, packing
 
@@ -27,8 +27,8 @@ RIGHT = b"and so\n\nthree\nfour"
 
 
 def stored(folder, sentences):
-    pairs.append(folder, "train", *pairs.as_arrays(sentences))
-    return pairs.Pairs(folder, "train")
+    layout.append(folder, "train", *layout.as_arrays(sentences))
+    return layout.Pairs(folder, "train")
 
 
 def plainly_packed(sentences, length):
@@ -41,7 +41,7 @@ def plainly_packed(sentences, length):
             rows.append([])
         rows[-1].append(kept)
     batch = {}
-    for side, name in enumerate(pairs.SIDES):
+    for side, name in enumerate(layout.SIDES):
         cells = [
             [
                 (token, position, segment * (token > 0))
@@ -105,7 +105,7 @@ def test_ranks_share_out_the_same_global_batch(name):
 
 def test_an_eval_leaves_out_pairs_that_are_too_long():
     rows = [batch.batch for batch in eval_batches(open_data("wmt", "smoke"), "test", 1)]
-    lengths = [max((row[side] == 2).argmax() + 1 for side in pairs.SIDES) for row in rows]
+    lengths = [max((row[side] == 2).argmax() + 1 for side in layout.SIDES) for row in rows]
     limit = int(np.median(lengths))
     shorter = eval_batches(open_data("wmt", "smoke", **{"model.length": limit}), "test")
     assert sum(batch.real for batch in shorter) == sum(each <= limit for each in lengths) < 14
@@ -116,7 +116,7 @@ def test_an_eval_leaves_out_pairs_that_are_too_long():
 
 
 def decoded(folder, split):
-    words, found = tokenizer.Tokenizer(folder / tokenizer.FILE_NAME), pairs.Pairs(folder, split)
+    words, found = tokenizer.Tokenizer(folder / tokenizer.FILE_NAME), layout.Pairs(folder, split)
     return [
         tuple(words.decode(found.tokens[start:][:size]) for start, size in zip(*entry, strict=True))
         for entry in found.index[["starts", "lengths"]].tolist()
@@ -127,7 +127,7 @@ def decoded(folder, split):
 def raw(tmp_path):
     """A user's own pairs."""
     (folder := tmp_path / "raw").mkdir()
-    for split in corpus.SPLITS:
+    for split in raw_files.SPLITS:
         (folder / f"{split}.de").write_bytes(LEFT)
         (folder / f"{split}.en").write_bytes(RIGHT)
     return folder
@@ -143,7 +143,7 @@ def archives(tmp_path):
 def test_only_line_feeds_part_sentences_and_pairs_with_an_empty_side_are_dropped(raw, tmp_path):
     prepared = store.prepare(FULL, tmp_path, raw)
     assert sorted(decoded(prepared.folder, "test")) == [("und so", "and so"), ("vier", "four")]
-    assert prepared.examples == dict.fromkeys(corpus.SPLITS, 2) and not prepared.expected_sources
+    assert prepared.examples == dict.fromkeys(raw_files.SPLITS, 2) and not prepared.expected_sources
     assert not list(tmp_path.rglob("*.partial"))
 
 
@@ -153,7 +153,7 @@ def test_pairs_come_in_the_order_of_tensorflow_datasets(raw, tmp_path, monkeypat
     keyed = {}
     for subset, stem in (("europarl_v7", "europarl-v7"), ("commoncrawl", "commoncrawl")):
         lines = [f"{subset} {number}" * (number != 5) for number in range(300)]
-        for language in corpus.LANGUAGES:
+        for language in raw_files.LANGUAGES:
             (raw / f"{stem}.de-en.{language}").write_text("\n".join(lines))
         for number, line in enumerate(lines):
             keyed[hashlib.md5(f"train{subset}/0/{number}".encode()).digest()] = line
@@ -168,16 +168,16 @@ def test_pairs_come_in_the_order_of_tensorflow_datasets(raw, tmp_path, monkeypat
 
 
 def test_shards_of_unequal_size_are_read_as_tf_data_interleaves_them():
-    assert texts.reading_order([40, 33, 40, 17])[-19:].tolist() == [
+    assert tfds.reading_order([40, 33, 40, 17])[-19:].tolist() == [
         *(104, 129, *range(32, 40), 72, *range(105, 113))
     ]
 
 
 def test_a_segment_keeps_its_entities(raw, tmp_path):
-    for name in corpus.SUBSETS[-1].members:
+    for name in raw_files.SUBSETS[-1].members:
         (raw / "dev").mkdir(exist_ok=True)
         (raw / name).write_text('<doc>\n<seg id="1">a &amp; b</seg>\n<p>\n<seg id="2">c</seg>\r\n')
-    (text,) = corpus.find(raw, "test")
+    (text,) = raw_files.find(raw, "test")
     assert [pair.english for pair in text.pairs(tmp_path)] == [b"a &amp; b", b"c"]
 
 
@@ -250,11 +250,11 @@ def reference_folder(tmp_path, monkeypatch):
 def test_the_reference_s_folder_and_tokenizer_serve_as_they_are(reference_folder, tmp_path, capsys):
     examples = {
         split: tfds.read(
-            corpus.tfds_folder(reference_folder, split),
+            raw_files.tfds_folder(reference_folder, split),
             split,
-            lambda example: [example[language][0].decode() for language in corpus.LANGUAGES],
+            lambda example: [example[language][0].decode() for language in raw_files.LANGUAGES],
         )
-        for split in corpus.SPLITS
+        for split in raw_files.SPLITS
     }
     own = reference_folder / tokenizer.FILE_NAME
     own.write_bytes(tokenizer.train(examples["test"], 200))
@@ -266,7 +266,7 @@ def test_the_reference_s_folder_and_tokenizer_serve_as_they_are(reference_folder
     assert prepared.examples == {"train": 300, "validation": 50, "test": 50}
     for split, sentences in examples.items():
         expected = tokenizer.Tokenizer(own).encode(list(itertools.chain(*sentences)))
-        assert pairs.Pairs(prepared.folder, split).tokens.tolist() == list(
+        assert layout.Pairs(prepared.folder, split).tokens.tolist() == list(
             itertools.chain(*expected)
         )
     cached = listing(tmp_path / "cache")
@@ -290,5 +290,5 @@ def test_the_first_format_still_opens(tmp_path):
     (tmp_path / "test.tokens").write_bytes(bytes.fromhex("0701 0000 0200 0200"))
     entry = "0000000000000000 0300000000000000 03000000 01000000 02000000 01000000"
     (tmp_path / "test.index").write_bytes(bytes.fromhex(entry))
-    batch = packing.fill(pairs.Pairs(tmp_path, "test"), np.array([0]), np.array([True]), 3)
+    batch = packing.fill(layout.Pairs(tmp_path, "test"), np.array([0]), np.array([True]), 3)
     assert (batch["inputs"].tolist(), batch["targets"].tolist()) == ([[263, 0, 0]], [[2, 0, 0]])

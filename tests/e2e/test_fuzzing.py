@@ -22,7 +22,7 @@ from algoperf.cli import flags
 from algoperf.comparison.study_file import with_study_file
 from algoperf.data import archives, tfrecord
 from algoperf.datasets.criteo1tb import parsing
-from algoperf.datasets.mnist import preparation as mnist
+from algoperf.datasets.mnist import raw_files as mnist
 from algoperf.definitions import load_definition
 from algoperf.harness.settings import RunSettings
 from algoperf.runlog.curves import read_curve

@@ -14,7 +14,7 @@ from support import DATA_DIR, shared
 from algoperf import InputError, engines, workloads
 from algoperf.conformance.probes import PROBES
 from algoperf.data import downloads, store, stream
-from algoperf.datasets.finewebedu import hub
+from algoperf.datasets.finewebedu import raw_files
 from algoperf.definitions import load_definition
 from algoperf.harness.evaluation import Evaluator
 from algoperf.workloads import conversion
@@ -51,7 +51,7 @@ def evaluate(framework, data, weights, batch_size):
 
 def gpt2_tokenizer():
     try:
-        return downloads.download(hub.tokenizer_file(), DATA_DIR / "gpt2")
+        return downloads.download(raw_files.tokenizer_file(), DATA_DIR / "gpt2")
     except InputError as error:
         pytest.skip(str(error))
 

@@ -12,7 +12,7 @@ from support import both_frameworks, shared
 import algoperf
 from algoperf import InputError, spec
 from algoperf.data import store
-from algoperf.datasets.fastmri import kspace, preparation, simulation, volumes
+from algoperf.datasets.fastmri import kspace, layout
 from algoperf.datasets.generated_archives import tar
 from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
@@ -35,7 +35,7 @@ def write_volumes(root, train=2, val=2, slices=3, side=32, prefix="knee_"):
         (folder := root / f"{prefix}singlecoil_{subset}").mkdir(parents=True)
         for number in range(count, 0, -1):
             path = folder / f"file{number:07}.h5"
-            volumes.write(path, *simulation.scan(random.rand(slices, side, side), random))
+            layout.write(path, *kspace.simulate(random.rand(slices, side, side), random))
             with h5py.File(path, "a") as file:
                 file.attrs["max"] = number
     return root
@@ -53,7 +53,7 @@ def test_a_slice_is_preprocessed_as_in_the_benchmark(tmp_path):
     target = 1.5e-4 * (recipe.uniform("reconstruction", (320, 320)) + 1)
     for subset in ("train", "val"):
         (folder := tmp_path / f"knee_singlecoil_{subset}").mkdir()
-        volumes.write(folder / "a.h5", 1e-4 * (real + 1j * imaginary)[None], target[None])
+        layout.write(folder / "a.h5", 1e-4 * (real + 1j * imaginary)[None], target[None])
     batch = whole(open_data("fastmri", tmp_path), "validation")
     assert {array.dtype.name for array in batch.values()} == {"float32"}
     np.testing.assert_allclose([*batch["mean"], *batch["std"]], [3.698312e-05, 1.935943e-05], 1e-5)
@@ -92,7 +92,7 @@ def test_a_training_slice_keeps_its_mask_which_follows_the_seed(tmp_path):
 
 @pytest.mark.parametrize(("count", "validation"), [(103, 100), (5, 3), (1, 1)])
 def test_the_first_hundred_volumes_by_name_are_for_validation(tmp_path, count, validation):
-    splits = preparation.read_splits(write_volumes(tmp_path, 1, count, slices=1, side=8))
+    splits = layout.read(write_volumes(tmp_path, 1, count, slices=1, side=8))
     assert [each.maximum for each in splits["validation"]] == list(range(1, validation + 1))
     assert [each.maximum for each in splits["test"]] == list(range(validation + 1, count + 1))
 
@@ -132,7 +132,7 @@ def cut_short(path):
         (in_file(lambda file: file.pop("reconstruction_esc")), "2.h5 has no reconstruction_esc"),
         (in_file(lambda file: file["kspace"].__setitem__(1, np.nan)), "2.h5, slice 1: it is blank"),
         (in_file(lambda file: file["kspace"].__setitem__(2, 0)), "2.h5, slice 2: it is blank"),
-        (lambda path: volumes.write(path, *np.ones((2, 1, 64, 64))), r"has targets of \(64, 64\)"),
+        (lambda path: layout.write(path, *np.ones((2, 1, 64, 64))), r"has targets of \(64, 64\)"),
         (lambda path: shutil.rmtree(path.parents[1] / "knee_singlecoil_val"), "has no volumes in"),
     ],
 )

@@ -6,8 +6,8 @@ from support import DATA_DIR, both_frameworks
 
 import algoperf
 from algoperf import spec, workloads
-from algoperf.data import store, stream
-from algoperf.datasets.mnist import preparation
+from algoperf.data import store, stream, tfds
+from algoperf.datasets import labelled_images
 from algoperf.definitions import load_definition
 from algoperf.workloads.mnist import DATASETS
 
@@ -52,7 +52,7 @@ def test_overrides_take_text_or_values_and_the_definition_is_locked():
 
 
 def test_the_validation_split_is_the_benchmarks():
-    order = preparation.tfds_order("train", 60_000)
+    order = tfds.stored_order("train", 60_000)
     assert list(order[:5]) == [16399, 1680, 47917, 17307, 27051]
     assert list(order[50_000:50_003]) == [17090, 30571, 27085]
 
@@ -68,7 +68,7 @@ def test_the_mini_splits_are_balanced_mixed_and_apart():
     folder = store.open_prepared(DATASETS["mini"], DATA_DIR).folder
     pictures = set()
     for split, per_digit in [("train", 300), ("validation", 150), ("test", 50)]:
-        images, labels = preparation.read_split(folder, split)
+        images, labels = labelled_images.read(folder)[split]
         assert list(np.bincount(labels)) == [per_digit] * 10
         assert len(set(labels[:60])) > 6
         pictures |= {image.tobytes() for image in images}

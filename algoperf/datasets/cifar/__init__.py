@@ -1,1 +1,1 @@
-"""The cifar data set."""
+"""CIFAR-10's small colour photographs. They are prepared as `labelled_images`."""

@@ -1,1 +1,1 @@
-"""The criteo1tb data set."""
+"""Criteo's Terabyte Click Logs. They are prepared as rows of the numbers that a model takes."""

@@ -29,9 +29,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 _K = np.uint64(0x9AE16A3B2F90404F)
 _SUFFIXES = [str(column).encode() for column in range(CATEGORIES)]
-_SUFFIX_BITS = np.array([8 * len(each) for each in _SUFFIXES], np.uint64)
-_SUFFIX_WORDS = np.frombuffer(b"".join(each.rjust(_WORD, b"\0") for each in _SUFFIXES), "<u8")
-_MULTIPLIERS = _K + np.array([2 * (_WORD + len(each)) for each in _SUFFIXES], np.uint64)
+_SUFFIX_BITS = np.array([8 * len(text) for text in _SUFFIXES], np.uint64)
+_SUFFIX_WORDS = np.frombuffer(b"".join(text.rjust(_WORD, b"\0") for text in _SUFFIXES), "<u8")
+_MULTIPLIERS = _K + np.array([2 * (_WORD + len(text)) for text in _SUFFIXES], np.uint64)
 _MODULI = np.array(BUCKETS, np.uint64)
 
 

@@ -1,10 +1,12 @@
-"""From a slice's k-space to the blurred image that the model sees."""
+"""From a slice's k-space to the model's blurred input, and from an image to k-space."""
 
 import functools
 
 import numpy as np
 
 _CLIP = 6
+_NOISE = 0.01
+_INTENSITY = 2e-4  # This is about that of a real scan.
 # Philox-4x32-10 (Salmon et al. 2011), started as TensorFlow starts it for the seed (0, 0).
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -63,5 +65,20 @@ def example(kspace: np.ndarray, target: np.ndarray, mask: np.ndarray) -> dict[st
     mean, std = image.mean(), image.std()
     if not (0 < std < np.inf and np.isfinite(target).all()):
         raise ValueError("it is blank, or not finite")
-    inputs, targets = (((each - mean) / std).clip(-_CLIP, _CLIP) for each in (image, target))
+    inputs, targets = (((plane - mean) / std).clip(-_CLIP, _CLIP) for plane in (image, target))
     return {"inputs": inputs, "targets": targets, "mean": mean, "std": std}
+
+
+def simulate(images: np.ndarray, random: np.random.RandomState) -> tuple[np.ndarray, np.ndarray]:
+    """The k-space and the targets of [slice, row, column] in 0..1, with a phase and noise."""
+    count, side, _ = images.shape
+    # As in the real scans, the field of view is twice as tall as the image, and a little wider.
+    field = np.pad(images, [(0, 0), (side // 2,) * 2, (side // 8,) * 2])
+    slopes = random.uniform(-np.pi, np.pi, (count, 2)) / side
+    phase = np.tensordot(slopes, np.indices(field.shape[1:]), 1)
+    noise = random.normal(0, _NOISE, (2, *field.shape))
+    signal = _INTENSITY * (field * np.exp(1j * phase) + noise[0] + 1j * noise[1])
+    spectrum = np.fft.fft2(np.fft.ifftshift(signal, (1, 2)), norm="ortho")
+    measured = np.fft.fftshift(spectrum, (1, 2))
+    unmasked = np.ones(measured.shape[-1], bool)
+    return measured, np.stack([magnitude(plane, (side, side), unmasked) for plane in measured])

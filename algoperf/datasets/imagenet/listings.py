@@ -14,8 +14,8 @@ import numpy as np
 from algoperf import files
 from algoperf.data import stream, tfds, tfrecord
 from algoperf.data.builder import stamp_of
+from algoperf.datasets.imagenet import photos
 from algoperf.errors import InputError
-from algoperf.workloads.imagenet import photos
 
 CLASSES = 1000
 V2_FOLDER = "imagenetv2-matched-frequency-format-val"
@@ -54,7 +54,8 @@ def read(folder: Path, split: str) -> Listing:
         return Listing(folder, np.load(stored))
     if tfds.is_folder(folder):
         shards = tfds.shards(folder, split)
-        stamp = stamp_of(shard.path for shard in shards) + repr([each.records for each in shards])
+        counts = [shard.records for shard in shards]
+        stamp = stamp_of(shard.path for shard in shards) + repr(counts)
         return Listing(folder, _cached(folder / split, stamp, lambda: _join(_list_shard, shards)))
     labelled = class_folders(folder, split)
     if not labelled:
@@ -71,16 +72,16 @@ def read(folder: Path, split: str) -> Listing:
 
 
 def class_folders(folder: Path, split: str) -> Mapping[Path, int]:
-    """Each one's label: its place among the training classes, or in ImageNet-v2 its name."""
+    """A folder's label is its place among the training classes, or in ImageNet-v2 its name."""
     if folder.name == V2_FOLDER:
         found, labels = subfolders(folder), {str(label): label for label in range(CLASSES)}
     else:
         found = next(filter(None, (subfolders(folder / name) for name in _SUBFOLDERS[split])), [])
-        labels = {each.name: label for label, each in enumerate(subfolders(folder / "train"))}
-    for each in found:
-        if each.name not in labels:
-            raise InputError(f"{each} is not one of the training classes. Move it away.")
-    return {each: labels[each.name] for each in found}
+        labels = {path.name: label for label, path in enumerate(subfolders(folder / "train"))}
+    for path in found:
+        if path.name not in labels:
+            raise InputError(f"{path} is not one of the training classes. Move it away.")
+    return {path: labels[path.name] for path in found}
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -98,11 +99,12 @@ def is_image(name: str) -> bool:
 def _names(folder: Path, is_wanted: Callable[[os.DirEntry[str]], bool]) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(each.name for each in entries if each.name[0] != "." and is_wanted(each))
+            visible = (entry for entry in entries if not entry.name.startswith("."))
+            return sorted(entry.name for entry in visible if is_wanted(entry))
     except (FileNotFoundError, NotADirectoryError):
         return []
     except OSError as error:
-        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+        raise files.unreadable(folder, error) from None
 
 
 def _list_class(labelled: tuple[Path, int]) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The librispeech data set."""
+"""LibriSpeech's read English. It is prepared as 16-bit audio, transcripts and a tokenizer."""

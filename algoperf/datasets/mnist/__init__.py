@@ -1,1 +1,1 @@
-"""The mnist data set."""
+"""MNIST's handwritten digits. They are prepared as `labelled_images`."""

@@ -1,1 +1,1 @@
-"""The ogbg data set."""
+"""The molecules of ogbg-molpcba. They are prepared as flat tables of atoms, bonds and labels."""

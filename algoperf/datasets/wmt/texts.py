@@ -2,26 +2,20 @@
 
 import array
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from algoperf.data.builder import Part, Workshop, stamp_of
+from algoperf.data import tfds
+from algoperf.data.builder import Builder, Part, stamp_of
 from algoperf.data.processes import ProcessPool
-from algoperf.datasets.wmt import corpus
+from algoperf.datasets.wmt import raw_files
 
 _TRAIN_SHARDS = 16
-_RECORDS_A_TURN = 16
 
 
-def reading_order(shard_sizes: Sequence[int]) -> np.ndarray:
-    """Of the records of shards laid end to end: a few from each shard in turn."""
-    turns = np.concatenate([np.arange(size) // _RECORDS_A_TURN for size in shard_sizes])
-    return np.argsort(turns, kind="stable")
-
-
-def gather(source: corpus.Text | corpus.Records, folder: Path) -> int:
+def gather(source: raw_files.Text | raw_files.Records, folder: Path) -> int:
     """Writes the sentences end to end, where each ends, and the keys. Returns how many pairs."""
     ends, keys = array.array("q", [0]), bytearray()
     with (folder / "text").open("wb") as text:
@@ -35,27 +29,27 @@ def gather(source: corpus.Text | corpus.Records, folder: Path) -> int:
 
 
 class Texts:
-    def __init__(self, scratch: Workshop, split: str, pool: ProcessPool) -> None:
-        sources = corpus.require(scratch.raw, split)
+    def __init__(self, scratch: Builder, split: str, pool: ProcessPool) -> None:
+        sources = raw_files.require(scratch.raw, split)
         parts = [
             Part(
                 f"{split}-text-{index}",
-                stamp_of(each.paths),
-                functools.partial(pool.call, gather, each),
+                stamp_of(source.paths),
+                functools.partial(pool.call, gather, source),
             )
-            for index, each in enumerate(sources)
+            for index, source in enumerate(sources)
         ]
         sizes = scratch.make(parts)
         self.stamp = " ".join(part.stamp for part in parts)
         self._folders = [scratch.folder / part.name for part in parts]
         self._firsts = np.cumsum([0, *sizes])
-        if isinstance(sources[0], corpus.Records):
-            self._order = reading_order(sizes)
+        if isinstance(sources[0], raw_files.Records):
+            self._order = tfds.reading_order(sizes)
         else:
             keys = np.concatenate([np.fromfile(folder / "keys", "S16") for folder in self._folders])
             shards = _TRAIN_SHARDS if split == "train" else 1
             bounds = np.round(len(keys) * np.arange(shards + 1) / shards).astype(int)
-            self._order = np.argsort(keys)[reading_order(np.diff(bounds).tolist())]
+            self._order = np.argsort(keys)[tfds.reading_order(np.diff(bounds).tolist())]
 
     def __len__(self) -> int:
         return len(self._order)

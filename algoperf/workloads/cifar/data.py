@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.cifar import formats
-from algoperf.datasets.mnist.preparation import read_split
+from algoperf.datasets import labelled_images
+from algoperf.datasets.cifar import raw_files, reference
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.images import checks
@@ -21,12 +21,9 @@ class Data(WorkloadData):
         checks.check_data_settings(definition)
         super().__init__(definition, prepared)
         self._normalise = Normaliser(definition, full_scale=1)
-        self._splits = (
-            formats.read_folder(prepared.folder)
-            if prepared.by_reference
-            else {split: read_split(prepared.folder, split) for split in self.examples}
-        )
-        side, classes = self._splits["train"][0].shape[1], formats.CLASSES
+        source = reference if prepared.by_reference else labelled_images
+        self._splits = source.read(prepared.folder)
+        side, classes = self._splits["train"][0].shape[1], raw_files.CLASSES
         require_all(
             {
                 f"data.crop_size must be {side}": definition.data.crop_size == side,

@@ -7,8 +7,8 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.criteo1tb import logs, parsing
-from algoperf.datasets.criteo1tb.logs import Span
+from algoperf.datasets.criteo1tb import layout, parsing, reference
+from algoperf.datasets.criteo1tb.layout import Span
 from algoperf.definitions import Definition
 from algoperf.workloads.base import EvalBatch, WorkloadData
 
@@ -24,16 +24,16 @@ class RowRanges:
         first = self._firsts.searchsorted(start, "right") - 1
         offset = int(self._firsts[first])
         touched = self._spans[first : self._firsts.searchsorted(stop)]
-        return logs.cut(touched, start - offset, stop - offset)
+        return layout.cut(touched, start - offset, stop - offset)
 
 
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         super().__init__(definition, prepared)
-        find = logs.text_logs if prepared.by_reference else logs.prepared_logs
+        logs = (reference if prepared.by_reference else layout).read(prepared.folder)
         splits = {
-            split: logs.cut(spans, 0, self.examples[split])
-            for split, spans in logs.splits(find(prepared.folder), prepared.folder).items()
+            split: layout.cut(spans, 0, self.examples[split])
+            for split, spans in layout.splits(logs, prepared.folder).items()
         }
         self._stored = {split: RowRanges(spans) for split, spans in splits.items()}
         size = definition.data.piece_size
@@ -81,7 +81,7 @@ class Data(WorkloadData):
 
         def job(start: int) -> EvalBatch:
             spans = ranges.cut(start, min(count, start + size))
-            return EvalBatch(_read(spans, size), logs.count(spans))
+            return EvalBatch(_read(spans, size), layout.count(spans))
 
         for start in range(0, count, size * shard.world_size):
             yield functools.partial(job, start + shard.rank * size)

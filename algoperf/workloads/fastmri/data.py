@@ -8,7 +8,7 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.fastmri import kspace, preparation, volumes
+from algoperf.datasets.fastmri import kspace, layout
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
@@ -19,14 +19,14 @@ from algoperf.workloads.model_settings import require_all
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         super().__init__(definition, prepared)
-        splits = preparation.read_splits(prepared.folder)
+        splits = layout.read(prepared.folder)
         self._slices = {
-            split: [(volume, index) for volume in members for index in range(volume.slices)]
-            for split, members in splits.items()
+            split: [(volume, index) for volume in volumes for index in range(volume.slices)]
+            for split, volumes in splits.items()
         }
         _check(definition, min(splits["train"][0].shape))
         self._eval_seed = 0
-        self._read: Callable[[volumes.Volume, int], tuple[np.ndarray, ...]] = volumes.Volume.read
+        self._read: Callable[[layout.Volume, int], tuple[np.ndarray, ...]] = layout.Volume.read
         self._example = self._make_example
         if definition.scale != "full":
             whole = functools.cache(lambda volume: volume.read(slice(None)))
@@ -51,7 +51,7 @@ class Data(WorkloadData):
         try:
             example = kspace.example(measured, target, mask)
         except ValueError as error:
-            raise InputError(f"{volume.path}, slice {index}: {error}. {volumes.CURE}") from None
+            raise InputError(f"{volume.path}, slice {index}: {error}. {layout.HINT}") from None
         return example | {"volume_max": np.array(volume.maximum, np.float32)}
 
     def train_batches(

@@ -7,7 +7,7 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.finewebedu.tokens import Tokens
+from algoperf.datasets.finewebedu.layout import Tokens
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData

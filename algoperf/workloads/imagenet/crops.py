@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from algoperf.datasets.imagenet.photos import DecodedPhoto, StoredPhoto
 from algoperf.workloads.imagenet.randaugment import randaugment
 
 _ATTEMPTS = 10
@@ -60,3 +61,22 @@ class Cropping(NamedTuple):
         w, h = min(width, round(height * widest) or 1), min(height, round(width / narrowest) or 1)
         left, top = (width - w) // 2, (height - h) // 2
         return left, top, left + w, top + h
+
+
+def cropped(
+    photos: Sequence[StoredPhoto | DecodedPhoto],
+    cropping: Cropping,
+    seeds: Sequence[Sequence[int] | None],
+) -> tuple[np.ndarray, list[int]]:
+    """Returns pixels and labels. A photograph with a seed is augmented, and any other centred."""
+    pixels = np.empty((len(photos), cropping.crop_size, cropping.crop_size, 3), np.uint8)
+    labels = []
+    for out, photo, seed in zip(pixels, photos, seeds, strict=True):
+        image, label = photo.read()
+        if seed is None:
+            crop = cropping.central(image)
+        else:
+            crop = cropping.augmented(image, np.random.default_rng(seed))
+        out[:] = np.asarray(crop)
+        labels.append(label)
+    return pixels, labels

@@ -6,13 +6,12 @@ import numpy as np
 
 from algoperf.data import processes, stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.imagenet import listings
-from algoperf.datasets.mnist.preparation import read_split
+from algoperf.datasets import labelled_images
+from algoperf.datasets.imagenet import listings, photos
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.imagenet import photos
-from algoperf.workloads.imagenet.crops import Cropping
+from algoperf.workloads.imagenet.crops import Cropping, cropped
 from algoperf.workloads.images import checks
 from algoperf.workloads.images.pixels import Normaliser
 
@@ -36,15 +35,15 @@ class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         checks.check_data_settings(definition)
         super().__init__(definition, prepared)
+        in_memory = labelled_images.read(prepared.folder) if definition.scale == "mini" else {}
         self._splits: dict[str, _InMemory | listings.Listing] = {
-            split: _InMemory(*read_split(prepared.folder, split))
-            if definition.scale == "mini"
+            split: _InMemory(*in_memory[split])
+            if in_memory
             else listings.read(prepared.companions.get(split, prepared.folder), split)
             for split in self.examples
         }
-        if (
-            classes := max(split.classes() for split in self._splits.values())
-        ) > definition.model.classes:
+        classes = max(split.classes() for split in self._splits.values())
+        if classes > definition.model.classes:
             raise InputError(
                 f"{prepared.folder} has {classes:,} classes, but model.classes is "
                 f"{definition.model.classes:,}. Raise it with --config=model.classes=N."
@@ -71,7 +70,7 @@ class Data(WorkloadData):
             wanted = [stored.photo(row) for row in own]
             # The last number keeps these apart from the seeds of the order and of mixup.
             seeds = [(*seed, row, 1) if seed else None for row in own]
-            pixels, targets[part] = self._pool.call(photos.cropped, wanted, self._cropping, seeds)
+            pixels, targets[part] = self._pool.call(cropped, wanted, self._cropping, seeds)
             self._normalise(pixels, out=inputs[part])
 
         self._pool.each(fill, range(0, len(rows), _PHOTOS_PER_JOB))

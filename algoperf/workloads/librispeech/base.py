@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from algoperf import spec
-from algoperf.datasets.librispeech import digits
+from algoperf.datasets.librispeech import mini
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.librispeech import features, metrics
@@ -116,7 +116,7 @@ def output_bias(config: Definition) -> np.ndarray:
 
 
 def feature_bins(model: Definition) -> int:
-    return features.MEL_BINS if model.log_mel else digits.FEATURES
+    return features.MEL_BINS if model.log_mel else mini.FEATURES
 
 
 def check_definition(definition: Definition) -> None:

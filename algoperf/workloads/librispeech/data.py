@@ -7,7 +7,7 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.librispeech import digits, recordings, reference_folder, tokenizer
+from algoperf.datasets.librispeech import layout, mini, reference, tokenizer
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
@@ -19,19 +19,19 @@ class Data(WorkloadData):
         base.check_definition(definition)
         super().__init__(definition, prepared)
         folder = prepared.folder
-        self._vocabulary: digits.Vocabulary | tokenizer.Tokenizer
+        self._vocabulary: mini.Vocabulary | tokenizer.Tokenizer
         self._splits: dict[str, Any]
         if definition.scale == "mini":
-            self._vocabulary = digits.Vocabulary()
+            self._vocabulary = mini.Vocabulary()
             gain = definition.data.get("feature_gain", 1)
-            self._splits = {split: digits.Strings(folder, split, gain) for split in self.examples}
+            self._splits = {split: mini.Strings(folder, split, gain) for split in self.examples}
         else:
             path = prepared.companions.get("tokenizer", folder / tokenizer.FILE_NAME)
             self._vocabulary = words = tokenizer.Tokenizer(path)
             self._splits = {
-                split: reference_folder.Utterances(folder, split)
+                split: reference.Utterances(folder, split)
                 if prepared.by_reference
-                else recordings.Recordings(folder, split, words.encode)
+                else layout.Recordings(folder, split, words.encode)
                 for split in self.examples
             }
         self.eval_context = self._vocabulary.decode

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-SAMPLE_RATE = 16_000
+from algoperf.datasets.librispeech.raw_files import SAMPLE_RATE
+
 FULL_SCALE = 32_768
 HOP = 160
 WINDOW = 400

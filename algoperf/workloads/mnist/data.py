@@ -4,7 +4,8 @@ import numpy as np
 
 from algoperf.data import stream
 from algoperf.data.store import Prepared
-from algoperf.datasets.mnist.preparation import read_split, read_tfds
+from algoperf.datasets import labelled_images
+from algoperf.datasets.mnist import reference
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
 
@@ -14,11 +15,7 @@ class Data(WorkloadData):
         super().__init__(definition, prepared)
         levels = np.arange(256, dtype=np.float32) / definition.data.pixel_divisor
         levels = (levels - definition.train_mean) / definition.train_stddev
-        splits = (
-            read_tfds(prepared.folder)
-            if prepared.by_reference
-            else {split: read_split(prepared.folder, split) for split in self.examples}
-        )
+        splits = (reference if prepared.by_reference else labelled_images).read(prepared.folder)
         self._splits = {name: (levels[images], labels) for name, (images, labels) in splits.items()}
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:

@@ -9,7 +9,7 @@ from flax import linen as nn
 
 from algoperf import spec
 from algoperf.data import stream
-from algoperf.datasets.mnist.preparation import CLASSES, SIDE
+from algoperf.datasets.mnist.raw_files import CLASSES, SIDE
 from algoperf.workloads import jax_base
 from algoperf.workloads.classification import Classification
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from algoperf import spec
 from algoperf.data import stream
-from algoperf.datasets.mnist.preparation import CLASSES, SIDE
+from algoperf.datasets.mnist.raw_files import CLASSES, SIDE
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.classification import Classification
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from algoperf import spec
-from algoperf.datasets.ogbg.tables import UNKNOWN
+from algoperf.datasets.ogbg.layout import UNKNOWN
 from algoperf.definitions import Definition
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.model_settings import ModelSettings, require, setting

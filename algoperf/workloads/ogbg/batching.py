@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algoperf.data import stream
-from algoperf.datasets.ogbg.tables import (
+from algoperf.datasets.ogbg.layout import (
     EDGE_FEATURES,
     NODE_FEATURES,
     UNKNOWN,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from algoperf.data.stream import Batch
-from algoperf.datasets.ogbg.tables import UNKNOWN, Molecule, Molecules
+from algoperf.datasets.ogbg.layout import UNKNOWN, Molecule, Molecules
 from algoperf.workloads import recipe
 from algoperf.workloads.ogbg import batching
 from algoperf.workloads.traits import Traits

@@ -2,23 +2,19 @@
 
 import functools
 import math
-import shlex
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
-from absl import logging
 
-from algoperf.data import stream
+from algoperf.data import stream, tfds
 from algoperf.data.store import Prepared
-from algoperf.datasets.ogbg import tables, tfds_folder
+from algoperf.datasets.ogbg import layout, reference
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import EvalBatch, WorkloadData
 from algoperf.workloads.ogbg import batching
 
-_TRAIN_FILES, _RECORDS_AT_A_TIME = 8, 16
+_TRAIN_FILES = 8
 _PUBLISHED_EVAL_SHARDS, _PUBLISHED_EVAL_SHARD_SIZE = 8, 4096
 _LEAST_DEVIATION = 0.5  # Or a rare value, such as a charge, would dwarf all others.
 
@@ -26,7 +22,8 @@ _LEAST_DEVIATION = 0.5  # Or a rare value, such as a charge, would dwarf all oth
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
         super().__init__(definition, prepared)
-        self._molecules, splits = _read(prepared)
+        source = reference if prepared.by_reference else layout
+        self._molecules, splits = source.read(prepared.folder)
         if definition.data.get("standardise_atoms"):
             # A stored run's definition may name no splits. It goes on as it began, with all.
             names = definition.data.get("standardise_on", splits)
@@ -97,8 +94,7 @@ class Data(WorkloadData):
         generator, graphs = np.random.default_rng([seed, epoch]), self._splits["train"]
         files = np.array_split(graphs, _TRAIN_FILES)
         files = [files[index] for index in generator.permutation(_TRAIN_FILES)]
-        turns = np.concatenate([np.arange(len(file)) // _RECORDS_AT_A_TIME for file in files])
-        as_read = np.concatenate(files)[turns.argsort(kind="stable")]
+        as_read = np.concatenate(files)[tfds.reading_order([len(file) for file in files])]
         return as_read[stream.shuffled(len(graphs), self.definition.data.shuffle_buffer, generator)]
 
     def _room(self, size: int) -> batching.Room:
@@ -125,23 +121,9 @@ class Data(WorkloadData):
         return batching.collate(self._molecules, shards, self._room(size), tasks)
 
 
-def _standardise(molecules: tables.Molecules, graphs: np.ndarray) -> None:
+def _standardise(molecules: layout.Molecules, graphs: np.ndarray) -> None:
     """By the statistics of these molecules' atoms."""
     is_counted = np.isin(np.arange(len(molecules.atom_counts)), graphs)
     counted = molecules.atoms[np.repeat(is_counted, molecules.atom_counts)]
     deviations = np.maximum(counted.std(axis=0), _LEAST_DEVIATION)
     molecules.atoms = ((molecules.atoms - counted.mean(axis=0)) / deviations).astype(np.float32)
-
-
-def _read(prepared: Prepared) -> tuple[tables.Molecules, dict[str, np.ndarray]]:
-    if not prepared.by_reference:
-        return tables.read(prepared.folder)
-    logging.info(
-        "Converting the records in %s, as each run on them does. To do it only once, run `algoperf "
-        "data prepare ogbg --archives=%s` with this run's --data_dir.",
-        prepared.folder,
-        shlex.quote(str(prepared.folder)),
-    )
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        tfds_folder.convert(prepared.folder, Path(folder))
-        return tables.read(Path(folder))

@@ -12,7 +12,7 @@ from jax.ops import segment_sum
 
 from algoperf import spec
 from algoperf.data import stream
-from algoperf.datasets.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
+from algoperf.datasets.ogbg.layout import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import jax_base
 from algoperf.workloads.jax_dropout import apply, dropout
 from algoperf.workloads.ogbg import base

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from algoperf.datasets.ogbg.tables import UNKNOWN
+from algoperf.datasets.ogbg.layout import UNKNOWN
 
 
 def mean_average_precision(logits: np.ndarray, labels: np.ndarray) -> float:

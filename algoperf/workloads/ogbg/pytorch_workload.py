@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from algoperf import spec
-from algoperf.datasets.ogbg.tables import EDGE_FEATURES, NODE_FEATURES
+from algoperf.datasets.ogbg.layout import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.ogbg import base
 from algoperf.workloads.ogbg.batching import GraphsTuple

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algoperf.datasets.wmt.tokenizer import END
+from algoperf.datasets.subwords import END
 from algoperf.spec import Tensor
 
 BEAMS = 4

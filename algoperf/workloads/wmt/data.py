@@ -7,7 +7,7 @@ import numpy as np
 from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.datasets.wmt import tokenizer
-from algoperf.datasets.wmt.pairs import SIDES, Pairs
+from algoperf.datasets.wmt.layout import SIDES, Pairs
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
 from algoperf.workloads.base import WorkloadData
@@ -24,9 +24,9 @@ class Data(WorkloadData):
         self._tokenizer = tokenizer.Tokenizer(prepared.folder / tokenizer.FILE_NAME)
         self.eval_context = self._tokenizer.decode
         self._splits = {split: Pairs(prepared.folder, split) for split in self.examples}
-        if self._tokenizer.pieces > architecture.vocab_size:
+        if (pieces := len(self._tokenizer.pieces)) > architecture.vocab_size:
             raise InputError(
-                f"The tokenizer has {self._tokenizer.pieces:,} pieces, but model.vocab_size is "
+                f"The tokenizer has {pieces:,} pieces, but model.vocab_size is "
                 f"{architecture.vocab_size:,}. Raise that, or prepare with a smaller tokenizer."
             )
         for split, pairs in self._splits.items():

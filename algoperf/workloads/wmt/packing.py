@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from algoperf.data import stream
-from algoperf.datasets.wmt.pairs import SIDES, Pairs
+from algoperf.datasets.wmt.layout import SIDES, Pairs
 from algoperf.workloads.language.order import BufferedOrder
 
 _GROUPS_PER_WINDOW = 256

@@ -6,16 +6,54 @@ Shuffling documents thus needs no second copy, and the benchmark's own files can
 import itertools
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from algoperf import files
+from algoperf.data.builder import Builder, Part
 from algoperf.errors import InputError
 
 RUN = np.dtype([("file", "<i4"), ("offset", "<i8"), ("tokens", "<i8")])
 """Tokens that follow each other in a file, from a byte offset."""
+
+
+_TOKEN = np.dtype("<u2")
+_TRAIN_SHARE = 0.9
+_PUBLISHED_TRAIN_TOKENS = 8_959_866_880
+_SPLIT_NOISE = 0.005
+"""How far another draw of the training documents may be from that."""
+
+
+def write_documents(documents: Iterable[np.ndarray], folder: Path) -> None:
+    with (folder / "tokens").open("wb") as file:
+        written = (file.write(document.astype(_TOKEN).data) for document in documents)
+        np.save(folder / "lengths.npy", np.fromiter(written, np.int64) // _TOKEN.itemsize)
+
+
+def shuffle_and_split(builder: Builder, parts: Sequence[Part], length: int) -> dict[str, int]:
+    """Shuffles the documents of all parts, and gives each to one split."""
+    builder.make(parts)
+    lengths = [np.load(builder.folder / part.name / "lengths.npy") for part in parts]
+    runs = np.empty(sum(map(len, lengths)), RUN)
+    runs["file"] = np.arange(len(parts)).repeat(list(map(len, lengths)))
+    runs["offset"] = np.concatenate([np.cumsum(own) - own for own in lengths]) * _TOKEN.itemsize
+    runs["tokens"] = np.concatenate(lengths)
+    # NumPy promises that the draws of RandomState never change.
+    runs = runs[np.random.RandomState(0).permutation(len(runs))]
+    paths, border = [f"{part.name}/tokens" for part in parts], int(_TRAIN_SHARE * len(runs))
+    counts = {
+        split: write_index(builder.folder, split, paths, _TOKEN, own)
+        for split, own in {"train": runs[:border], "validation": runs[border:]}.items()
+    }
+    return count_sequences(builder, counts, length)
+
+
+def count_sequences(builder: Builder, token_counts: dict[str, int], length: int) -> dict[str, int]:
+    share = token_counts["train"] / _PUBLISHED_TRAIN_TOKENS
+    builder.is_published_data = abs(share - 1) < _SPLIT_NOISE
+    return {split: count // (length + 1) for split, count in token_counts.items()}
 
 
 def write_index(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from algoperf.datasets.wmt.tokenizer import TOKEN, UNKNOWN
+from algoperf.datasets.subwords import UNKNOWN
+from algoperf.datasets.wmt.tokenizer import TOKEN
 
 SIDES = ("inputs", "targets")
 ENTRY = np.dtype([("starts", "<i8", 2), ("lengths", "<i4", 2), ("known", "<i4", 2)])

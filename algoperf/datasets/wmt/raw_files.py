@@ -1,14 +1,18 @@
 """Finds the raw pairs, in archives, plain files or TFDS's shards, and reads them."""
 
-import hashlib
+import gzip
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
+
 from algoperf.data import archives, tfds, tfrecord
 from algoperf.data.downloads import RemoteFile
+from algoperf.datasets import generated_archives
+from algoperf.datasets.wmt import grammar, tokenizer
 from algoperf.errors import InputError
 
 LANGUAGES = ("de", "en")
@@ -18,6 +22,8 @@ _SEGMENT = re.compile(rb'<seg id="\d+">(.*)</seg>')
 _MAX_LINE_BYTES = 2**20
 _MAX_FILE_BYTES = 2**32
 _MAX_ARCHIVE_BYTES = 2**35
+_MINI_PAIRS = {"train": 60_000, "validation": 256, "test": 128}
+_SMOKE_PAIRS_PER_SUBSET = 14
 _TFDS_NAMES = {
     "train": "wmt17_translate",
     "validation": "wmt14_translate",
@@ -104,8 +110,8 @@ class Text(NamedTuple):
                     f"{shown[1 - sides.index(None)]} goes on. They must pair up line by line."
                 )
             if all(sides):
-                name = f"{subset.split}{subset.name}/0/{number}".encode()
-                yield Pair(sides[0], sides[1], hashlib.md5(name, usedforsecurity=False).digest())
+                key = tfds.shuffle_key(subset.split, f"{subset.name}/0/{number}")
+                yield Pair(sides[0], sides[1], key)
         for path in set(paths) - set(self.paths):
             path.unlink()
 
@@ -135,10 +141,11 @@ def tfds_folder(raw: Path, split: str) -> Path | None:
 
 
 def find(raw: Path, split: str) -> Sequence[Text | Records]:
-    """The benchmark's shards; or else its subsets; or else the user's `<split>.de` and `.en`."""
+    """Takes the benchmark's shards, else its subsets, else the user's `<split>.de` and `.en`."""
     if folder := tfds_folder(raw, split):
         return [Records(shard) for shard in tfds.shards(folder, split)]
-    if texts := [text for each in SUBSETS if each.split == split and (text := _locate(raw, each))]:
+    located = (_locate(raw, subset) for subset in SUBSETS if subset.split == split)
+    if texts := list(filter(None, located)):
         return texts
     own = _locate(raw, Subset("own", split, None, _both(split)))
     return [own] if own else []
@@ -147,10 +154,10 @@ def find(raw: Path, split: str) -> Sequence[Text | Records]:
 def require(raw: Path, split: str) -> Sequence[Text | Records]:
     if found := find(raw, split):
         return found
-    archive = next(each.archive.name for each in SUBSETS if each.split == split and each.archive)
+    archive = next(subset.archive for subset in SUBSETS if subset.split == split and subset.archive)
     raise InputError(
-        f"{raw} has no {split} pairs. Add {archive}, or {_TFDS_NAMES[split]}/ from TensorFlow "
-        f"Datasets, or {split}.de and {split}.en."
+        f"{raw} has no {split} pairs. Add {archive.name}, or {_TFDS_NAMES[split]}/ from "
+        f"TensorFlow Datasets, or {split}.de and {split}.en."
     )
 
 
@@ -187,3 +194,32 @@ def _sentences(path: Path, shown: Path) -> Iterator[bytes]:
                 yield line.removesuffix(b"\n")
             elif segment := _SEGMENT.match(line):
                 yield segment[1]
+
+
+def unpacked(raw: Path) -> list[Path]:
+    paths = {path for split in SPLITS for source in find(raw, split) for path in source.paths}
+    own_tokenizer = raw / tokenizer.FILE_NAME
+    return sorted(paths | {own_tokenizer} if paths and own_tokenizer.exists() else paths)
+
+
+def generate_mini(raw: Path) -> None:
+    sentences = grammar.distinct_pairs()
+    # The first pairs are the likeliest ones, so every split takes from one shuffled list.
+    drawn = [next(sentences) for _ in range(sum(_MINI_PAIRS.values()))]
+    np.random.default_rng(0).shuffle(drawn)
+    for split, count in _MINI_PAIRS.items():
+        taken, drawn = drawn[:count], drawn[count:]
+        for language, lines in zip(LANGUAGES, zip(*taken, strict=True), strict=True):
+            (raw / f"{split}.{language}").write_text("\n".join(lines) + "\n", "utf-8")
+
+
+def generate(raw: Path) -> None:
+    sentences = (pair for pair in grammar.distinct_pairs() if max(map(len, pair)) < 30)
+    for archive in ARCHIVES:
+        contents = {}
+        for subset in (subset for subset in SUBSETS if subset.archive == archive):
+            taken = [next(sentences) for _ in range(_SMOKE_PAIRS_PER_SUBSET)]
+            for name, lines in zip(subset.members, zip(*taken, strict=True), strict=True):
+                form = '<seg id="{0}">{1}</seg>\n' if name.endswith(".sgm") else "{1}\n"
+                contents[name] = "".join(form.format(*row) for row in enumerate(lines, 1)).encode()
+        (raw / archive.name).write_bytes(gzip.compress(generated_archives.tar(contents)))

@@ -6,20 +6,20 @@ from pathlib import Path
 import numpy as np
 
 from algoperf import files
-from algoperf.data import tfrecord
+from algoperf.data import parquet, tfrecord
 from algoperf.data.progress import byte_progress
-from algoperf.datasets.finewebedu.tokens import RUN
-from algoperf.errors import InputError, missing_extra
+from algoperf.datasets.finewebedu.layout import RUN
+from algoperf.errors import InputError
 
 SUBFOLDERS = {"train": "train", "validation": "val"}
 
 _TF_MARK, _ARROW_MARK = "snapshot.metadata", "state.json"
 _COLUMN = "input_ids"
-_CURE = "Restore the folder, or run `algoperf data prepare finewebedu_lm` with another --data_dir."
+_HINT = "Restore the folder, or run `algoperf data prepare finewebedu_lm` with another --data_dir."
 # Field numbers in TensorFlow's messages SnapshotMetadataRecord and TensorProto.
 _RUN_ID, _ELEMENTS, _FINALIZED = 2, 6, 1000
 _DTYPE, _CONTENT = 1, 4
-_INT64 = b"\x09"
+_INT64 = 9
 
 _Run = tuple[np.dtype, int, int]
 
@@ -50,9 +50,9 @@ def index(folder: Path) -> tuple[list[str], np.dtype, np.ndarray]:
 
         found = np.fromiter(runs(), RUN)
     if documents not in (None, len(found)):
-        raise InputError(f"{folder} has {len(found):,} documents of {documents:,}. {_CURE}")
+        raise InputError(f"{folder} has {len(found):,} documents of {documents:,}. {_HINT}")
     if len(kinds) != 1:
-        raise InputError(f"{folder} holds no tokens, or tokens of several types. {_CURE}")
+        raise InputError(f"{folder} holds no tokens, or tokens of several types. {_HINT}")
     return list(map(str, paths)), kinds.pop(), found
 
 
@@ -70,11 +70,11 @@ def _listing(folder: Path) -> tuple[list[Path], int | None]:
             paths = sorted((folder / str(about[_RUN_ID], "ascii")).glob("*.shard/*.snapshot"))
             if len({path.parent for path in paths}) > 1:
                 raise ValueError("it was saved in several shards, which the benchmark does not do")
-            documents = tfrecord.whole_number(about.get(_ELEMENTS, b"\0"))
+            documents = int(about.get(_ELEMENTS, 0))
         for path in paths:
             path.stat()
     except (OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{folder} is not a whole saved data set ({error}). {_CURE}") from None
+        raise InputError(f"{folder} is not a whole saved data set ({error}). {_HINT}") from None
     return paths, documents
 
 
@@ -87,7 +87,8 @@ def _records(path: Path) -> Iterator[_Run]:
                 payload = tfrecord.checked_payload(file.read(size))
                 tensor = tfrecord.message_fields(payload)
                 content = tensor.get(_CONTENT, b"")
-                if tensor.get(_DTYPE) != _INT64 or max(tensor) > _CONTENT:
+                is_int64 = tensor.get(_DTYPE) == _INT64 and isinstance(content, bytes)
+                if not is_int64 or max(tensor) > _CONTENT:
                     raise ValueError("it is not a row of int64 tokens")
             except ValueError as error:
                 raise tfrecord.damaged(path, number, error) from None
@@ -95,10 +96,7 @@ def _records(path: Path) -> Iterator[_Run]:
 
 
 def _batches(path: Path) -> Iterator[_Run]:
-    try:
-        import pyarrow
-    except ImportError:
-        raise missing_extra("pyarrow", "text") from None
+    pyarrow = parquet.arrow()
     try:
         with pyarrow.memory_map(str(path)) as file:
             whole = file.read_buffer()
@@ -111,4 +109,4 @@ def _batches(path: Path) -> Iterator[_Run]:
                     raise ValueError("its tokens are compressed, or not whole numbers")
                 yield tokens.dtype, offset, len(tokens)
     except (OSError, LookupError, ValueError, AttributeError, pyarrow.ArrowException) as error:
-        raise InputError(f"Cannot read {_COLUMN} in {path} ({error}). {_CURE}") from None
+        raise InputError(f"Cannot read {_COLUMN} in {path} ({error}). {_HINT}") from None

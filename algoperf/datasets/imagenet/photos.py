@@ -2,7 +2,7 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from PIL import Image
 
 from algoperf.data import tfrecord
 from algoperf.errors import InputError
-from algoperf.workloads.imagenet.crops import Cropping
 
 WHOLE_FILE = -1
 """As a size."""
@@ -47,25 +46,6 @@ class DecodedPhoto(NamedTuple):
 
     def read(self) -> tuple[Image.Image, int]:
         return Image.fromarray(self.pixels), self.label
-
-
-def cropped(
-    photos: Sequence[StoredPhoto | DecodedPhoto],
-    cropping: Cropping,
-    seeds: Sequence[Sequence[int] | None],
-) -> tuple[np.ndarray, list[int]]:
-    """Their pixels and labels. One with a seed is augmented, and one without is cut centrally."""
-    pixels = np.empty((len(photos), cropping.crop_size, cropping.crop_size, 3), np.uint8)
-    labels = []
-    for out, photo, seed in zip(pixels, photos, seeds, strict=True):
-        image, label = photo.read()
-        if seed is None:
-            crop = cropping.central(image)
-        else:
-            crop = cropping.augmented(image, np.random.default_rng(seed))
-        out[:] = np.asarray(crop)
-        labels.append(label)
-    return pixels, labels
 
 
 def require_sound(content: bytes, name: object) -> None:

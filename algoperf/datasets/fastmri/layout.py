@@ -1,16 +1,18 @@
 """fastMRI's HDF5 files: one volume each, of which each slice is an example."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from algoperf.errors import InputError
 
+SUBSETS = ("train", "val")
+PUBLISHED = {"train": 34_742, "validation": 3_554, "test": 3_581}
 KSPACE, TARGET = "kspace", "reconstruction_esc"
-CURE = "Replace it with a whole copy."
+HINT = "Replace it with a whole copy."
 MAX_BYTES = 2**29
 
 _VALIDATION_VOLUMES = 100
@@ -57,18 +59,38 @@ def write(path: Path, kspace: np.ndarray, targets: np.ndarray) -> None:
         file.attrs["max"] = float(targets.max())
 
 
-def split(train: Sequence[Path], held_out: Sequence[Path]) -> dict[str, list[Volume]]:
+def read(folder: Path) -> dict[str, list[Volume]]:
     """The first 100 held-out volumes are for validation, or half of them if there are fewer."""
-    count = len(held_out)
-    cut = _VALIDATION_VOLUMES if count >= _VALIDATION_VOLUMES else (count + 1) // 2
-    first, rest = ([describe(path) for path in sorted(paths)] for paths in (train, held_out))
-    for volume in first + rest:
-        if volume.shape != first[0].shape:
+    for subset in SUBSETS:
+        if not volumes_in(folder, subset):
+            name = f"knee_singlecoil_{subset}"
+            raise InputError(f"{folder} has no volumes in {name}/. Unpack {name}.tar.xz there.")
+    train, held_out = (list(map(describe, volumes_in(folder, subset))) for subset in SUBSETS)
+    for volume in train + held_out:
+        if volume.shape != train[0].shape:
             raise InputError(
-                f"{volume.path} has targets of {volume.shape}, but {first[0].path} of "
-                f"{first[0].shape}. Remove the one that does not belong."
+                f"{volume.path} has targets of {volume.shape}, but {train[0].path} of "
+                f"{train[0].shape}. Remove the one that does not belong."
             )
-    return {"train": first, "validation": rest[:cut], "test": rest[cut:]}
+    cut = _VALIDATION_VOLUMES if len(held_out) >= _VALIDATION_VOLUMES else (len(held_out) + 1) // 2
+    return {"train": train, "validation": held_out[:cut], "test": held_out[cut:]}
+
+
+def count_examples(folder: Path) -> dict[str, int]:
+    splits = read(folder).items()
+    return {split: sum(volume.slices for volume in volumes) for split, volumes in splits}
+
+
+def volumes_in(folder: Path, subset: str) -> list[Path]:
+    """Looks in the benchmark's folder, then the archive's, then ours (one for each volume)."""
+    for pattern in (f"knee_singlecoil_{subset}", f"singlecoil_{subset}", f"{subset}-*"):
+        if paths := sorted(filter(is_volume, folder.glob(f"{pattern}/*.h5"))):
+            return paths
+    return []
+
+
+def is_volume(path: PurePath) -> bool:
+    return path.suffix == ".h5" and not path.name.startswith(".")
 
 
 @contextlib.contextmanager
@@ -80,4 +102,4 @@ def _opened(path: Path, name: object) -> Iterator[Any]:
         with h5py.File(path, "r", locking=False) as file:
             yield file
     except (OSError, KeyError, ValueError, TypeError, IndexError, RuntimeError) as error:
-        raise InputError(f"{name} is damaged ({error}). {CURE}") from None
+        raise InputError(f"{name} is damaged ({error}). {HINT}") from None

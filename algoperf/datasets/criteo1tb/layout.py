@@ -1,17 +1,14 @@
-"""The files that hold click logs, as text or prepared, and which rows belong to which split."""
+"""Prepared click logs, with a folder for each day or piece, and which rows are in which split."""
 
-import bisect
 import functools
 import itertools
 import re
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from algoperf.data.archives import with_line_feeds
 from algoperf.datasets.criteo1tb import parsing
 from algoperf.errors import DamagedFileError, InputError
 
@@ -23,10 +20,6 @@ FIRST_VALIDATION_PIECE = 19
 INPUTS_FILE, LABELS_FILE = "inputs.float32", "labels.uint8"
 
 _NAME = re.compile(r"day_(1?\d|2[0-3])(?:_(\d\d)|\.gz|\.csv|\.txt)?")
-# Real lines have about 250 bytes, so a piece that is cut short by much is counted.
-_BYTES_OF_A_WHOLE_PIECE = 200 * PIECE_ROWS
-_SCAN_BYTES = 2**16
-_SCANNING = threading.Lock()
 _MOST_ROWS_IN_MEMORY = 2**15  # Opening files would outweigh the small batches of so little data.
 
 
@@ -56,7 +49,7 @@ class Log(Protocol):
 
 
 class PreparedLog:
-    """Read, not mapped, so that a process holds no more of a large one than one batch."""
+    """It is read rather than mapped, so that a process holds only one batch of a large log."""
 
     def __init__(self, folder: Path, name: Name) -> None:
         self._folder, self.name = folder, name
@@ -66,7 +59,7 @@ class PreparedLog:
         if self.rows > _MOST_ROWS_IN_MEMORY:
             self._read_from_disk(start, inputs, labels)
         else:
-            inputs[:], labels[:] = (each[start : start + len(labels)] for each in self._whole)
+            inputs[:], labels[:] = (array[start : start + len(labels)] for array in self._whole)
 
     @functools.cached_property
     def _whole(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,69 +77,20 @@ class PreparedLog:
                     )
 
 
-class TextLog:
-    """A piece that the benchmark's own set-up left. It is parsed as it is read."""
-
-    def __init__(self, path: Path, name: Name, is_last_of_day: bool) -> None:
-        self._path, self.name = path, name
-        # Counting all lines would read a terabyte at each start. `read` checks the guess.
-        is_whole = not is_last_of_day and path.stat().st_size >= _BYTES_OF_A_WHOLE_PIECE
-        self.rows = PIECE_ROWS if is_whole else self._index()[0][-1]
-
-    def read(self, start: int, inputs: np.ndarray, labels: np.ndarray) -> None:
-        lines, offsets = self._index()
-        if lines[-1] != self.rows:
-            raise InputError(
-                f"{self._path} has {lines[-1]:,} lines, not {self.rows:,}. Replace it with a "
-                "sound copy; or, if the days were cut otherwise, give their folder to `algoperf "
-                "data prepare criteo1tb --archives`."
-            )
-        done = 0
-        with self._path.open("rb") as file:
-            while done < len(labels):
-                first = bisect.bisect_right(lines, start + done) - 1
-                needed = bisect.bisect_left(lines, start + len(labels))
-                last = min(needed, first + parsing.BLOCK_BYTES // _SCAN_BYTES)
-                file.seek(offsets[first])
-                text = file.read(offsets[last] - offsets[first])
-                block = parsing.parse(with_line_feeds(text), self._path, 1 + lines[first])
-                wanted = slice(start + done - lines[first], start + len(labels) - lines[first])
-                count = len(block[1][wanted])
-                for array, parsed in zip((inputs, labels), block, strict=True):
-                    array[done : done + count] = parsed[wanted]
-                done += count
-
-    def _index(self) -> tuple[list[int], list[int]]:
-        status = self._path.stat()
-        with _SCANNING:
-            return _line_starts(self._path, status.st_size, status.st_mtime_ns)
+def write_log(folder: Path, blocks: Iterable[tuple[bytes, Path, int]]) -> None:
+    """Each block is text, with its file and the number of its first line."""
+    with (
+        (folder / INPUTS_FILE).open("wb") as inputs_file,
+        (folder / LABELS_FILE).open("wb") as labels_file,
+    ):
+        for block in blocks:
+            inputs, labels = parsing.parse(*block)
+            inputs_file.write(inputs.data)
+            labels_file.write(labels.data)
 
 
-@functools.lru_cache(maxsize=32)  # Enough for the last piece of each day.
-def _line_starts(path: Path, size: int, modified: int) -> tuple[list[int], list[int]]:
-    """The numbers and offsets of evenly spaced lines, from the first to one past the last."""
-    lines, offsets = [0], [0]
-    with path.open("rb") as file:
-        while text := file.read(_SCAN_BYTES) + file.readline(_SCAN_BYTES):
-            count = int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
-            lines.append(lines[-1] + count + (not text.endswith(b"\n")))
-            offsets.append(offsets[-1] + len(text))
-    return lines, offsets
-
-
-def prepared_logs(folder: Path) -> list[Log]:
+def read(folder: Path) -> list[Log]:
     return [PreparedLog(path, name) for path, name in named(folder).items()]
-
-
-def pieces(folder: Path) -> dict[Path, Name]:
-    names = named(folder).items()
-    return {path: name for path, name in names if name.piece is not None and path.is_file()}
-
-
-def text_logs(folder: Path) -> list[Log]:
-    found = pieces(folder).items()
-    last = {name.day: path for path, name in found}
-    return [TextLog(path, name, path == last[name.day]) for path, name in found]
 
 
 class Span(NamedTuple):
@@ -192,3 +136,7 @@ def cut(spans: Sequence[Span], start: int, stop: int) -> list[Span]:
         for (log, begin, end), first in zip(spans, firsts, strict=False)
     )
     return [span for span in overlaps if span.start < span.stop]
+
+
+def count_examples(logs: Sequence[Log], folder: Path) -> dict[str, int]:
+    return {split: count(spans) for split, spans in splits(logs, folder).items()}

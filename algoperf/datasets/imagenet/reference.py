@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from algoperf.data import tfds
-from algoperf.data.store import Prepared, fingerprint
+from algoperf.data.store import Prepared, fingerprint, in_place
 from algoperf.datasets.imagenet import listings
 
 PUBLISHED = {"train": 1_281_167, "validation": 50_000}
@@ -13,7 +13,7 @@ _ROOTS = ("", "pytorch", "jax", "imagenet", "imagenet/pytorch", "imagenet/jax")
 
 
 def find(data_dir: Path) -> Path | None:
-    for root in (data_dir / each for each in _ROOTS):
+    for root in (data_dir / name for name in _ROOTS):
         # One set-up's leftovers may lie beside the other's records, as a `train` with no `val`.
         folder = tfds.find([root], "imagenet2012/5.1.0")
         if folder or listings.subfolders(root / "train"):
@@ -21,24 +21,25 @@ def find(data_dir: Path) -> Path | None:
     return None
 
 
-def adopt(data_dir: Path) -> Prepared | None:
-    return _described(folder, PUBLISHED) if (folder := find(data_dir)) else None
+def adopt(folder: Path) -> Prepared:
+    return _described(folder, PUBLISHED)
 
 
-def adopt_v2(data_dir: Path) -> Prepared | None:
-    roots = [data_dir / each for each in _ROOTS]
-    unpacked = (data_dir, *(root / listings.V2_FOLDER for root in roots))
-    folder = tfds.find(roots, "imagenet_v2/matched-frequency/3.0.0") or next(
-        (each for each in unpacked if each.name == listings.V2_FOLDER and each.is_dir()), None
-    )
-    return _described(folder, PUBLISHED_V2) if folder else None
+def find_v2(data_dir: Path) -> Path | None:
+    roots = [data_dir / name for name in _ROOTS]
+    places = (data_dir, *(root / listings.V2_FOLDER for root in roots))
+    unpacked = (place for place in places if place.name == listings.V2_FOLDER and place.is_dir())
+    return tfds.find(roots, "imagenet_v2/matched-frequency/3.0.0") or next(unpacked, None)
+
+
+def adopt_v2(folder: Path) -> Prepared:
+    return _described(folder, PUBLISHED_V2)
 
 
 def has_own_test_split(folder: Path) -> bool:
     """ILSVRC's own test images have no labels, so they do not count."""
-    train, test = (
-        {each.name for each in listings.subfolders(folder / x)} for x in ("train", "test")
-    )
+    train = {path.name for path in listings.subfolders(folder / "train")}
+    test = {path.name for path in listings.subfolders(folder / "test")}
     return bool(test) and test <= train
 
 
@@ -46,4 +47,4 @@ def _described(folder: Path, published: dict[str, int]) -> Prepared:
     splits = {split: listings.read(folder, split) for split in published}
     counts = {split: len(listing.table) for split, listing in splits.items()}
     mark = fingerprint(*(listing.checksum() for listing in splits.values()))
-    return Prepared(folder, counts, False, counts == published, mark, by_reference=True)
+    return in_place(folder, counts, counts == published, mark)

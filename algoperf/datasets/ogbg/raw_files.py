@@ -1,6 +1,7 @@
 """Reads a set of molecules in the Open Graph Benchmark's layout, zipped or not."""
 
 import functools
+import gzip
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,14 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algoperf.data import tfds
 from algoperf.data.archives import read_line_blocks
-from algoperf.data.builder import Part, Workshop, stamp_of
-from algoperf.datasets.mnist.preparation import tfds_order
-from algoperf.datasets.ogbg import tables
-from algoperf.datasets.ogbg.tables import PUBLISHED_EXAMPLES, TABLES, Table
+from algoperf.data.builder import Builder, Part, stamp_of
+from algoperf.data.downloads import RemoteFile
+from algoperf.datasets.ogbg import layout
+from algoperf.datasets.ogbg.layout import PUBLISHED_EXAMPLES, TABLES, Table
 from algoperf.errors import InputError
 
-ZIP_NAME = "pcba.zip"
+ZIP = RemoteFile(
+    "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download/pcba.zip",
+    39_533_472,
+    "0bb12da2f3ec8b0bb80564114a6174fad2df6a3a0d3c19470b3a27813a7d4e53",
+)
 MEMBERS = {name: f"raw/{name}.csv.gz" for name in TABLES} | {
     "train": "split/scaffold/train.csv.gz",
     "validation": "split/scaffold/valid.csv.gz",
@@ -25,7 +31,7 @@ MEMBERS = {name: f"raw/{name}.csv.gz" for name in TABLES} | {
 _BLOCK_BYTES = 2**18
 _GRAPHS_AT_A_TIME = 2**14
 _GRAPH_NUMBERS = Table("<u4", 1)
-_CURE = "Replace it with a sound copy."
+_HINT = "Replace it with a sound copy."
 
 
 class _File(NamedTuple):
@@ -36,10 +42,10 @@ class _File(NamedTuple):
         return str(self.path / (self.member or ""))
 
     def error(self, line: int, problem: str) -> InputError:
-        return InputError(f"{self}, line {line:,}: {problem}. {_CURE}")
+        return InputError(f"{self}, line {line:,}: {problem}. {_HINT}")
 
 
-def unpacked_files(raw: Path) -> list[Path]:
+def unpacked(raw: Path) -> list[Path]:
     paths = (_root(raw) / member for member in MEMBERS.values())
     return [path for path in paths if path.is_file()]
 
@@ -50,33 +56,35 @@ def _root(raw: Path) -> Path:
 
 
 def _find(raw: Path, member: str) -> _File:
-    if (raw / ZIP_NAME).is_file():
-        return _File(raw / ZIP_NAME, f"pcba/{member}")
+    if (raw / ZIP.name).is_file():
+        return _File(raw / ZIP.name, f"pcba/{member}")
     if not (path := _root(raw) / member).is_file():
         raise InputError(f"{path} is missing. Unpack the whole archive.")
     return _File(path)
 
 
-def build(workshop: Workshop) -> dict[str, int]:
-    files = {name: _find(workshop.raw, member) for name, member in MEMBERS.items()}
-    counts = workshop.make(
-        Part(name, stamp_of([files[name].path]), functools.partial(_convert, files[name], table))
+def convert(builder: Builder) -> dict[str, int]:
+    files = {name: _find(builder.raw, member) for name, member in MEMBERS.items()}
+    counts = builder.make(
+        Part(
+            name, stamp_of([files[name].path]), functools.partial(_write_table, files[name], table)
+        )
         for name, table in TABLES.items()
     )
-    molecules = _checked(workshop.folder, files, dict(zip(TABLES, counts, strict=True)))
+    molecules = _checked(builder.folder, files, dict(zip(TABLES, counts, strict=True)))
     examples, is_taken = {}, np.zeros(len(molecules.labels), bool)
     for split in PUBLISHED_EXAMPLES:
         graphs = _read_split(files[split], is_taken)
-        order = tfds_order(split, len(is_taken))
-        np.save(tables.split_path(workshop.folder, split), order[np.isin(order, graphs)])
+        order = tfds.stored_order(split, len(is_taken))
+        np.save(layout.split_path(builder.folder, split), order[np.isin(order, graphs)])
         examples[split] = len(graphs)
     return examples
 
 
-def _convert(file: _File, table: Table, folder: Path) -> int:
+def _write_table(file: _File, table: Table, folder: Path) -> int:
     """Returns the number of rows."""
     count = 0
-    with (folder / tables.VALUES_FILE).open("wb") as output:
+    with (folder / layout.VALUES_FILE).open("wb") as output:
         for rows in _read_rows(file, table):
             output.write(rows.data)
             count += len(rows)
@@ -88,7 +96,7 @@ class _Cells(dict[bytes, int]):
 
     def __init__(self, table: Table) -> None:
         is_label = table.columns is None
-        super().__init__({b"": tables.UNKNOWN, b"nan": tables.UNKNOWN} if is_label else {})
+        super().__init__({b"": layout.UNKNOWN, b"nan": layout.UNKNOWN} if is_label else {})
         self.largest = 1 if is_label else np.iinfo(table.dtype).max
 
     def __missing__(self, cell: bytes) -> int:
@@ -120,13 +128,13 @@ def _read_rows(file: _File, table: Table) -> Iterator[np.ndarray]:
         yield rows.reshape(-1, columns)
 
 
-def _checked(folder: Path, files: dict[str, _File], counts: dict[str, int]) -> tables.Molecules:
+def _checked(folder: Path, files: dict[str, _File], counts: dict[str, int]) -> layout.Molecules:
     """The tables, provided that they agree with each other."""
     nodes, edges = "num-node-list", "num-edge-list"
     graphs = counts[nodes]
     if not graphs:
-        raise InputError(f"{files[nodes]} is empty. {_CURE}")
-    atoms, bonds = (int(tables.mapped(folder, name).sum()) for name in (nodes, edges))
+        raise InputError(f"{files[nodes]} is empty. {_HINT}")
+    atoms, bonds = (int(layout.mapped(folder, name).sum()) for name in (nodes, edges))
     for name, source, expected in (
         (edges, nodes, graphs),
         ("graph-label", nodes, graphs),
@@ -139,7 +147,7 @@ def _checked(folder: Path, files: dict[str, _File], counts: dict[str, int]) -> t
                 f"{files[name]} has {counts[name]:,} lines, but {files[source]} calls for "
                 f"{expected:,}. Replace them with sound copies."
             )
-    molecules = tables.Molecules.mapped(folder)
+    molecules = layout.Molecules.mapped(folder)
     for graph in range(0, graphs, _GRAPHS_AT_A_TIME):
         block, first = slice(graph, graph + _GRAPHS_AT_A_TIME), molecules.first_bonds[graph]
         sizes = molecules.atom_counts[block].repeat(molecules.bond_counts[block])
@@ -154,7 +162,7 @@ def _read_split(file: _File, is_taken: np.ndarray) -> np.ndarray:
     listed = (graph for rows in _read_rows(file, _GRAPH_NUMBERS) for graph in rows[:, 0].tolist())
     graphs = list(itertools.islice(listed, len(is_taken) + 1))  # Any more must hold a repeat.
     if not graphs:
-        raise InputError(f"{file} is empty. {_CURE}")
+        raise InputError(f"{file} is empty. {_HINT}")
     for line, graph in enumerate(graphs, 1):
         if graph >= len(is_taken):
             raise file.error(line, f"there is no graph {graph} among {len(is_taken):,}")
@@ -162,3 +170,26 @@ def _read_split(file: _File, is_taken: np.ndarray) -> np.ndarray:
             raise file.error(line, f"graph {graph} is in a split already")
         is_taken[graph] = True
     return np.array(graphs)
+
+
+def generate(raw: Path, examples: tuple[int, int, int] = (60, 21, 19), largest: int = 26) -> None:
+    """Random trees, the smallest a lone atom. A label says whether a tree is above some size."""
+    generator, count = np.random.default_rng(0), sum(examples)
+    sizes = np.append(1, generator.integers(1, largest + 1, count - 1))
+    children = np.concatenate([np.arange(1, size) for size in sizes])
+    labels = np.where(sizes[:, None] > generator.integers(1, largest, 128), "1", "0")
+    labels[generator.random(labels.shape) < 0.4] = ""
+    splits = np.split(generator.permutation(count)[:, None], np.cumsum(examples[:2]))
+    content = {
+        "num-node-list": sizes[:, None],
+        "num-edge-list": sizes[:, None] - 1,
+        "node-feat": generator.integers(6, size=(sizes.sum(), layout.NODE_FEATURES)),
+        "edge-feat": generator.integers(4, size=(len(children), layout.EDGE_FEATURES)),
+        "edge": np.stack([generator.integers(children), children], axis=1),
+        "graph-label": labels,
+        **dict(zip(PUBLISHED_EXAMPLES, splits, strict=True)),
+    }
+    for name, rows in content.items():
+        (path := raw / "pcba" / MEMBERS[name]).parent.mkdir(parents=True, exist_ok=True)
+        with gzip.open(path, "wt", compresslevel=1) as file:
+            np.savetxt(file, rows, "%s", ",")

@@ -43,8 +43,8 @@ class Molecule(NamedTuple):
     def rows(self) -> dict[str, np.ndarray]:
         values = ([len(self.atoms)], [len(self.bonds)], *self)
         return {
-            name: np.array(each, table.dtype).reshape(-1)
-            for (name, table), each in zip(TABLES.items(), values, strict=True)
+            name: np.array(value, table.dtype).reshape(-1)
+            for (name, table), value in zip(TABLES.items(), values, strict=True)
         }
 
 
@@ -59,7 +59,7 @@ class Molecules:
     @classmethod
     def of(cls, molecules: Sequence[Molecule]) -> Self:
         rows = [molecule.rows() for molecule in molecules]
-        return cls({name: np.concatenate([each[name] for each in rows]) for name in TABLES})
+        return cls({name: np.concatenate([row[name] for row in rows]) for name in TABLES})
 
     @classmethod
     def mapped(cls, folder: Path) -> Self:

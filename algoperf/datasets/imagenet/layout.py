@@ -1,4 +1,4 @@
-"""Our store: the original image files, joined into packs of about a thousand.
+"""The prepared photographs: the original image files, joined into packs of about a thousand.
 
 A pack's folder has `images.bin` and `images.json`, which lists each file's name and size.
 `<split>.npy` is the table of a `Listing`.
@@ -15,10 +15,9 @@ from absl import logging
 
 from algoperf import files
 from algoperf.data.archives import read_tar, read_unpacked
-from algoperf.data.builder import Part, Workshop, stamp_of
-from algoperf.datasets.imagenet import listings
+from algoperf.data.builder import Builder, Part, stamp_of
+from algoperf.datasets.imagenet import listings, photos
 from algoperf.errors import InputError
-from algoperf.workloads.imagenet import photos
 
 _Files: TypeAlias = Iterable[tuple[PurePath, bytes]]
 
@@ -29,7 +28,7 @@ _MAX_ARCHIVE_BYTES = 2**38
 
 
 def of_nested_archive(split: str, archive: Path) -> Iterator[Part]:
-    """One that holds an archive for each class."""
+    """The archive holds an inner archive for each class."""
 
     def images(name: PurePath, content: bytes) -> _Files:
         for path, image in read_tar(archive / name, _MAX_IMAGE_BYTES, _MAX_CLASS_BYTES, content):
@@ -49,7 +48,7 @@ def of_flat_archive(split: str, archive: Path) -> Iterator[Part]:
 
 
 def _next_pack(members: _Files) -> _Files:
-    """It waits in memory, so unusually large images make it shorter."""
+    """A pack waits in memory, so unusually large images make it shorter."""
     some, size = [], 0
     for name, content in itertools.islice(members, _IMAGES_PER_PACK):
         some.append((name, content))
@@ -62,7 +61,7 @@ def of_folders(split: str, folders: Iterable[Path]) -> Iterator[Part]:
     for folder in folders:
         paths = [folder / name for name in listings.image_names(folder)]
         images = (
-            (PurePath(*each.parts[-2:]), read_unpacked(each, _MAX_IMAGE_BYTES)) for each in paths
+            (PurePath(*path.parts[-2:]), read_unpacked(path, _MAX_IMAGE_BYTES)) for path in paths
         )
         yield _part(f"{split}-{folder.name}", paths, folder.parent, images)
 
@@ -83,25 +82,23 @@ def _pack(source: Path, images: _Files, folder: Path) -> str:
 
 
 def write_listing(
-    workshop: Workshop, split: str, packs: list[str], label_of: Callable[[PurePath], int | None]
+    builder: Builder, split: str, packs: list[str], label_of: Callable[[PurePath], int | None]
 ) -> int:
-    """By label and then by name, as class folders are read. Images with no label are left out."""
+    """Sorts by label and name, as class folders are read. It leaves out unlabelled images."""
     rows, total = [], 0
     for pack in packs:
         offset, path = 0, f"{pack}/images.bin"
-        listed = files.read_json(workshop.folder / pack / "images.json")["files"]
+        listed = files.read_json(builder.folder / pack / "images.json")["files"]
         total += len(listed)
         for number, (name, size) in enumerate(listed):
             if (label := label_of(PurePath(name))) is not None:
                 rows.append((label, name, (path, offset, size, label, number)))
             offset += size
     if not rows:
-        raise InputError(
-            f"--archives: {workshop.raw} holds no labelled {split} image. Wrong files?"
-        )
+        raise InputError(f"--archives: {builder.raw} holds no labelled {split} image. Wrong files?")
     if left_out := total - len(rows):
         logging.warning("%d %s images are of no training class, and are left out.", left_out, split)
-    np.save(workshop.folder / f"{split}.npy", listings.table_of(row for *_, row in sorted(rows)))
+    np.save(builder.folder / f"{split}.npy", listings.table_of(row for *_, row in sorted(rows)))
     return len(rows)
 
 
