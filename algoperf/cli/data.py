@@ -8,41 +8,35 @@ from algoperf import files
 from algoperf.cli import flags
 from algoperf.cli.main import show_logs
 from algoperf.errors import InputError, require_choice
-from algoperf.flag_fields import setting
+from algoperf.flag_fields import Group, Settings
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import SCALES
 
 _USAGE = """
-    Usage: algoperf data list                  every data set, its source and its state
-           algoperf data prepare NAME [flags]  fetches a set and converts it; safe to repeat
-           algoperf data verify NAME [flags]   checks a prepared set against its checksums
+    Usage: algoperf data list                  lists the data sets and their sources
+           algoperf data prepare NAME [flags]  fetches and converts one, unless it is there
+           algoperf data verify NAME [flags]   checks a prepared one against its checksums
 """
+_WHICH, _PREPARING = Group("Which data set"), Group("Preparing")
 
 
-@dataclasses.dataclass(frozen=True)
-class _DataSettings:
-    scale: str = setting("Which set", str, "full", f"One of {', '.join(SCALES)}.")
-    data_dir: str = setting("Which set", str, RunSettings.data_dir, "Where prepared data lies.")
-    archives: str | None = setting(
-        "Preparing", str, None, "A folder that holds the raw files, so that nothing is fetched."
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _DataSettings(Settings):
+    scale: str = _WHICH.flag("full", "Selects the size of the data set.", choices=SCALES)
+    data_dir: str = _WHICH.like(RunSettings, "data_dir")
+    archives: str | None = _PREPARING.flag(
+        None, "Takes the raw files from this folder instead of downloading them."
     )
-    allow_other_data: bool = setting(
-        "Preparing",
-        bool,
-        False,
-        "Accepts archives with other checksums. Results on them are marked unofficial.",
+    allow_other_data: bool = _PREPARING.flag(
+        False, "Accepts raw files whose checksums differ. Results on them are marked unofficial."
     )
 
 
 def main(arguments: Sequence[str]) -> int:
-    if not arguments or flags.wants_help(arguments):
-        print(flags.describe(_DataSettings, _USAGE))
-        return 0
-    values, words = flags.parse(_DataSettings, arguments)
+    values, words = flags.parse(_DataSettings, arguments or ["--help"], _USAGE)
     settings = _DataSettings(**values)
     action, *names = words or [""]
     require_choice("action", action, ("list", "prepare", "verify"))
-    require_choice("--scale", settings.scale, SCALES)
     if len(names) != (action != "list"):
         form = "list" if action == "list" else f"{action} NAME"
         raise InputError(f"Write `algoperf data {form}`, and give all else as --flag=value.")

@@ -1,4 +1,4 @@
-"""Sizes in bytes, and progress bars for them."""
+"""Progress bars for work that is measured in bytes."""
 
 import contextlib
 import functools
@@ -8,10 +8,6 @@ from rich import progress
 from rich.console import Console
 
 _FEWEST_BYTES = 5_000_000
-
-
-def readable_size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 @contextlib.contextmanager

@@ -201,9 +201,9 @@ def test_extracting_passes_over_the_rest_but_counts_it(tmp_path):
 def test_a_data_worker_ends_with_its_owner_even_within_a_job(tmp_path):
     script = """
 import os, threading, time
-from algoperf.data.processes import ProcessPool
+from algoperf.processes.pool import Pool
 
-pool = ProcessPool(1)
+pool = Pool.of_size(1)
 print(pool.call(os.getpid), file=open("worker", "w"), flush=True)
 threading.Timer(0.2, os._exit, [0]).start()
 pool.call(time.sleep, 60)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from image_support import flat, in_shards, open_data, private_cache, write_files  # noqa: F401
 from PIL import Image
 
-from algoperf.data.processes import ProcessPool
 from algoperf.definitions import load_definition
+from algoperf.processes.pool import Pool
 from algoperf.workloads import recipe
 from algoperf.workloads.imagenet import randaugment
 from algoperf.workloads.imagenet.crops import Cropping
@@ -136,13 +136,13 @@ def test_a_batch_depends_on_seed_and_position_but_not_on_ranks_or_decoders(name,
 
 
 def test_workers_pass_errors_on_and_end_with_their_pool():
-    pool = ProcessPool(2)
-    workers = set(pool.each(lambda _, pool=pool: pool.call(os.getpid), range(8)))
+    pool = Pool.of_size(2)
+    workers = set(pool.map(lambda _, pool=pool: pool.call(os.getpid), range(8)))
     assert len(workers) == 2 and os.getpid() not in workers
     with pytest.raises(ValueError, match="invalid literal"):
         pool.call(int, "x")
     assert [pool.call(int, text) for text in "12"] == [1, 2]
-    with pytest.raises(RuntimeError, match="A data worker ended with status 3"):
+    with pytest.raises(RuntimeError, match="A worker process ended with status 3"):
         pool.call(os._exit, 3)
     del pool
     gc.collect()

@@ -27,7 +27,6 @@ CLASSES = 10
 _BINARY_FOLDER, _PICKLE_FOLDER = "cifar-10-batches-bin", "cifar-10-batches-py"
 _BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
 
-
 _MAX_BATCH_BYTES = 2**26
 _MAX_ARCHIVE_BYTES = 2**29
 _SMOKE_BATCH = 20

@@ -65,9 +65,9 @@ def _parquet_by_day(raw: Path) -> dict[int, list[Path]]:
 
 def read_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
     """Blocks of whole lines of text, each with the number of its first line."""
-    return (
-        _parquet_blocks(path) if is_parquet(path) else read_line_blocks(path, parsing.BLOCK_BYTES)
-    )
+    if is_parquet(path):
+        return _parquet_blocks(path)
+    return read_line_blocks(path, parsing.BLOCK_BYTES)
 
 
 def _parquet_blocks(path: Path) -> Iterator[tuple[int, bytes]]:

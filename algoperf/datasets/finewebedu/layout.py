@@ -18,7 +18,6 @@ from algoperf.errors import InputError
 RUN = np.dtype([("file", "<i4"), ("offset", "<i8"), ("tokens", "<i8")])
 """Tokens that follow each other in a file, from a byte offset."""
 
-
 _TOKEN = np.dtype("<u2")
 _TRAIN_SHARE = 0.9
 _PUBLISHED_TRAIN_TOKENS = 8_959_866_880

@@ -31,9 +31,8 @@ def build(builder: Builder, length: int = _LENGTH) -> dict[str, int]:
 
         def convert(path: Path, folder: Path) -> None:
             texts = raw_files.read_texts(path, advance)
-            layout.write_documents(
-                (encode(text and text + tokenizer.END) for text in texts), folder
-            )
+            documents = (encode(text and text + tokenizer.END) for text in texts)
+            layout.write_documents(documents, folder)
 
         parts = [
             Part(f"part-{index}", stamp_of([path, vocabulary]), functools.partial(convert, path))

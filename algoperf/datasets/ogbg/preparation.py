@@ -14,9 +14,8 @@ def _unpacked(raw: Path) -> list[Path]:
 
 
 def build(builder: Builder) -> dict[str, int]:
-    if not (builder.raw / raw_files.ZIP.name).is_file() and (
-        records := reference.find(builder.raw)
-    ):
+    has_zip = (builder.raw / raw_files.ZIP.name).is_file()
+    if not has_zip and (records := reference.find(builder.raw)):
         builder.discard_parts()
         examples = reference.convert(records, builder.folder)
     else:

@@ -10,12 +10,12 @@ import numpy as np
 from algoperf.data import conversions
 from algoperf.data.builder import Builder, Part, worker_count
 from algoperf.data.downloads import sha256
-from algoperf.data.processes import ProcessPool
 from algoperf.data.store import Dataset, Locations, Prepared, Reference
 from algoperf.datasets import by_scale, generated
 from algoperf.datasets.wmt import layout, raw_files, reference, tokenizer
 from algoperf.datasets.wmt.texts import Texts
 from algoperf.errors import InputError
+from algoperf.processes.pool import Pool
 
 _PUBLISHED_EXAMPLES = {"train": 5_906_184, "validation": 3_000, "test": 3_003}
 _PAIRS_PER_PART = 2**15
@@ -29,7 +29,7 @@ def build(builder: Builder, pieces: int = tokenizer.PIECES) -> dict[str, int]:
         raw_files.require(builder.raw, split)
     scratch = builder.scratch()
     size = sum(path.stat().st_size for path in raw_files.unpacked(builder.raw))
-    pool = ProcessPool(worker_count() if size > _BYTES_WORTH_PROCESSES else 0)
+    pool = Pool.of_size(worker_count() if size > _BYTES_WORTH_PROCESSES else 0)
     texts = {split: Texts(scratch, split, pool) for split in raw_files.SPLITS}
     examples = {split: len(text) for split, text in texts.items()}
     if empty := [split for split, count in examples.items() if not count]:

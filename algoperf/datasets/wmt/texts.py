@@ -9,8 +9,8 @@ import numpy as np
 
 from algoperf.data import tfds
 from algoperf.data.builder import Builder, Part, stamp_of
-from algoperf.data.processes import ProcessPool
 from algoperf.datasets.wmt import raw_files
+from algoperf.processes.pool import Pool
 
 _TRAIN_SHARDS = 16
 
@@ -29,7 +29,7 @@ def gather(source: raw_files.Text | raw_files.Records, folder: Path) -> int:
 
 
 class Texts:
-    def __init__(self, scratch: Builder, split: str, pool: ProcessPool) -> None:
+    def __init__(self, scratch: Builder, split: str, pool: Pool) -> None:
         sources = raw_files.require(scratch.raw, split)
         parts = [
             Part(

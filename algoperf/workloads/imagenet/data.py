@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from algoperf.data import processes, stream
+from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.datasets import labelled_images
 from algoperf.datasets.imagenet import listings, photos
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
+from algoperf.processes.pool import Pool
+from algoperf.processes.system import cores_for_this_rank
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.imagenet.crops import Cropping, cropped
 from algoperf.workloads.images import checks
@@ -50,9 +52,7 @@ class Data(WorkloadData):
             )
         self._cropping = Cropping(*(definition.data[name] for name in Cropping._fields))
         self._normalise = Normaliser(definition, full_scale=255)
-        self._pool = processes.ProcessPool(
-            min(definition.data.decoders, processes.share_of_cores())
-        )
+        self._pool = Pool.of_size(min(definition.data.decoders, cores_for_this_rank()))
 
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
         side, stored = self._cropping.crop_size, self._splits[split]
@@ -73,7 +73,7 @@ class Data(WorkloadData):
             pixels, targets[part] = self._pool.call(cropped, wanted, self._cropping, seeds)
             self._normalise(pixels, out=inputs[part])
 
-        self._pool.each(fill, range(0, len(rows), _PHOTOS_PER_JOB))
+        self._pool.map(fill, range(0, len(rows), _PHOTOS_PER_JOB))
         return {"inputs": inputs, "targets": targets}
 
     def train_batches(
