@@ -21,7 +21,7 @@ class Pass(NamedTuple):
     loss: Arrays
     smoothed_loss: Arrays
     gradients: Arrays
-    """Of the mean loss. An eval has none."""
+    """The gradients of the mean loss. An eval has none."""
     state: Arrays
     """Whatever is not a parameter, afterwards."""
 

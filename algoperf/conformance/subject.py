@@ -81,7 +81,7 @@ class Subject:
         return conversion.pytorch_arrays(definition, weights) if is_jax else weights
 
     def evaluate(self, batch_size: int) -> dict[str, float]:
-        """Collective. The harness's own eval, of fixed weights."""
+        """Runs the harness's own eval on fixed weights. Every rank must call it."""
         engine = engines.start_engine(self.framework)
         splits = [split for split in SPLITS if split in self.data.examples]
         evaluator = Evaluator(engine, self.smoke.workload, self.data, splits, batch_size, 0, 0)

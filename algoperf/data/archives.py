@@ -124,7 +124,7 @@ def read_line_blocks(
 
 
 def with_line_feeds(lines: bytes) -> bytes:
-    """With no byte-order mark, and a bare line feed after each line."""
+    """Drops a byte-order mark, and ends each line with a bare line feed."""
     lines = lines.removeprefix(codecs.BOM_UTF8)
     lines = lines if lines.endswith(b"\n") else lines + b"\n"
     return lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines

@@ -139,7 +139,7 @@ class GatedFile:
     name: str
     size: int
     sha256: str
-    """Empty if none is published."""
+    """It is empty if no checksum is published."""
     where: str
 
     def fetch(self, destination: Path) -> None:

@@ -112,7 +112,7 @@ class Replayed:
         return self._share(self._batch)
 
     def checksum(self, position: int) -> int:
-        """Of all batches before that one."""
+        """The checksum of all batches before that position."""
         if position == self._position:
             return self._checksum_before
         self._go_to(position - 1)

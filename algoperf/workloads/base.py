@@ -55,7 +55,7 @@ class WorkloadData(abc.ABC):
 
     @abc.abstractmethod
     def load(self, split: str, rows: np.ndarray, seed: tuple[int, int] | None) -> stream.Batch:
-        """Those examples, in new arrays. `seed` is for augmentation, and None in an eval.
+        """Loads examples into new arrays. `seed` is for augmentation, and is None in an eval.
 
         It is the same on all ranks: join it with an example's index to draw for that example.
         """
@@ -163,7 +163,7 @@ class DefinedWorkload(spec.Workload):
         return scales.get("output" if self.is_output_params(param_key) else "hidden", 1)
 
     def align_ranks(self, params: spec.ParameterContainer) -> None:
-        """Collective. Before an eval, makes equal whatever the ranks' models may differ in."""
+        """Makes the ranks' models equal before an eval. Every rank must call it."""
 
     def eval_outputs(
         self,

@@ -26,7 +26,7 @@ _MOST_ROWS_IN_MEMORY = 2**15  # Opening files would outweigh the small batches o
 class Name(NamedTuple):
     day: int
     piece: int | None
-    """None for a whole day."""
+    """It is None for a whole day."""
 
 
 def named(folder: Path) -> dict[Path, Name]:
@@ -129,7 +129,7 @@ def count(spans: Sequence[Span]) -> int:
 
 
 def cut(spans: Sequence[Span], start: int, stop: int) -> list[Span]:
-    """Those rows of the spans laid end to end."""
+    """Takes the rows from `start` to `stop`, counted over the spans laid end to end."""
     firsts = itertools.accumulate((span.stop - span.start for span in spans), initial=0)
     overlaps = (
         Span(log, begin + max(0, start - first), min(end, begin + stop - first))

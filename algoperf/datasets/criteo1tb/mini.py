@@ -16,7 +16,7 @@ _WHEEL = Wheel(
 
 _VALIDATION_ROWS, _TEST_ROWS = 8000, 1000
 _NUMBERS = ("age", "education-num", "capital-gain", "capital-loss", "hours-per-week")
-# From the most values to the fewest. Crossed columns give ids a long tail, as in real logs.
+# These go from the most values to the fewest. Crossing gives ids a long tail, as in real logs.
 _CATEGORIES = (
     "occupation education workclass",
     "age relationship",
@@ -41,7 +41,7 @@ _CATEGORIES = (
     "race",
     "gender",
 )
-# So the columns with the most buckets get the most values, and the smallest stay empty.
+# The columns with the most buckets get the most values, and the smallest stay empty.
 _BY_BUCKETS = sorted(range(parsing.CATEGORIES), key=lambda column: -parsing.BUCKETS[column])
 _CROSS_IN_COLUMN = dict(zip(_BY_BUCKETS, map(str.split, _CATEGORIES), strict=False))
 

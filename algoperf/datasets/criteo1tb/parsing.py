@@ -18,7 +18,7 @@ BUCKETS = (
 CATEGORIES = len(BUCKETS)
 FEATURES = NUMBERS + CATEGORIES
 BLOCK_BYTES = 2**19
-"""Of text. Much more, and the intermediate arrays leave the processor's cache."""
+"""With much more text in a block, the intermediate arrays would leave the processor's cache."""
 
 _FIELDS = 1 + FEATURES
 _WORD = 8

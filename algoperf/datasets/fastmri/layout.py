@@ -22,7 +22,7 @@ class Volume(NamedTuple):
     path: Path
     slices: int
     shape: tuple[int, ...]
-    """Of a target."""
+    """The shape of one target image."""
     maximum: float
 
     def read(self, index: int | slice) -> tuple[np.ndarray, np.ndarray]:

@@ -84,7 +84,7 @@ class Tokens:
         return int(self._starts[-1])
 
     def read(self, start: int, count: int) -> np.ndarray:
-        """With system calls: a page fault on a slow disk would hold the GIL against training."""
+        """It uses system calls, since a page fault on a slow disk would hold the GIL."""
         pieces, stop, size = [], start + count, self._kind.itemsize
         for run in itertools.count(int(self._starts.searchsorted(start, "right")) - 1):
             file, offset, tokens = self._runs[run].item()

@@ -140,7 +140,7 @@ def _cached(source: Path, stamp: str, make: Callable[[], np.ndarray]) -> np.ndar
     table = make()
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        # In a folder of its own, since all ranks may be doing this at once.
+        # Each rank writes in a folder of its own, since all may be doing this at once.
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             np.savez(fresh := Path(scratch, path.name), stamp=stamp, table=table)
             fresh.replace(path)

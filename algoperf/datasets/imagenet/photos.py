@@ -12,9 +12,9 @@ from algoperf.data import tfrecord
 from algoperf.errors import InputError
 
 WHOLE_FILE = -1
-"""As a size."""
+"""This size means that the photograph fills its file."""
 IN_THE_RECORD = -1
-"""As a label: the bytes are a TFRecord's, and hold the label as well as the image."""
+"""This label means that the bytes are a TFRecord's, which holds the label and the image."""
 SUFFIXES = (".jpeg", ".jpg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
@@ -26,7 +26,7 @@ class StoredPhoto(NamedTuple):
     size: int
     label: int
     number: int
-    """Of the record within its file."""
+    """The number of the record within its file."""
 
     def read(self) -> tuple[Image.Image, int]:
         place = "" if self.size == WHOLE_FILE else f", record {self.number},"
@@ -56,7 +56,7 @@ def require_sound(content: bytes, name: object) -> None:
 
 
 def _open(content: bytes) -> Image.Image:
-    """By content, since some files named .JPEG are not."""
+    """The content decides the format, since some files named .JPEG are of another."""
     return Image.open(io.BytesIO(content), formats=_FORMATS)
 
 

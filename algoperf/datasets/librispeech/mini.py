@@ -41,7 +41,7 @@ class Vocabulary:
 
 
 class Strings:
-    """One split."""
+    """The strings of spoken digits in one split."""
 
     def __init__(self, folder: Path, split: str, gain: float = 1) -> None:
         frames, ends, digits, self._strings = (

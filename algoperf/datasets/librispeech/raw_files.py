@@ -54,14 +54,14 @@ _MAX_ARCHIVE_BYTES = 2**37
 
 class Chapter(NamedTuple):
     folder: Path
-    """For one in an archive, the archive's path and then its own."""
+    """For a chapter in an archive, this is the archive's path joined with its own."""
     contents: dict[str, bytes]
 
     def audio_names(self) -> list[str]:
         return sorted(name for name in self.contents if name.endswith(_AUDIO))
 
     def transcripts(self) -> dict[str, str]:
-        """By the name of the audio file. There is one for each file, and no more."""
+        """Maps each audio file's name to its text, and checks that the two pair up."""
         path = self.folder / f"{self.folder.parent.name}-{self.folder.name}{_TRANSCRIPT}"
         if path.name not in self.contents:
             raise InputError(f"The transcript {path} is missing. Put it beside its FLAC files.")

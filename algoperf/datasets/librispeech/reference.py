@@ -16,7 +16,7 @@ _HINT = "Restore it, or run `algoperf data prepare librispeech` with another --d
 
 
 class Utterances:
-    """One split."""
+    """The audio and the tokens of one split."""
 
     def __init__(self, folder: Path, split: str) -> None:
         self._folder, self._stems = folder, _stems(folder, split)

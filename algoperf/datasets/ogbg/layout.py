@@ -12,7 +12,7 @@ PUBLISHED_EXAMPLES = {"train": 350_343, "validation": 43_793, "test": 43_793}
 PUBLISHED_TASKS = 128
 NODE_FEATURES, EDGE_FEATURES = 9, 3
 UNKNOWN = -1
-"""In place of a label that was not measured."""
+"""This stands in place of a label that was not measured."""
 
 
 class Table(NamedTuple):
@@ -21,7 +21,7 @@ class Table(NamedTuple):
     """None for the labels, of which a data set has as many as it has tasks."""
 
 
-# Named as the Open Graph Benchmark names its files.
+# The tables are named as the Open Graph Benchmark names its files.
 TABLES = {
     "num-node-list": Table("<u2", 1),
     "num-edge-list": Table("<u2", 1),

@@ -44,7 +44,7 @@ class Data(WorkloadData):
         choices = (offsets, offsets, 2 if config.flip else 1)
 
         def batch(position: int) -> stream.Batch:
-            # Drawn for the global batch at once, which is far quicker than example by example.
+            # Drawing for the global batch at once is far quicker than example by example.
             draws = np.random.default_rng([seed, position, 1]).integers(
                 choices, size=(batch_size, 3)
             )

@@ -92,7 +92,7 @@ class Data(WorkloadData):
 
 
 def _read(spans: list[Span], size: int) -> stream.Batch:
-    """Padded with rows of zeros."""
+    """Reads the spans into one batch, and pads it with rows of zeros."""
     inputs, labels = np.zeros((size, parsing.FEATURES), np.float32), np.zeros(size, np.uint8)
     done = 0
     for log, start, stop in spans:

@@ -16,7 +16,7 @@ from algoperf.workloads.criteo1tb import base
 from algoperf.workloads.jax_dropout import apply, dropout
 
 _BOTTOM_INIT = nn.initializers.glorot_uniform()
-# Not glorot_normal, which is truncated.
+# This is not glorot_normal, which is truncated.
 _TOP_INIT = nn.initializers.variance_scaling(1, "fan_avg", "normal")
 
 
@@ -38,7 +38,7 @@ class Dlrm(nn.Module):
             features = (vectors @ vectors.mT)[:, *np.triu_indices(vectors.shape[1])]
         *widths, logits = settings.mlp_top_dims
         joined = jnp.concatenate([dense, features], axis=1)
-        # Before the output layer is made, since Flax numbers layers in that order.
+        # This comes before the output layer, since Flax numbers layers as they are made.
         hidden = self._hidden(joined, widths, _TOP_INIT, dropout_rate)
         return _linear(logits, _TOP_INIT)(hidden)
 

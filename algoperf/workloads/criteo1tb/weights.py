@@ -10,7 +10,7 @@ from algoperf.workloads.criteo1tb.base import CHUNKS, Architecture
 
 
 def linear_layers(architecture: Architecture) -> list[str]:
-    """Their PyTorch names, in the order of use."""
+    """The PyTorch names of the linear layers, in the order of use."""
     bottom, top = len(architecture.mlp_bottom_dims), len(architecture.mlp_top_dims)
     if architecture.use_resnet:
         stacks = (("bot_mlp", bottom), ("top_mlp", top))

@@ -58,7 +58,7 @@ class Data(WorkloadData):
         self, batch_size: int, seed: int, shard: stream.Shard
     ) -> Callable[[int], stream.Batch]:
         if self.definition.scale != "full":
-            # Made now, off the clock: for so small a model they would be a fifth of each step.
+            # Examples are made now, off the clock. They would take a fifth of a small model's step.
             self.load("train", np.arange(self.examples["train"]), (seed, 0))
         return super().train_batches(batch_size, seed, shard)
 

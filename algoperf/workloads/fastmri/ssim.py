@@ -11,7 +11,7 @@ _UNBIASED = WINDOW**2 / (WINDOW**2 - 1)
 
 
 def ssim(outputs: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
-    """Of each slice with its target, after undoing the normalisation."""
+    """The similarity of each slice to its target, after undoing the normalisation."""
     peak = batch["volume_max"] + (batch["volume_max"] == 0)
     scale, shift = ((batch[name] / peak)[:, None, None] for name in ("std", "mean"))
     x, y = outputs * scale + shift, batch["targets"] * scale + shift
@@ -24,7 +24,7 @@ def ssim(outputs: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
 
 
 def _window_means(images: Tensor) -> Tensor:
-    """By sums. A convolution would run in TF32 on a GPU, which is too coarse for the variances."""
+    """It uses sums, since a GPU convolves in TF32, which is too coarse for the variances."""
     rows, columns = (size - WINDOW + 1 for size in images.shape[1:])
     tall: Tensor = sum(images[:, top : top + rows] for top in range(WINDOW))
     return sum(tall[:, :, left : left + columns] for left in range(WINDOW)) / WINDOW**2

@@ -38,7 +38,7 @@ class Architecture(ModelSettings):
 
     @property
     def residual_stddev(self) -> float:
-        """Of the layers that write to the residual stream."""
+        """The initial deviation of the layers that write to the residual stream."""
         return STDDEV / math.sqrt(2 * self.layers)
 
     @property

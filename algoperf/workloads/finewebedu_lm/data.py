@@ -21,7 +21,7 @@ class Data(WorkloadData):
         self._architecture = Architecture.of(definition)
         self._span = self._architecture.length + 1
         self._splits = {split: Tokens(prepared.folder, split) for split in prepared.examples}
-        # Counted afresh, since the length may be overridden.
+        # The sequences are counted afresh, since the length may be overridden.
         limits = {
             "train": definition.num_train_examples,
             "validation": self._rounded_up(definition.num_validation_examples),

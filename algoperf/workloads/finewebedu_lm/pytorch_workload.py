@@ -92,7 +92,7 @@ class Transformer(nn.Module):
 
 
 def _leave_out_head(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """So that the tied matrix is stored once."""
+    """The head is tied to the embedding, so a checkpoint stores the matrix once."""
     del state[prefix + _HEAD]
 
 

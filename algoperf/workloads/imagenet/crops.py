@@ -37,7 +37,7 @@ class Cropping(NamedTuple):
         return resized.crop((left, top, left + self.crop_size, top + self.crop_size))
 
     def augmented(self, image: Image.Image, generator: np.random.Generator) -> Image.Image:
-        # Not `resize(box=...)`, whose filter would reach outside the box.
+        # The filter of `resize(box=...)` would reach outside the box.
         image = image.crop(self.random_box(*image.size, generator))
         image = image.resize((self.crop_size, self.crop_size), Image.Resampling.BILINEAR)
         if self.flip and generator.random() < 0.5:

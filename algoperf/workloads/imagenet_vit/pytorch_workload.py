@@ -122,7 +122,7 @@ class ViT(nn.Module):
     def __init__(self, config: base.Architecture) -> None:
         super().__init__()
         width, patch = config.width, config.patch_size
-        # In the order in which the benchmark lists the parameters.
+        # The layers are in the order in which the benchmark lists the parameters.
         self.pre_logits = pytorch_base.lecun_normal_(nn.Linear(width, width))
         self.conv_patch_extract = pytorch_base.lecun_normal_(nn.Conv2d(3, width, patch, patch))
         self.encoder = Encoder(config)
@@ -134,7 +134,7 @@ class ViT(nn.Module):
     def forward(self, images: Tensor, dropout_rate: float = 0.0) -> Tensor:
         rate = dropout_rate if self.training else 0.0
         grid = self.conv_patch_extract(images)
-        # Contiguous, or each residual sum would inherit the transposed layout.
+        # Without `contiguous`, each residual sum would inherit the transposed layout.
         x = grid.flatten(2).transpose(1, 2).contiguous() + _position_code(grid)
         x = self.encoder(functional.dropout(x, rate), rate)
         pooled = x.mean(dim=1) if self.map is None else self.map(x)

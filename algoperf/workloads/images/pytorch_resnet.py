@@ -29,8 +29,8 @@ class Block(nn.Module):
     def __init__(self, plan: resnet.Block, config: resnet.Architecture) -> None:
         super().__init__()
         self._names = [(f"conv{n}", f"bn{n}") for n in range(1, len(plan.convs) + 1)]
-        for (conv_name, norm_name), each in zip(self._names, plan.convs, strict=True):
-            conv, norm = _conv_and_norm(each)
+        for (conv_name, norm_name), shape in zip(self._names, plan.convs, strict=True):
+            conv, norm = _conv_and_norm(shape)
             self.add_module(conv_name, conv)
             self.add_module(norm_name, norm)
         nn.init.constant_(norm.weight, config.bn_init_scale)

@@ -60,7 +60,7 @@ class Block(NamedTuple):
 
 
 def stem(model: Architecture) -> Conv:
-    """One with a stride is followed by a max pool."""
+    """A stem with a stride is followed by a max pool."""
     return Conv(3, model.width, 7, 2) if model.strided_stem else Conv(3, model.width, 3)
 
 

@@ -18,7 +18,7 @@ class JaxLanguage(jax_base.JaxWorkload):
         """It counts tokens as its examples."""
         if logits_batch.shape[:-1] != label_batch.shape:
             raise ValueError(f"Logits {logits_batch.shape} do not fit labels {label_batch.shape}")
-        # With no one-hot targets, which would be as large as the logits.
+        # This avoids one-hot targets, which would be as large as the logits.
         chosen = jnp.take_along_axis(logits_batch, label_batch[..., None], axis=-1)[..., 0]
         expected = (1 - label_smoothing) * chosen + label_smoothing * logits_batch.mean(axis=-1)
         losses = jax.nn.logsumexp(logits_batch, axis=-1) - expected

@@ -109,7 +109,7 @@ class Speech(DefinedWorkload):
 
 
 def output_bias(config: Definition) -> np.ndarray:
-    """Its initial value. The benchmark's is 0."""
+    """The initial bias of the output layer. The benchmark's is 0."""
     bias = np.zeros(config.classes, np.float32)
     bias[metrics.BLANK] = config.get("blank_bias", 0)
     return bias

@@ -54,7 +54,7 @@ class Data(WorkloadData):
         }
 
     def _padded(self, rows: Sequence[Any], field: str) -> tuple[np.ndarray, np.ndarray]:
-        """Always to the same length, so that JAX compiles once."""
+        """It always pads to the same length, so that JAX compiles once."""
         length, longest = self.definition.data[field], max(map(len, rows))
         if longest > length:
             raise InputError(

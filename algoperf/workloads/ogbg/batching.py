@@ -36,7 +36,7 @@ class Room(NamedTuple):
     graphs: int
     nodes: int
     edges: int
-    """Directed: two for each bond."""
+    """Edges are directed, so each bond makes two."""
 
 
 def cuts(molecules: Molecules, graphs: np.ndarray, room: Room) -> list[int]:

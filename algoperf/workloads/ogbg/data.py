@@ -122,7 +122,7 @@ class Data(WorkloadData):
 
 
 def _standardise(molecules: layout.Molecules, graphs: np.ndarray) -> None:
-    """By the statistics of these molecules' atoms."""
+    """Standardises all atoms by the statistics of those in `graphs`."""
     is_counted = np.isin(np.arange(len(molecules.atom_counts)), graphs)
     counted = molecules.atoms[np.repeat(is_counted, molecules.atom_counts)]
     deviations = np.maximum(counted.std(axis=0), _LEAST_DEVIATION)

@@ -8,11 +8,11 @@ from algoperf.datasets.ogbg.layout import UNKNOWN
 
 
 def mean_average_precision(logits: np.ndarray, labels: np.ndarray) -> float:
-    """Of [graph, task] arrays, over the known labels of the tasks that have a positive one."""
+    """Takes [graph, task] arrays. Only known labels count, in tasks that have a positive one."""
     is_known = labels != UNKNOWN
     if np.isnan(logits[is_known]).any():
         return math.nan
-    # In float32, as in the benchmark, so that very large logits tie.
+    # The scores are float32, as in the benchmark, so that very large logits tie.
     with np.errstate(over="ignore"):
         scores = 1 / (1 + np.exp(-logits.astype(np.float32)))
     precisions = [

@@ -118,7 +118,7 @@ class Translation(DefinedWorkload):
         rng: spec.RandomState,
     ) -> dict[str, spec.Tensor]:
         outputs = super().eval_outputs(params, model_state, batch, rng)
-        # Popped, to free gigabytes before the search.
+        # Popping the logits frees gigabytes before the search.
         outputs["best"] = outputs.pop("logits").argmax(-1)
         outputs["translations"] = self.translate(params, batch["inputs"], self.architecture.length)
         return outputs

@@ -34,7 +34,7 @@ class _State(NamedTuple):
     live: Tensor
     """[sentence, beam, length], from the start token on."""
     log_probabilities: Tensor
-    """Of those, from the highest down."""
+    """Those of the live hypotheses, from the highest down."""
     ancestors: Tensor
     finished: Tensor
     """[sentence, length]: the best hypothesis that has ended. No other can be the result."""

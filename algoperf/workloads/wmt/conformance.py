@@ -8,7 +8,7 @@ from algoperf.workloads.traits import Traits
 
 
 def sentence_pairs(framework: str, training: bool) -> Batch:
-    """In training, the first two share a row."""
+    """In training, the first two pairs share a row."""
     rows = [[0, 1], [2]] if training else [[0], [1], [2]]
     batch = {}
     for side, name, lengths in (("inputs", "source", (5, 4, 7)), ("targets", "target", (4, 6, 9))):
