@@ -1,6 +1,5 @@
 """Reads text files, and writes files so that a crash never leaves half of one."""
 
-import codecs
 import contextlib
 import json
 import os
@@ -55,25 +54,6 @@ def read_text(path: Path, max_bytes: int = _MAX_TEXT_BYTES) -> str:
 
 def unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {error.strerror}.")
-
-
-def decode(raw: bytes, path: Path) -> str:
-    """As `read_text`, for content that is already read."""
-    encoding = encoding_of(raw)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not {encoding} text. Save it as UTF-8.") from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def encoding_of(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "UTF-16"
-    if b"\0" in raw[:2]:
-        return "UTF-16-BE" if raw[0] == 0 else "UTF-16-LE"
-    return "UTF-8"
 
 
 def read_json(path: Path) -> dict[str, Any]:

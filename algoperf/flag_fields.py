@@ -53,10 +53,6 @@ class Group(NamedTuple):
         return dataclasses.field(default=field.default, metadata=field.metadata | {"group": self})
 
 
-def setting(topic: str, kind: type, default: Any, help: str) -> Any:
-    return Group(topic).flag(default, help)
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """Checks each field. A subclass extends `__post_init__` to check how its fields combine."""

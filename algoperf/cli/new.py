@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Sequence
 
-from algoperf import engines, files, starters
+from algoperf import files, starters
 from algoperf.cli import flags
 from algoperf.errors import InputError
 from algoperf.flag_fields import Group, Settings
@@ -35,6 +35,9 @@ def main(arguments: Sequence[str]) -> int:
             "Write `algoperf new submission FOLDER` or `algoperf new workload FOLDER`."
         )
     kind, folder = words[0], files.expanded(words[1])
+    # Imported late, so that help and mistakes in flags need no NumPy.
+    from algoperf import engines
+
     installed = next(filter(engines.is_installed, FRAMEWORKS), FRAMEWORKS[0])
     written = starters.write(kind, folder, _NewSettings(**values).framework or installed)
     if kind == "submission":

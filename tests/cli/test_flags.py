@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import python
 
 from algoperf import InputError, files
 from algoperf.cli import flags
@@ -57,6 +58,17 @@ def test_the_list_of_flags(command, capsys):
     assert main([command, "--help"]) == 0
     shown = re.findall(r"^  --(?:\[no\])?(\w+)", capsys.readouterr().out, re.MULTILINE)
     assert sorted(shown) == sorted(FLAGS[command].split())
+
+
+def test_no_commands_help_loads_numpy():
+    script = f"""
+import sys
+from algoperf.cli.main import main
+for command in {list(FLAGS)}:
+    main([command, "--help"])
+print("numpy" in sys.modules)
+"""
+    assert python("-c", script).stdout.splitlines()[-1] == "False"
 
 
 @pytest.mark.parametrize(
