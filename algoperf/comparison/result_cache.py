@@ -140,6 +140,7 @@ class ResultCache:
 
     def _changes_in(self, folder: Path, run: Run) -> list[Difference] | None:
         """Returns None if no trial has begun in the folder."""
+        stored: dict[str, Any] | None
         stored = versioned.load(folder / _CONDITIONS, FORMAT_VERSION, dict, "Move its folder away.")
         if stored is None and any(folder.glob("trial_*")):
             raise InputError(

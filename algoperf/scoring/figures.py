@@ -114,7 +114,6 @@ def draw_speedups(figure: Figure, marks: list[Mark], labels: list[str], margin: 
             axes.text(0.01, y, text, color="0.3", style="italic", **place)
     axes.set_yticks(range(len(labels)), map(short, labels))
     axes.set(xscale="log", xlim=limits, ylim=(len(labels) - 0.5, -0.5))
-    axes.grid(axis="y", visible=False)
     label_plainly(axes.xaxis)
 
 
@@ -127,8 +126,8 @@ def speedup_limits(speedups: list[tuple[float, Interval | None]], margin: float)
 
 
 def add_legend(figure: Figure, looks: Iterable[tuple[str, dict[str, Any]]], **options: Any) -> None:
-    handles = [Line2D([], [], label=label, **{"markersize": 5} | look) for label, look in looks]
-    labels = [handle.get_label() for handle in handles]
+    labels, styles = zip(*looks, strict=True)
+    handles = [Line2D([], [], **{"markersize": 5} | style) for style in styles]
     figure.legend(handles, labels, loc="outside upper center", **options)
 
 

@@ -167,13 +167,8 @@ def versions(results: Results) -> Table:
 
 def unequal(results: Results) -> Table:
     rows = [
-        [
-            found.subject,
-            _listed(found.values),
-            ", ".join(found.costs),
-            "yes" if found.allowed else "no",
-        ]
-        for found in results.unequal
+        [item.subject, _listed(item.values), ", ".join(item.costs), "yes" if item.allowed else "no"]
+        for item in results.unequal
     ]
     return Table(["What differs", "Values", "Affects", "Allowed"], rows, left=(0, 1, 2))
 

@@ -57,6 +57,12 @@ def no_rehearsal(monkeypatch):
     monkeypatch.setattr(exactness, "rehearse", lambda *_: exactness.Rehearsal())
 
 
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    """Drawing it takes longer than these comparisons' trials, and no test here reads it."""
+    monkeypatch.setattr("algoperf.scoring.report.write_report", lambda *_: None)
+
+
 @pytest.fixture
 def package(tmp_path, monkeypatch):
     """Writes a package far from the submission, and returns its file."""

@@ -46,6 +46,11 @@ def two(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    return report_of(tmp_path_factory, [*AWKWARD, "long" * 30])
+
+
+@pytest.fixture(scope="module")
 def seventeen(tmp_path_factory):
     return report_of(tmp_path_factory, [*AWKWARD, "long" * 30, *(f"n{i}" for i in range(12))])
 
@@ -91,8 +96,8 @@ def test_no_two_lines_of_a_panel_differ_by_colour_alone(seventeen):
         assert len({re.sub("#[0-9a-f]{6}", "", style) for style in styles}) == len(styles) == 5
 
 
-def test_names_and_hyperparameters_stay_text(seventeen):
-    folder = seventeen[0]
+def test_names_and_hyperparameters_stay_text(awkward):
+    folder = awkward[0]
     page = (folder / "report.html").read_text()
     assert "<img src=x" not in page
     assert "&lt;img src=x" in page

@@ -50,6 +50,7 @@ class Drawer:
             look = self._looks[name] | _as_bound(row)
             marks.append(Mark(y, row["speedup"], _interval(row), look, text))
         figures.draw_speedups(figure, marks, groups, self._findings.margin)
+        figure.axes[0].grid(axis="y", visible=False)
         baseline = short(self._findings.baseline.name)
         figure.axes[0].set_xlabel(f"Speed-up in {self._findings.cost} over {baseline}")
         self._legend(figure, rows)

@@ -51,9 +51,7 @@ def _submission(findings: Findings, entry: Entry, standing: dict[str, Any]) -> d
         standing
         | _figures(entry.speedups[findings.cost])
         | {
-            "speedups": {
-                cost: speedup and speedup.value for cost, speedup in entry.speedups.items()
-            },
+            "speedups": {cost: found and found.value for cost, found in entry.speedups.items()},
             "verdict": entry.verdict,
             "reason": sentences.reason(findings, entry),
             "withheld": entry.withheld,

@@ -78,9 +78,7 @@ def write(folder: Path, records: Mapping[str, TuningRecord]) -> None:
 
 def read(folder: Path) -> dict[str, TuningRecord]:
     def record(status: str, trials: list[dict[str, Any]], **rest: Any) -> TuningRecord:
-        return TuningRecord(
-            Status(status), trials=[TuningTrial(**trial) for trial in trials], **rest
-        )
+        return TuningRecord(Status(status), trials=[TuningTrial(**item) for item in trials], **rest)
 
     def by_workload(workloads: dict[str, Any]) -> dict[str, TuningRecord]:
         return {name: record(**fields) for name, fields in workloads.items()}
