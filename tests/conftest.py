@@ -1,6 +1,7 @@
 import builtins
 import compileall
 import gc
+import importlib.metadata
 import json
 import os
 import tempfile
@@ -8,7 +9,7 @@ import textwrap
 
 import pytest
 from hypothesis import settings
-from support import DATA_DIR, ROOT, write_submission
+from support import ROOT, smoke_flags, write_submission
 
 from algoperf.data import store
 from algoperf.engines.placement import UNTIMED_CACHE
@@ -39,6 +40,17 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ[UNTIMED_CACHE] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+        # The slow tests train for longer, and so they compile as a user's run does.
+        if not config.option.markexpr.startswith("slow"):
+            compile_jax_quickly()
+
+
+def compile_jax_quickly():
+    """A tiny model takes far longer to compile than to run its few steps."""
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    # XLA aborts on a flag that it does not know, so this one is for the pinned release only.
+    if any(x.version.startswith("0.10.") for x in importlib.metadata.distributions(name="jaxlib")):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -61,16 +73,7 @@ def frozen_imports(request):
 
 @pytest.fixture
 def flags(tmp_path):
-    """A smoke run of the bundled NAdamW, in a folder of its own."""
-    return {
-        "framework": "pytorch",
-        "workload": "mnist",
-        "scale": "smoke",
-        "data_dir": DATA_DIR,
-        "experiment_dir": tmp_path / "experiments",
-        "experiment_name": "test",
-        "rng_seed": 0,
-    }
+    return smoke_flags(tmp_path)
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_forms_of_hparams(text, tmp_path):
     }
     assert type(point["steps"]) is int
     if text.startswith("{"):
-        (path := tmp_path / "a=b.json").write_bytes(text.encode("utf-16"))
+        (path := tmp_path / "a=b.json").write_bytes(text.encode("utf-8-sig"))
         assert read_point(str(path)) == point
 
 
@@ -177,7 +177,7 @@ def test_an_optimizer_in_a_file_of_ones_own(flags, tmp_path, monkeypatch, form):
 def test_resolving_a_name_imports_no_framework(mine):
     script = """
         import sys
-        from algoperf.harness import sources
+        from algoperf.loader import sources
         for name in sys.argv[1:]:
             frameworks = sources.frameworks_of(name)
             source = sources.resolve(name, frameworks[0])

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from support import FRAMEWORKS, curve, read_json
+from support import FRAMEWORKS, curve, read_json, smoke_flags
 
 import algoperf
 from algoperf import InputError
@@ -90,33 +90,42 @@ def framework_of(name):
     return "jax" if name.startswith(("jax", "optax")) else "pytorch"
 
 
+def train_with(flags, optimizer, **others):
+    chosen = SHORT | {"optimizer": str(optimizer), "overwrite": "resume_last_run" not in others}
+    (result,) = algoperf.run(**flags | chosen | others)
+    assert result.error is None
+    return result, [row["validation/loss"] for row in curve(result.folder)]
+
+
 @pytest.fixture
 def train(flags):
-    def train(optimizer, **others):
-        chosen = SHORT | {"optimizer": str(optimizer), "overwrite": "resume_last_run" not in others}
-        (result,) = algoperf.run(**flags | chosen | others)
-        assert result.error is None
-        return result, [row["validation/loss"] for row in curve(result.folder)]
+    return functools.partial(train_with, flags)
 
-    return train
+
+@pytest.fixture(scope="module")
+def library_losses(tmp_path_factory):
+    """The losses of a framework's own SGD, which is trained once."""
+
+    @functools.cache
+    def losses(framework):
+        flags = smoke_flags(tmp_path_factory.mktemp(framework))
+        library = {"pytorch": "torch.optim.SGD", "jax": "optax.sgd"}[framework]
+        return train_with(flags, library, framework=framework, hparams="lr=0.1")[1]
+
+    return losses
 
 
 @pytest.mark.parametrize("name", HIDDEN_RATES)
-def test_it_trains_as_the_librarys_descent_does(train, mine, name):
+def test_it_trains_as_the_librarys_descent_does(train, mine, library_losses, name):
     framework = framework_of(name)
-    train = functools.partial(train, framework=framework, hparams="lr=0.1")
-    library = {"pytorch": "torch.optim.SGD", "jax": "optax.sgd"}[framework]
-    _, expected = train(library)
-    result, losses = train(mine(HIDDEN_RATES[name]))
+    result, losses = train(mine(HIDDEN_RATES[name]), framework=framework, hparams="lr=0.1")
     assert result.provenance["schedule"] == "delivered"
-    assert losses == pytest.approx(expected, rel=1e-6)
+    assert losses == pytest.approx(library_losses(framework), rel=1e-6)
 
 
-def test_the_schedule_matters_to_that_comparison(train):
-    with_it, without = (
-        train("torch.optim.SGD", hparams=f"lr=0.1,{x}")[1] for x in ("", UNSCHEDULED)
-    )
-    assert with_it[-1] != pytest.approx(without[-1], rel=0.01)
+def test_the_schedule_matters_to_that_comparison(train, library_losses):
+    _, without = train("torch.optim.SGD", hparams=f"lr=0.1,{UNSCHEDULED}")
+    assert library_losses("pytorch")[-1] != pytest.approx(without[-1], rel=0.01)
 
 
 @pytest.mark.slow_cases("jax", "state")

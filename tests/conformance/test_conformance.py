@@ -138,7 +138,7 @@ def test_the_command_fails_when_a_check_does(tmp_path):
         "subject.FIGURES = pathlib.Path(); exit(main.main())"
     )
     flags = ("--framework=pytorch", "--check=parameters")
-    finished = python("-c", script, "conform", "mnist", *flags, cwd=tmp_path)
+    finished = python("-c", script, "conform", "mnist", *flags, cwd=tmp_path, preloaded="pytorch")
     assert finished.returncode == 1 and "in another order" in finished.stdout
 
 

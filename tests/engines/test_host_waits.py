@@ -24,7 +24,8 @@ FORCED = {
 
 
 def steps(algorithm, workloads):
-    finished = python(ROOT / "tests/helpers/pretend_gpu.py", algorithm, ",".join(workloads))
+    script = ROOT / "tests/helpers/pretend_gpu.py"
+    finished = python(script, algorithm, ",".join(workloads), preloaded="pytorch")
     assert finished.returncode == 0, finished.stderr
     found = [json.loads(line) for line in finished.stdout.splitlines()]
     assert [each["workload"] for each in found] == workloads

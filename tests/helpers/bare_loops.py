@@ -1,11 +1,12 @@
 """A tiny workload that the harness and a bare loop can both train, on the same batches."""
 
+import functools
 import runpy
 
 import numpy as np
 from own_files import flax_model, pytorch_model, write_workload
 
-from algoperf.harness import rehearsal
+from algoperf.harness import rehearsal, runner
 from algoperf.harness.settings import RunSettings
 
 STEPS, STEP_HINT = 10, 100
@@ -50,9 +51,10 @@ def through_the_harness(folder, optimizer, framework, point):
         experiment_dir=str(folder / "logs"),
     )
     settings = rehearsal.shortened(settings, 5, STEPS)
-    whole = rehearsal.run(settings)
+    run = functools.partial(rehearsal.run, run_trials=runner.run_trials)
+    whole = run(settings)
     assert whole.result.error is None and whole.result.global_step == STEPS
-    assert rehearsal.resume(settings, whole, 5)[0] is rehearsal.Verdict.EXACT
+    assert rehearsal.resume(settings, whole, 5, run)[0] is rehearsal.Verdict.EXACT
     code = runpy.run_path(folder / "net.py")
     inputs, targets = map(np.stack, zip(*code["dataset"]("train"), strict=True))
     batches = zip(np.split(inputs, STEPS), np.split(np.float32(targets), STEPS), strict=True)

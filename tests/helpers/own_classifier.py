@@ -1,8 +1,8 @@
 """The parts of a user's small classifier, in both frameworks, and how tests train it."""
 
 import pytest
-from own_files import flax_model, pytorch_model
-from support import curve, final_arrays
+from own_files import flax_model, pytorch_model, write_workload
+from support import curve, final_arrays, smoke_flags
 
 import algoperf
 
@@ -61,6 +61,16 @@ def collate(items):
     items = sorted(items, key=len, reverse=True)
     return padded(items, len(items[0]))
 """
+
+
+def write_classifier(folder, framework, *code, fields="", **more):
+    """Writes a workload from parts of code, and returns the flags that train it."""
+    parts = ENTROPY[framework], ACCURACY, *code
+    path = write_workload(
+        folder, framework, *parts, fields=fields, loss_type="SOFTMAX_CROSS_ENTROPY"
+    )
+    own = {"framework": framework, "workload": path, "optimizer": "adamw", "overwrite": True}
+    return smoke_flags(folder) | own | {"tuning_search_space": "none", "hparams": "lr=0.05"} | more
 
 
 def trained(flags):

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import warm_python
 
-from algoperf.engines.placement import free_port
+from algoperf.processes.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 ASSETS = ROOT / "tests" / "assets"
@@ -49,6 +49,19 @@ def environment(**extra):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     fixed = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     return {**os.environ, **fixed, **extra}
+
+
+def smoke_flags(folder):
+    """A smoke run of the bundled NAdamW, with its logs under `folder`."""
+    return {
+        "framework": "pytorch",
+        "workload": "mnist",
+        "scale": "smoke",
+        "data_dir": DATA_DIR,
+        "experiment_dir": folder / "experiments",
+        "experiment_name": "test",
+        "rng_seed": 0,
+    }
 
 
 def as_flags(flags):

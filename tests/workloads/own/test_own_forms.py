@@ -1,5 +1,7 @@
 """Items, outputs and models in the forms that people have them."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -16,11 +18,25 @@ from own_classifier import (
     assert_resumes_exactly,
     classifier,
     trained,
+    write_classifier,
 )
 from support import ROOT, both_frameworks
 
 import algoperf
 from algoperf import InputError
+
+
+@pytest.fixture(scope="module")
+def plain_curve(tmp_path_factory):
+    """The curve of pairs and a plain model, which is trained once in each framework."""
+
+    @functools.cache
+    def curve(framework):
+        folder = tmp_path_factory.mktemp(framework)
+        return trained(write_classifier(folder, framework, PAIRS, PLAIN, classifier(framework)))
+
+    return curve
+
 
 OBJECT = """
 import dataclasses, types
@@ -56,9 +72,11 @@ FORMS = {
 @both_frameworks
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.slow_cases("dict-jax", "target-jax", "column-jax", "any object-jax")
-def test_each_form_gives_the_results_of_pairs_and_a_plain_model(prepare, framework, form):
+def test_each_form_gives_the_results_of_pairs_and_a_plain_model(
+    prepare, plain_curve, framework, form
+):
     code, model, fields = FORMS[form]
-    expected = trained(prepare(framework, PAIRS, PLAIN, classifier(framework)))
+    expected = plain_curve(framework)
     assert expected[-1]["train/loss"] < expected[0]["train/loss"]
     assert (
         trained(prepare(framework, *code, classifier(framework, **model), fields=fields))
@@ -67,7 +85,7 @@ def test_each_form_gives_the_results_of_pairs_and_a_plain_model(prepare, framewo
 
 
 @both_frameworks
-def test_an_auxiliary_loss_trains_and_stays_out_of_the_evals(prepare, framework):
+def test_an_auxiliary_loss_trains_and_stays_out_of_the_evals(prepare, plain_curve, framework):
     def run(weight):
         code = f"""
         def loss(outputs, targets, training):
@@ -78,7 +96,7 @@ def test_an_auxiliary_loss_trains_and_stays_out_of_the_evals(prepare, framework)
         model = classifier(framework, returned="logits, (logits**2).mean()")
         return trained(prepare(framework, PAIRS, code, model))[-1]
 
-    plain, idle = trained(prepare(framework, PAIRS, PLAIN, classifier(framework)))[-1], run(0)
+    plain, idle = plain_curve(framework)[-1], run(0)
     assert {name: idle[name] for name in plain} == pytest.approx(plain)
     heavy = run(100)
     assert heavy["validation/size"] < idle["validation/size"] / 2
