@@ -1,4 +1,4 @@
-"""Every row of the conformance table passes every check; and each check can fail."""
+"""Every workload passes every conformance check, and each check can fail."""
 
 import json
 
@@ -7,12 +7,11 @@ import pytest
 import reference_figures
 import torch
 from reference_figures import BASE_NAMES, NAMES
-from support import FRAMEWORKS, python, shared
+from support import FRAMEWORKS, ROOT, python, shared
 
 import algoperf
-from algoperf import InputError, pytorch_utils
+from algoperf import InputError, pytorch_utils, workloads
 from algoperf.conformance import subject, suite
-from algoperf.conformance.table import ROWS
 from algoperf.data import stream
 from algoperf.definitions import load_definition
 from algoperf.workloads import classification, pytorch_base
@@ -58,14 +57,14 @@ def test_conformance(name, framework, group):
         assert finding.outcome == expected, f"{finding.check}: {finding.detail}"
 
 
-def test_every_workload_has_a_row_and_every_check_a_group():
-    assert set(ROWS) == {base for base in BASE_NAMES.values() if "code" in load_definition(base)}
+def test_every_workload_has_its_traits_and_every_check_a_group():
+    assert all(workloads.traits_of(load_definition(name)).batch for name in NAMES)
     assert [check for group in GROUPS.values() for check in group] == list(suite.CHECKS)
 
 
 def test_the_figures_are_those_measured_on_the_reference():
     measured = shared("reference")
-    assert {path.stem: path.read_text() for path in subject.FIGURES.iterdir()} == {
+    assert {path.stem: path.read_text() for path in ROOT.glob("algoperf/**/figures/*.json")} == {
         name: reference_figures.trimmed(measured, name) for name in NAMES
     }
     assert reference_figures.SPEECH_FIGURES.read_text() == reference_figures.speech_cases(measured)
@@ -130,12 +129,12 @@ def test_the_command_reports_and_a_jax_user_needs_no_pytorch():
 
 
 def test_the_command_fails_when_a_check_does(tmp_path):
-    figures = json.loads((subject.FIGURES / "mnist.json").read_text())
+    figures = json.loads(subject.figures_file("mnist").read_text())
     figures["pytorch_parameters"].reverse()
     (tmp_path / "mnist.json").write_text(json.dumps(figures))
     script = (
         "import pathlib; from algoperf.conformance import subject; from algoperf.cli import main; "
-        "subject.FIGURES = pathlib.Path(); exit(main.main())"
+        "subject.figures_file = lambda name: pathlib.Path('mnist.json'); exit(main.main())"
     )
     flags = ("--framework=pytorch", "--check=parameters")
     finished = python("-c", script, "conform", "mnist", *flags, cwd=tmp_path, preloaded="pytorch")

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from reference_figures import BASES
 from support import both_frameworks, eval_rows, final_arrays
 
 import algoperf
@@ -10,7 +11,6 @@ from algoperf import InputError, engines
 from algoperf.conformance.figure_checks import gradient_norm
 from algoperf.conformance.probes import PROBES
 from algoperf.conformance.subject import Subject
-from algoperf.conformance.table import ROWS
 from algoperf.engines.placement import Request
 
 SEES_THE_MODEL = """
@@ -86,7 +86,7 @@ def test_tf32_is_refused_on_a_cpu(flags):
         algoperf.run(**flags, precision="tf32", engine="cpu")
 
 
-@pytest.mark.parametrize("name", sorted(ROWS))
+@pytest.mark.parametrize("name", BASES)
 @pytest.mark.parametrize("framework", ["pytorch", pytest.param("jax", marks=pytest.mark.slow)])
 def test_every_workload_computes_nearly_the_same_in_16_bits(tmp_path, name, framework):
     if (name, framework) == ("imagenet_resnet", "pytorch") and torch.__version__ < (2, 10):
