@@ -11,7 +11,7 @@ from pathlib import Path
 from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.plan import Algorithm, Plan, Trial, Workload
 from algoperf.comparison.result_cache import ResultCache
-from algoperf.errors import DamagedFileError
+from algoperf.errors import DamagedFileError, InputError
 from algoperf.harness import seeds
 from algoperf.runlog.curves import read_columns
 from algoperf.runlog.measurements import EVALS
@@ -111,7 +111,10 @@ def _columns(
     if not (folder / EVALS).exists():  # The trial ended before its first eval.
         return dict.fromkeys((*required, *optional), ())
     skipped: list[str] = []
-    columns = read_columns(folder / EVALS, required, optional, skipped)
+    try:
+        columns = read_columns(folder / EVALS, required, optional, skipped)
+    except InputError as error:
+        skipped.append(str(error))
     if skipped:
-        raise DamagedFileError(f"{skipped[0]} To run the trial again, remove its folder.")
+        raise DamagedFileError(f"{skipped[0]} If it cannot be fixed, remove the trial's folder.")
     return columns
