@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA := .cache/data
 in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
-.PHONY: demo test test-all soak sweep lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
+.PHONY: demo test test-all curves soak sweep lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/algoperf compare examples/demo.yaml --data_dir=$(DATA) --experiment_dir=experiments/demo
@@ -15,6 +15,9 @@ test: .venv/installed
 
 test-all: test
 	$(BIN)/pytest -n 2 --dist worksteal -m 'slow and not hardware'
+
+curves: .venv/installed
+	$(BIN)/python scripts/loss_curves.py $(FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
