@@ -11,6 +11,7 @@ import optax
 
 from algoperf import jax_sharding_utils, spec
 from algoperf.algorithms.wrapped import Weights
+from algoperf.checkpoint.tags import stored_as
 
 
 def split(batch: Any, parts: int) -> Any:
@@ -44,6 +45,7 @@ def schedule_free_params(optimizer_state: optax.OptState) -> Callable[[Any, Any]
     return eval_params if find(optimizer_state) else None
 
 
+@stored_as("jax eval weights")
 class EvalWeights:
     def __init__(
         self,

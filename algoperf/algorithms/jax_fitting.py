@@ -19,6 +19,7 @@ from algoperf.algorithms.jax_training import State, Trainer
 from algoperf.algorithms.loss_scale import loss_scale_for
 from algoperf.algorithms.parameters import ParameterInfo
 from algoperf.algorithms.recipe import Recipe
+from algoperf.checkpoint.tags import stored_as
 from algoperf.errors import InputError
 
 _MATRIX_AXES = "muon_weight_dimension_numbers"
@@ -159,6 +160,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
         )
 
 
+@stored_as("jax slow weights")
 class SlowWeights(NamedTuple):
     """Checkpoints store these fields by name, so never rename one."""
 

@@ -14,8 +14,10 @@ from algoperf.algorithms import jax_evaluation, jax_probe, wrapped
 from algoperf.algorithms.loss_scale import LossScale
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
+from algoperf.checkpoint.tags import stored_as
 
 
+@stored_as("jax trainer state")
 class State(NamedTuple):
     step: Any
     optimizer: optax.OptState
@@ -23,6 +25,7 @@ class State(NamedTuple):
     loss_scale: LossScale | None
 
 
+@stored_as("jax trainer")
 class Trainer:
     def __init__(
         self,

@@ -3,10 +3,12 @@
 from typing import Any, NamedTuple
 
 from algoperf import spec
+from algoperf.checkpoint.tags import stored_as
 
 _GROWTH_PERIOD = 2000
 
 
+@stored_as("loss scale")
 class LossScale(NamedTuple):
     """A pass that overflows is repeated at half the scale, so no step is ever skipped.
 

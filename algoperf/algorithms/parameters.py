@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING, Any, cast
 
+from algoperf.checkpoint.tags import stored_as
 from algoperf.spec import ParameterType, Shape, ShapeTuple, Workload
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 _ELEMENTWISE = ("BIAS", "SCALE")
 
 
+@stored_as("parameter info")
 @dataclasses.dataclass(frozen=True)
 class ParameterInfo:
     name: str

@@ -10,6 +10,7 @@ from torch import nn
 from algoperf import pytorch_utils, spec
 from algoperf.algorithms import wrapped
 from algoperf.algorithms.recipe import Recipe
+from algoperf.checkpoint.tags import stored_as
 from algoperf.distributed import unwrap
 from algoperf.engines.base import map_leaves
 
@@ -40,6 +41,7 @@ def split(batch: Any, micro_batches: int) -> list[Any]:
     return [map_leaves(functools.partial(rows, start), batch) for start in range(parts)]
 
 
+@stored_as("pytorch eval weights")
 class EvalWeights:
     """The weights to evaluate: those of optimizers with an eval mode, or else a moving average."""
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import torch
 
 from algoperf import spec
+from algoperf.checkpoint.tags import stored_as
 
 Path: TypeAlias = tuple[Any, ...]
 """An index in the list of optimizers, and then keys and attributes. In a place, None is any key."""
@@ -49,6 +50,7 @@ def write(holder: Any, key: Any, rate: float) -> None:
         holder[key] = rate
 
 
+@stored_as("pytorch other rates")
 class OtherRates:
     """The rates that are not a group's `lr`. Checkpoints store its attributes by name."""
 

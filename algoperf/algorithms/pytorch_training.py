@@ -17,9 +17,11 @@ from algoperf.algorithms.pytorch_building import Built, Views
 from algoperf.algorithms.pytorch_rates import groups_of
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
+from algoperf.checkpoint.tags import stored_as
 from algoperf.errors import InputError
 
 
+@stored_as("pytorch trainer")
 class Trainer:
     # Checkpoints of the first release lack these attributes, and were trained with these values.
     reaches_zero = True

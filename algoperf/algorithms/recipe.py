@@ -4,6 +4,7 @@ import math
 import types
 from typing import Any, NamedTuple
 
+from algoperf.checkpoint.tags import stored_as
 from algoperf.errors import InputError, require_choice
 
 _FLOATS = types.SimpleNamespace(
@@ -35,6 +36,7 @@ _RANGES = {
 }
 
 
+@stored_as("recipe")
 class Recipe(NamedTuple):
     """Each field is a documented hyperparameter."""
 

@@ -16,11 +16,12 @@ import numpy as np
 from absl import logging
 
 from algoperf import files
+from algoperf.checkpoint import tags
 from algoperf.checkpoint.snapshot import Arrays, MismatchError, Snapshotter
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError, require_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "checkpoint.json"
 _Piece = tuple[str, bytes]
 
@@ -48,7 +49,7 @@ class Checkpoints:
             "progress": progress,
             "ranks": skeletons,
             "arrays": [*own, *senders],
-            "unheld": {name: path for each in unheld for name, path in each.items()},
+            "unheld": {name: path for of_rank in unheld for name, path in of_rank.items()},
         }
 
         pieces = self._sent_to_main(arrays, senders)
@@ -94,6 +95,8 @@ class Checkpoints:
 
             header = json.loads(archive.read(_HEADER))
             skeletons = header["ranks"]
+            for skeleton in skeletons if header["format_version"] < 3 else ():
+                tags.replace_old_paths(skeleton)
             if len(skeletons) != self._engine.world_size:
                 self._require_movable(path, skeletons, initial, wrapper)
             try:
@@ -114,7 +117,7 @@ class Checkpoints:
             {json.dumps(skeleton["parts"]["optimizer_state"]) for skeleton in skeletons}
             for skeletons in (saved, fresh)
         )
-        if any(len(each) > 1 for each in versions) or self._snapshotter.holds(wrapper):
+        if any(len(distinct) > 1 for distinct in versions) or self._snapshotter.holds(wrapper):
             raise InputError(
                 f"{path} was saved by {len(saved)} processes, and this submission's optimizer "
                 "state depends on their number. Resume with as many."

@@ -20,8 +20,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from absl import logging
 
-from algoperf.checkpoint import codecs
+from algoperf.checkpoint import codecs, tags
 from algoperf.checkpoint.codecs import Codec, OnDevice, Parts
+from algoperf.checkpoint.tags import name_of
 from algoperf.checkpoint.variables import Variables
 
 Arrays: TypeAlias = dict[str, Callable[[], np.ndarray]]
@@ -45,10 +46,6 @@ _VARIABLE = "variable "
 
 class MismatchError(Exception):
     """The saved state needs something that the freshly initialised one lacks."""
-
-
-def _name(value: Any) -> str:
-    return f"{getattr(value, '__module__', None)}:{getattr(value, '__qualname__', None)}"
 
 
 def _is_array(value: Any) -> bool:
@@ -79,7 +76,7 @@ class _Encoding:
     unheld: dict[str, str] = dataclasses.field(default_factory=dict)
     loses_an_object: bool = False
     is_of_variable: bool = False
-    """It stops at the objects of the state."""
+    """A variable's encoding stops at objects that belong to the state itself."""
 
 
 class Snapshotter:
@@ -97,7 +94,7 @@ class Snapshotter:
         """By class, a place in the state of what the last `save` could not hold."""
         self._codecs = {codec.name: codec for codec in (*framework_codecs, _ARRAY, *codecs.CODECS)}
         self._stateless = (*_STATELESS, *stateless)
-        self._definitions: dict[str, Any] = {_name(cls): cls for cls in _STANDARD_CLASSES}
+        self._definitions: dict[str, Any] = {name_of(cls): cls for cls in _STANDARD_CLASSES}
         self._origins: dict[int, tuple[str, Any]] = {}
         self._addresses: dict[int, tuple[str, str]] = {}
         self._survey(initial, "")
@@ -141,7 +138,7 @@ class Snapshotter:
         return id(value) in self._origins
 
     def _forget_all_but(self, identities: Container[int]) -> None:
-        # Or we would keep alive whatever the submission has replaced.
+        # Otherwise we would keep alive whatever the submission has replaced.
         self._origins = {
             key: origin
             for key, origin in self._origins.items()
@@ -150,7 +147,7 @@ class Snapshotter:
 
     def _find_addresses(self) -> None:
         self._addresses = {key: (path, "id") for key, (path, _) in self._origins.items()}
-        for codec in (each for each in self._codecs.values() if each.address):
+        for codec in (codec for codec in self._codecs.values() if codec.address):
             for path, value in self._origins.values():
                 if codec.address and codec.matches(value) and (address := codec.address(value)):
                     self._addresses.setdefault(address, (path, codec.name))
@@ -194,12 +191,14 @@ class Snapshotter:
         if codec is None or codec.mutable:
             self._origins[id(value)] = path, value
         if codec and not codec.bulk:
-            self._definitions[_name(type(value))] = type(value)
+            self._definitions[name_of(type(value))] = type(value)
             for label, part in codec.split(value).items():
                 self._survey(part, f"{path}[{label!r}]")
 
     def _find(self, name: str) -> Any:
         """A class or function that is already loaded. This imports nothing."""
+        if name.startswith("algoperf:"):
+            return tags.CLASSES.get(name)
         if name in self._definitions:
             return self._definitions[name]
         module, _, qualified_name = name.partition(":")
@@ -219,7 +218,7 @@ class Snapshotter:
             return _store(value.read, encoding.arrays)
         if id(value) in (seen := encoding.seen):
             return {"kind": "reference", "id": seen[id(value)][0]}
-        node: dict[str, Any] = {"class": _name(np.ndarray if _is_array(value) else type(value))}
+        node: dict[str, Any] = {"class": name_of(np.ndarray if _is_array(value) else type(value))}
         if has_origin := id(value) in self._origins:
             node["origin"] = self._origins[id(value)][0]
             if encoding.is_of_variable and not node["origin"].startswith(_VARIABLE):
@@ -235,8 +234,8 @@ class Snapshotter:
                 "kind": codec.name,
                 "parts": {k: self._encode(v, f"{path}[{k!r}]", encoding) for k, v in parts},
             }
-        if not has_origin and self._find(_name(value)) is value:
-            return node | {"kind": "named", "name": _name(value)}
+        if not has_origin and self._find(name_of(value)) is value:
+            return node | {"kind": "named", "name": name_of(value)}
         encoding.loses_an_object |= not has_origin
         if not (has_origin and (callable(value) or isinstance(value, self._stateless))):
             encoding.unheld.setdefault(type(value).__name__, path)
@@ -272,7 +271,7 @@ class Snapshotter:
             if target is None:
                 raise MismatchError(f"state{path} names an object that is no longer there")
             return getattr(self._codecs.get(node["by"]), "address", id)(target)
-        if _name(type(target)) != node["class"]:
+        if name_of(type(target)) != node["class"]:
             target = None
         if node["kind"] in ("opaque", "named"):
             value = self._find(node["name"]) if node["kind"] == "named" else target
@@ -301,7 +300,7 @@ class Snapshotter:
 
 
 def described(name: str, path: str) -> str:
-    """An entry of `unheld`."""
+    """Puts an entry of `unheld` into words."""
     return f"the {name} at state{path}" if path else f"the {name}"
 
 

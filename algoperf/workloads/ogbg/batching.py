@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algoperf.checkpoint.tags import stored_as
 from algoperf.data import stream
 from algoperf.datasets.ogbg.layout import (
     EDGE_FEATURES,
@@ -18,6 +19,7 @@ from algoperf.datasets.ogbg.layout import (
 )
 
 
+@stored_as("graphs")
 class GraphsTuple(NamedTuple):
     """The fields of `jraph.GraphsTuple`, which cannot be imported without JAX."""
 

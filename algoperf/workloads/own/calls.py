@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from algoperf.checkpoint.tags import stored_as
 from algoperf.errors import InputError
 from algoperf.workloads.own.source import Source
 
@@ -73,6 +74,7 @@ def _has_arrays(value: Any) -> bool:
     return dataclasses.is_dataclass(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
 
 
+@stored_as("batch fields")
 class Fields(dict[Any, Any]):
     """Stands in for the model's output object in a loss or a metric, with the same attributes."""
 
