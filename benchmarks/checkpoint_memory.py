@@ -72,9 +72,7 @@ def main() -> None:
         measure(options.framework, options.workload)
         return
     for ranks in map(int, options.ranks.split(",")):
-        job = launcher.Job(
-            options.framework, ranks, 1, 0, placement.LOOPBACK, placement.free_port(), None
-        )
+        job = launcher.Job(workers=ranks)
         launcher.launch(job, sys.argv)
 
 

@@ -23,7 +23,7 @@ import ratios
 from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
-from algoperf.runlog.measurements import Table
+from algoperf.runlog.curves import eval_rows
 from algoperf.runlog.records import TrialResult
 
 STEPS, EVALS, LOG_PERIOD, TRIALS = 1_000_000, 100, 10, 50
@@ -52,7 +52,7 @@ def late_and_early(readings: Sequence[float]) -> list[tuple[float, float]]:
 
 def logging_times(trial: TrialResult, readings: Readings) -> list[float]:
     """After each eval but the last, in yardsticks. They include the checkpoint."""
-    rows = Table(trial.folder / "eval_measurements.csv").rows()
+    rows = eval_rows(trial.folder)
     totals = [float(row["accumulated_logging_time"]) for row in rows]
     pairs = zip(itertools.pairwise(totals), readings.yardsticks[trial.trial], strict=False)
     return [(after - before) / yardstick for (before, after), yardstick in pairs]

@@ -16,7 +16,7 @@ import numpy as np
 import ratios
 
 from algoperf.definitions import load_definition, workload_names
-from algoperf.runlog.measurements import Table
+from algoperf.runlog.curves import eval_rows
 
 SLOW_FAMILIES = ("librispeech", "wmt")
 
@@ -31,7 +31,7 @@ def train(name: str, framework: str, data_dir: str) -> dict[str, np.ndarray]:
         command += [f"--{flag}={value}" for flag, value in flags.items()]
         subprocess.run(command, check=True, capture_output=True)
         (path,) = Path(folder).rglob("eval_measurements.csv")
-        rows = list(Table(path).rows())
+        rows = eval_rows(path.parent)
     return {column: np.array([float(row[column]) for row in rows]) for column in rows[0]}
 
 

@@ -44,7 +44,7 @@ def cost_of_an_exchange(engine: Engine, count: int = 50) -> float:
 
 def main(framework: str) -> int:
     if not placement.is_launched():
-        job = launcher.Job(framework, 2, 1, 0, placement.LOOPBACK, placement.free_port(), None)
+        job = launcher.Job(workers=2)
         return launcher.launch(job, sys.argv)
     engine = engines.start_engine(framework)
     cases = {

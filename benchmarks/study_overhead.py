@@ -18,11 +18,11 @@ import ratios
 
 from algoperf.comparison.agenda import under_the_rules
 from algoperf.comparison.plan import Plan, Trial
-from algoperf.comparison.result_cache import Ledger
+from algoperf.comparison.result_cache import ResultCache
 from algoperf.comparison.settings import CompareSettings
 from algoperf.comparison.study_file import with_study_file
 from algoperf.runlog import records
-from algoperf.runlog.measurements import Table
+from algoperf.runlog.curves import eval_rows
 
 DEMO = str(Path(__file__).parents[1] / "examples" / "demo.yaml")
 
@@ -37,7 +37,7 @@ def overhead(folder: Path, arguments: list[str]) -> None:
     began = time.time()
     subprocess.run([*command, f"--experiment_dir={folder}"], check=True)
     ended = time.time()
-    logs = [list(Table(path).rows())[-1] for path in folder.rglob("eval_measurements.csv")]
+    logs = [eval_rows(path.parent)[-1] for path in folder.rglob("eval_measurements.csv")]
 
     def total(kind: str) -> float:
         return sum(float(row[f"accumulated_{kind}_time"]) for row in logs) / jobs
@@ -67,18 +67,21 @@ def planning(folder: Path, example: records.TrialResult) -> None:
         experiment_dir=str(folder),
     )
 
-    def survey() -> tuple[list[Trial], Ledger, float]:
+    def survey() -> tuple[list[Trial], ResultCache, float]:
         began, plan = time.perf_counter(), Plan(settings)
-        trials, ledger = under_the_rules(plan).trials, Ledger(plan, lambda _: "generated", "1 core")
+        trials, cache = (
+            under_the_rules(plan).trials,
+            ResultCache(plan, lambda _: "generated", "1 core"),
+        )
         for trial in trials:
-            ledger.is_done(trial)
-        return trials, ledger, time.perf_counter() - began
+            cache.is_done(trial)
+        return trials, cache, time.perf_counter() - began
 
-    trials, ledger, new = survey()
-    ledger.tidy(trial.run for trial in trials)
+    trials, cache, new = survey()
+    cache.tidy(trial.run for trial in trials)
     for trial in trials:
         trial.folder.mkdir()
-        meta_data = {"format_version": 1} | example.provenance | ledger.wanted(trial.run)
+        meta_data = {"format_version": 1} | example.provenance | cache.wanted(trial.run)
         (trial.folder / "meta_data_0.json").write_text(json.dumps(meta_data))
         shutil.copy(example.folder / "result.json", trial.folder)
 

@@ -34,7 +34,7 @@ from algoperf.data.store import Locations
 from algoperf.data.stream import Shard
 from algoperf.definitions import load_definition
 from algoperf.loader.sources import resolve
-from algoperf.runlog.measurements import Table
+from algoperf.runlog.curves import eval_rows
 from algoperf.spec import ForwardPassMode
 
 LIBRARIES = (
@@ -103,7 +103,7 @@ def final_loss(name: str, workload: str, point: dict[str, Any]) -> tuple[float, 
         )
         if result.error or result.global_step < STEPS:
             return math.inf, (result.error or result.outcome).strip().splitlines()[-1]
-        *_, last = Table(result.folder / "eval_measurements.csv").rows()
+        *_, last = eval_rows(result.folder)
     return float(last["train/loss"]), result.provenance.get("optimizer_setup", "")
 
 

@@ -21,7 +21,7 @@ from algoperf.comparison.replay import Replay
 from algoperf.comparison.result_cache import ResultCache
 from algoperf.engines.placement import NoGpuError
 from algoperf.errors import InputError
-from algoperf.harness import folders, runner, worker_setups
+from algoperf.harness import folders, resolution, worker_setups
 from algoperf.harness.settings import RunSettings
 from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.runlog import records
@@ -185,7 +185,7 @@ class Executor(contextlib.ExitStack):
 
     def _find_data(self, workload: Workload) -> str | None:
         settings, definition = self.plan.settings, workload.definition
-        locations = runner.locations(settings.for_run(self.plan.framework, workload.written))
+        locations = resolution.locations_of(settings.for_run(self.plan.framework, workload.written))
         if settings.dry_run and "source" not in definition:
             dataset = workloads.dataset_of(definition)
             if not (dataset.is_prepared(locations.data_dir) or dataset.adopted(locations.data_dir)):

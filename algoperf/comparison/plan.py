@@ -13,7 +13,8 @@ from algoperf import engines, files, workloads
 from algoperf.comparison.settings import CompareSettings, pairs
 from algoperf.definitions import Definition, load_definition
 from algoperf.errors import InputError, require_choice
-from algoperf.harness import folders, provenance, runner
+from algoperf.harness import folders, provenance, resolution
+from algoperf.harness.budget import require_target
 from algoperf.harness.settings import RunSettings
 from algoperf.loader import sources
 from algoperf.rules import FRAMEWORKS, RULES
@@ -123,7 +124,7 @@ class Plan:
         for workload in self.workloads:
             workloads.require_framework(workload.definition, self.framework)
             if not adaptive:
-                runner.require_target(workload.definition)
+                require_target(workload.definition)
         labelled = map(split_label, settings.algorithms)
         named = [(name or sources.resolve(x, self.framework).name, x) for name, x in labelled]
         names = [name for name, _ in named]
@@ -138,7 +139,7 @@ class Plan:
         config = (*self.settings.config, *(f"{name}={value}" for name, value in changes.items()))
         if (written, config) not in self._variants:
             settings = self.settings.for_run(self.framework, written, config=config)
-            definition = runner.definition_of(settings)
+            definition = resolution.definition_of(settings)
             self._variants[written, config] = Workload(written, config, definition)
         return self._variants[written, config]
 
@@ -215,7 +216,7 @@ class Plan:
             trials = len(points)
         elif isinstance(points, list) and len(points) > trials and self.settings.is_adaptive:
             logging.warning("%s has %d points; --trials leaves it %d.", name, len(points), trials)
-        return Algorithm(name, flags, trials, facts, runner.source_of(settings).code.folder)
+        return Algorithm(name, flags, trials, facts, resolution.source_of(settings).code.folder)
 
 
 def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Point]:
@@ -239,8 +240,8 @@ def split_label(text: str) -> tuple[str | None, str]:
 
 
 def algorithm_facts(settings: RunSettings) -> dict[str, Any]:
-    source = runner.source_of(settings)
-    given = hyperparameters.read(settings, source)
+    source = resolution.source_of(settings)
+    given = hyperparameters.read(resolution.tuning_of(settings), source)
     facts = provenance.describe_source(source) | {"search space": given.space}
     if given.fixed is not None:
         facts["hyperparameters"] = given.fixed

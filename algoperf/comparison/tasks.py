@@ -19,7 +19,7 @@ from algoperf.definitions import Definition
 from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InexactResumeError, InputError
-from algoperf.harness import probing, provenance, runner, worker
+from algoperf.harness import probing, provenance, resolution, worker
 from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.settings import RunSettings
 from algoperf.preflight import worker as preflight
@@ -44,11 +44,11 @@ def train(
         os.environ[placement.UNTIMED_CACHE] = compiled
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
-    definition = runner.definition_of(settings)
+    definition = resolution.definition_of(settings)
     facts = plan.algorithm_facts(settings)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
         facts["data_fingerprint"] = workloads.find_data(
-            definition, runner.locations(settings)
+            definition, resolution.locations_of(settings)
         ).fingerprint
     facts |= provenance.workload_facts(definition)
     changed = [each.subject for each in identity.differences(planned, facts)]
@@ -71,9 +71,11 @@ def changed_meanwhile(what: str, owner: str | None) -> InputError:
 
 
 def read_space(settings: RunSettings, probes: bool) -> axes.Space:
-    engine, source = engines.start_engine(settings.framework), runner.source_of(settings)
-    prober = probing.Prober(source, settings.workload, runner.definition_of(settings), engine)
-    return axes.read(settings, source, prober.find if probes else lambda _: Delivery())
+    engine, source = engines.start_engine(settings.framework), resolution.source_of(settings)
+    prober = probing.Prober(source, settings.workload, resolution.definition_of(settings), engine)
+    return axes.read(
+        resolution.tuning_of(settings), source, prober.find if probes else lambda _: Delivery()
+    )
 
 
 def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[str, Problem]]:

@@ -13,6 +13,7 @@ from algoperf.data.store import Locations
 from algoperf.definitions import Definition, load_definition
 from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.settings import SPLITS
+from algoperf.harness.setup import Evals
 from algoperf.workloads import conversion, recipe
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.conversion import Arrays
@@ -83,8 +84,8 @@ class Subject:
     def evaluate(self, batch_size: int) -> dict[str, float]:
         """Runs the harness's own eval on fixed weights. Every rank must call it."""
         engine = engines.start_engine(self.framework)
-        splits = [split for split in SPLITS if split in self.data.examples]
-        evaluator = Evaluator(engine, self.smoke.workload, self.data, splits, batch_size, 0, 0)
+        splits = tuple(split for split in SPLITS if split in self.data.examples)
+        evaluator = Evaluator(engine, self.smoke.workload, self.data, Evals(splits, batch_size), 0)
         weights = self.smoke.perturbed()
         if self.framework == "pytorch" or not self.traits.jax_evals_in_float64:
             return evaluator.evaluate(*self.smoke.native(weights))

@@ -36,7 +36,7 @@ class TimeBudget:
 
 @dataclasses.dataclass(frozen=True)
 class ExampleBudget:
-    """Blind to the clock, so that a slow machine reaches the same targets at the same steps."""
+    """It ignores the clock, so that a slow machine reaches the same targets at the same steps."""
 
     examples: int
     eval_period: int
@@ -57,8 +57,16 @@ class ExampleBudget:
 Budget = TimeBudget | ExampleBudget
 
 
+def require_target(definition: Definition) -> None:
+    if definition.validation_target_value is None:
+        raise InputError(
+            f"{definition.name} has no validation_target_value at {definition.scale} scale. Set "
+            "one, or let `algoperf calibrate --write` find one for the mini scale."
+        )
+
+
 def usual_batch_size(definition: Definition) -> int:
-    """The one that `step_hint` counts steps of."""
+    """The batch size at which `step_hint` counts steps."""
     is_official = definition.scale == "full" and "source" not in definition
     return definition.baseline_batch_size if is_official else definition.batch_size
 

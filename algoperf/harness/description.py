@@ -4,38 +4,33 @@ from typing import Any
 
 from absl import logging
 
-from algoperf.algorithms.delivery import Delivery
 from algoperf.data import store
 from algoperf.definitions import Definition, calibration
 from algoperf.harness import provenance
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.trial import Setup
+from algoperf.harness.setup import Setup
 from algoperf.loader import legacy
 from algoperf.rules import RULES
 from algoperf.runlog.identity import Record
-from algoperf.tuning.search_space import Point
 
 
 class Description:
     def __init__(
-        self, setup: Setup, prepared: store.Prepared, stated: Definition, fixed: Point | None
+        self, setup: Setup, prepared: store.Prepared, stated: Definition, recorded: Record
     ) -> None:
-        """`stated` is the definition as its file has it, and `fixed` is --hparams."""
-        settings, source = setup.settings, setup.submission_file
+        """`stated` is the definition as its file has it, and `recorded` has flags to record."""
+        source = setup.source
         self._setup, self._workload_code = setup, provenance.code_of_workload(setup.definition)
         self._facts = provenance.workload_facts(setup.definition)
         about = {
             **provenance.describe_workload(setup.definition, prepared),
             **provenance.describe_submission(source),
-            "tuning_ruleset": settings.tuning_ruleset,
-            "fixed_hyperparameters": fixed or None,
+            **recorded,
             "batch_size": setup.batch_size,
-            "micro_batches": settings.micro_batches,
-            "framework": settings.framework,
+            "framework": setup.framework,
             "torch_compile": any(setup.compiles),
-            "count_passes": settings.count_passes,
-            "skip_evals": settings.skip_evals,
-            "allow_code_change": settings.allow_code_change,
+            "count_passes": setup.counts_passes,
+            "skip_evals": setup.evals.are_skipped,
             **provenance.describe_machine(setup.engine),
         }
         if stated.scale == "mini" and not calibration.is_calibrated(stated):
@@ -47,39 +42,48 @@ class Description:
             logging.info("For this older submission, %s.", legacy.DESCRIPTIONS[aid])
         if not about["official"]:
             logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
-        self.about = about
+        self._about = about
 
     def meta_data(self) -> dict[str, Any]:
-        return self.about | self._code() | self._facts
+        return self._about | self._code() | self._facts
 
-    def of_trial(self, plan: TrialPlan, delivery: Delivery | None) -> dict[str, Any]:
-        about = self.about | ({"schedule": str(delivery)} if delivery else {})
+    def meta_data_of(self, plan: TrialPlan) -> dict[str, Any]:
+        """The content of the trial's `meta_data_<start>.json`."""
+        return {
+            "rng_seed": plan.seed,
+            "run_seed": plan.run_seed,
+            **(self.beside(plan.continues) if plan.continues else self.meta_data()),
+            **self.provenance_of(plan),
+            "rate_delivery": plan.delivery and plan.delivery._asdict(),
+            "rehearsal": plan.rehearsal,
+        }
+
+    def provenance_of(self, plan: TrialPlan) -> dict[str, Any]:
+        delivery = plan.delivery
+        about = self._about | ({"schedule": str(delivery)} if delivery else {})
         if delivery and delivery.setup:
             about["optimizer_setup"] = delivery.setup
         if plan.has_moved:
             about = provenance.unofficial(about, "resumed on another number of devices")
         if plan.earlier_versions:
             about["earlier_versions"] = list(plan.earlier_versions)
-        if any(each["kind"] == "code" for each in plan.earlier_versions):
+        if any(version["kind"] == "code" for version in plan.earlier_versions):
             about = provenance.unofficial(about, "resumed after a change of code")
         return about
 
     def with_code(self, meta_data: Record) -> dict[str, Any]:
-        """With what has been loaded since."""
+        """The meta data, with the code that has been loaded since it was made."""
         return {**meta_data} | {name: meta_data[name] | x for name, x in self._code().items()}
 
     def beside(self, start: Record) -> Record:
-        return self.meta_data() | self.code_beside(start)
-
-    def code_beside(self, start: Record) -> dict[str, Any]:
-        """With today's version of what an earlier start had loaded, and this run has not yet."""
-        folder = self._setup.submission_file.code.folder
+        """The meta data, with today's version of the code that only that start has loaded."""
+        folder = self._setup.source.code.folder
         on_disk = provenance.code_on_disk(start, folder, self._setup.definition)
-        return {
+        return self.meta_data() | {
             name: on_disk.get(name, start.get(name, {})) | x for name, x in self._code().items()
         }
 
     def _code(self) -> dict[str, Any]:
         setup = self._setup
-        loaded = setup.submission_file.code, self._workload_code
-        return provenance.describe_code(setup.settings.framework, *loaded)
+        loaded = setup.source.code, self._workload_code
+        return provenance.describe_code(setup.framework, *loaded)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+import operator
 
 from algoperf import spec
 from algoperf.data import stream
 from algoperf.engines.base import Engine
-from algoperf.workloads.base import DefinedWorkload, EvalBatch, WorkloadData
+from algoperf.harness.setup import Evals
+from algoperf.workloads.base import DefinedWorkload, WorkloadData
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,9 +16,7 @@ class Evaluator:
     engine: Engine
     workload: DefinedWorkload
     data: WorkloadData
-    splits: Sequence[str]
-    batch_size: int
-    workers: int
+    evals: Evals
     seed: int
     """Chooses the fixed sample of the training set."""
 
@@ -28,7 +27,7 @@ class Evaluator:
         self.workload.align_ranks(params)
         return {
             f"{split}/{name}": value
-            for split in self.splits
+            for split in self.evals.splits
             for name, value in self._evaluate_split(split, params, model_state).items()
         }
 
@@ -37,11 +36,11 @@ class Evaluator:
     ) -> dict[str, float]:
         engine, workload = self.engine, self.workload
         # Padding does not count, so the size may be rounded up to suit the devices.
-        batch_size = self.batch_size + -self.batch_size % engine.device_count
+        batch_size = self.evals.batch_size + -self.evals.batch_size % engine.device_count
         shard = stream.Shard(engine.rank, engine.world_size, engine.local_device_count)
         jobs = self.data.eval_batches(split, batch_size, self.seed, shard)
         own = []
-        for batch in stream.prefetched(_do, jobs, self.workers):
+        for batch in stream.prefetched(operator.call, jobs, self.evals.workers):
             placed = engine.place(workload.lay_out(batch.batch))
             outputs = engine.to_host(workload.predict(params, model_state, placed))
             own.append((batch.real, workload.tally(outputs, batch)))
@@ -49,7 +48,3 @@ class Evaluator:
         counts, tallies = zip(*itertools.chain(*zip(*engine.gather(own), strict=True)), strict=True)
         metrics = workload.summarize(tallies)
         return metrics if split == "train" else metrics | {"num_examples": sum(counts)}
-
-
-def _do(job: Callable[[], EvalBatch]) -> EvalBatch:
-    return job()

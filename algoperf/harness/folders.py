@@ -7,12 +7,12 @@ import glob
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from absl import logging
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.harness.settings import RunSettings
 from algoperf.runlog import records
 
 _LOCK = ".lock"
@@ -20,58 +20,67 @@ _TIMESTAMP = "-%Y-%m-%d-%H-%M-%S"
 _ANY_TIMESTAMP = "-" + "[0-9]" * 4 + "-[0-9][0-9]" * 5
 
 
+class Destination(NamedTuple):
+    root: Path
+    name: str | None
+    appends_timestamp: bool
+    overwrites: bool
+    resumes: bool
+    is_split_job: bool
+    """Whether other jobs run the other trials of the same run."""
+
+
 def trial_folder(run_folder: Path, number: int) -> Path:
     return run_folder / f"trial_{number}"
 
 
-def locate(settings: RunSettings, submission_name: str, workload: str, world_size: int) -> Path:
-    """`<experiment_dir>/<experiment_name>/<workload>_<framework>`."""
-    root = files.expanded(settings.experiment_dir).absolute()
-    name = str(Path(settings.experiment_name or submission_name))
-    leaf = f"{workload}_{settings.framework}"
-    if settings.append_timestamp:
-        earlier = sorted(root.glob(f"{glob.escape(name)}{_ANY_TIMESTAMP}/{leaf}"))
-        if settings.resume_last_run and earlier:
+def locate(destination: Destination, submission_name: str, run_name: str, world_size: int) -> Path:
+    """`<experiment_dir>/<experiment_name>/<run_name>`."""
+    root = destination.root.absolute()
+    name = str(Path(destination.name or submission_name))
+    if destination.appends_timestamp:
+        earlier = sorted(root.glob(f"{glob.escape(name)}{_ANY_TIMESTAMP}/{run_name}"))
+        if destination.resumes and earlier:
             return earlier[-1]
-        return root / (name + time.strftime(_TIMESTAMP)) / leaf
-    folder = root / name / leaf
-    if settings.experiment_name:
+        return root / (name + time.strftime(_TIMESTAMP)) / run_name
+    folder = root / name / run_name
+    if destination.name:
         return folder
     # The same command under another launcher is another experiment, not a collision.
-    sibling = root / f"{name}_world_size_{world_size}" / leaf
+    sibling = root / f"{name}_world_size_{world_size}" / run_name
     if sibling.exists():
         return sibling
-    if settings.overwrite or settings.resume_last_run:
+    if destination.overwrites or destination.resumes:
         return folder
     earlier_start = records.last_start(trial_folder(folder, 1), strict=False)
     return sibling if earlier_start and earlier_start["world_size"] != world_size else folder
 
 
 def claim(
-    folder: Path, trials: Sequence[int], settings: RunSettings, until: contextlib.ExitStack
+    folder: Path, trials: Sequence[int], destination: Destination, until: contextlib.ExitStack
 ) -> None:
     """Locks the folder, and clears it if asked. A split job claims its own trials only."""
 
     def present() -> list[Path]:
-        if settings.is_split_job:
+        if destination.is_split_job:
             return [path for n in trials if (path := trial_folder(folder, n)).exists()]
         return [path for path in folder.glob("*") if path.name != _LOCK]
 
     def refuse_if_taken() -> None:
-        if present() and not (settings.overwrite or settings.resume_last_run):
+        if present() and not (destination.overwrites or destination.resumes):
             raise InputError(
                 f"{folder} already holds results. Continue them with --resume_last_run, delete "
                 "them with --overwrite, or choose another --experiment_name."
             )
 
-    root = files.expanded(settings.experiment_dir).resolve()
-    if settings.overwrite and not folder.resolve().is_relative_to(root):
+    root = destination.root.resolve()
+    if destination.overwrites and not folder.resolve().is_relative_to(root):
         raise InputError(f"--overwrite refuses {folder}: a link takes it outside {root}.")
     if not (folder / _LOCK).exists():
         refuse_if_taken()
-    lock(folder, trials if settings.is_split_job else None, until)
+    lock(folder, trials if destination.is_split_job else None, until)
     refuse_if_taken()
-    if settings.overwrite:
+    if destination.overwrites:
         _remove([path for path in present() if path.name.startswith("trial_")])
 
 
@@ -99,12 +108,12 @@ def lock(
 
 
 def _remove(trials: list[Path]) -> None:
-    """All lose their names first, so that a kill leaves no old trial or half of one to resume."""
-    bins = [path.with_name(f".{path.name}{files.PARTIAL_SUFFIX}") for path in trials]
-    for path, hidden in zip(trials, bins, strict=True):
+    """Renames them all first, so that a kill leaves no old trial, or half of one, to resume."""
+    renamed = [path.with_name(f".{path.name}{files.PARTIAL_SUFFIX}") for path in trials]
+    for path, hidden in zip(trials, renamed, strict=True):
         with files.storing(path):
             files.remove(hidden)
             path.rename(hidden)
-    for hidden in bins:
+    for hidden in renamed:
         with files.storing(hidden):
             files.remove(hidden)

@@ -1,27 +1,40 @@
 """Which trials a run consists of: their points, their seeds, and what is already done."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import logging
 
+from algoperf.algorithms.delivery import Delivery
 from algoperf.checkpoint import checkpoints
 from algoperf.definitions import Definition, calibration
 from algoperf.definitions.fields import Fields, put
+from algoperf.engines.base import Engine
 from algoperf.errors import InputError
 from algoperf.harness import folders, provenance, seeds
-from algoperf.harness.settings import RunSettings
+from algoperf.harness.setup import Limits
 from algoperf.runlog import identity, records
 from algoperf.runlog.identity import Difference, Kind, Record
-from algoperf.runlog.records import Outcome, TrialResult
+from algoperf.runlog.records import TrialResult
 from algoperf.tuning import search_space as spaces
 from algoperf.tuning.search_space import Point, SearchSpace, draw_points
 
 _LAYOUT = ("world_size", "device_count")
 _WAY_OUT = "Go back to that, or choose another --experiment_name."
+
+
+class Selection(NamedTuple):
+    """Which trials were asked for, and on what terms they may resume."""
+
+    trials: int
+    indices: slice
+    """Those that this job runs, if the run is split among several."""
+    run_seed: int | None
+    limits: Limits
+    allows_code_change: bool
+    keeps_all_checkpoints: bool | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +54,10 @@ class TrialPlan:
     """The meta data of the start whose checkpoint it goes on from."""
     earlier_versions: tuple[dict[str, Any], ...] = ()
     """How the code and the release differed, in the starts behind that checkpoint."""
+    rehearsal: dict[str, Any] | None = None
+    """What a short trial has shown about resuming this submission."""
+    delivery: Delivery | None = None
+    """How the schedule reaches a wrapped optimizer."""
 
     @property
     def seed(self) -> int:
@@ -52,13 +69,13 @@ def as_started(definition: Definition, run_folder: Path) -> Definition:
     if "source" in definition:
         return definition
     trials = sorted(run_folder.glob("trial_*/"))
-    starts = (records.last_start(each, strict=False) for each in trials)
+    starts = (records.last_start(trial, strict=False) for trial in trials)
     start = next(filter(None, starts), None)
     asked = {"scale": definition.scale, "rules": definition.rules}
     if not start or identity.differences(start, asked | {"overrides": dict(definition.overrides)}):
         return definition
     changes = identity.differences(start, facts := provenance.workload_facts(definition))
-    is_recalibrated = any(each.field == f"workload.{calibration.FIELD}" for each in changes)
+    is_recalibrated = any(change.field == f"workload.{calibration.FIELD}" for change in changes)
     is_a_release = "own" not in definition and identity.differences(
         start, provenance.describe_release()
     )
@@ -75,21 +92,21 @@ def as_started(definition: Definition, run_folder: Path) -> Definition:
     return Definition(fields | {"code": definition.code, "overrides": definition.overrides}).lock()
 
 
-def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
-    count = settings.num_tuning_trials
+def trial_numbers(selection: Selection, space: SearchSpace | None, engine: Engine) -> range:
+    count = selection.trials
     if space is None and count > 1:
         logging.warning("Self-tuning has one trial; --num_tuning_trials=%d is ignored.", count)
         count = 1
     if isinstance(space, list) and count > len(space):
         logging.warning("The search space has %d points, so as many trials will run.", len(space))
         count = len(space)
-    numbers = range(1, count + 1)[settings.hparam_start_index : settings.hparam_end_index]
+    numbers = range(1, count + 1)[selection.indices]
     if not numbers:
         raise InputError(
             f"--hparam_start_index and --hparam_end_index select none of the {count} trials. "
             "They count from 0 within --num_tuning_trials, and the end is excluded."
         )
-    if settings.engine == "xla" and len(numbers) > 1:
+    if engine.backend == "xla" and len(numbers) > 1:
         raise InputError(
             "--engine=xla keeps compiled code, so only the first trial would pay for it. Give "
             "each trial a job of its own, with --hparam_start_index and --hparam_end_index."
@@ -98,7 +115,7 @@ def trial_numbers(settings: RunSettings, space: SearchSpace | None) -> range:
 
 
 def plan_trials(
-    settings: RunSettings,
+    selection: Selection,
     space: SearchSpace | None,
     numbers: range,
     run_folder: Path,
@@ -107,44 +124,45 @@ def plan_trials(
 ) -> list[TrialPlan]:
     """`now(start)` describes this run, as far as it can be set beside an earlier start."""
     starts = {n: records.last_start(folders.trial_folder(run_folder, n)) for n in numbers}
-    run_seed = settings.rng_seed
+    run_seed = selection.run_seed
     if run_seed is None:
         stored = (start["run_seed"] for start in starts.values() if start)
         run_seed = next(stored, seeds.draw_run_seed())
-    points = _points(settings, space, settings.num_tuning_trials, run_seed)
+    points = _points(selection, space, run_seed)
     if isinstance(space, list):
         _follow_stored_order(points, run_folder)
-    plans, keeps_all = [], settings.save_intermediate_checkpoints
+    plans, keeps_all = [], selection.keeps_all_checkpoints
     own_space = space if is_own_space else None  # One that comes with a release may have changed.
     for number, start in starts.items():
         folder = folders.trial_folder(run_folder, number)
         plan = TrialPlan(number, folder, run_seed, points[number - 1], 0, None, keeps_all)
-        plans.append(_resumed(plan, start, now(start), settings, own_space) if start else plan)
+        plans.append(_resumed(plan, start, now(start), selection, own_space) if start else plan)
     return plans
 
 
 def _resumed(
-    plan: TrialPlan, start: Record, now: Record, settings: RunSettings, space: SearchSpace | None
+    plan: TrialPlan, start: Record, now: Record, selection: Selection, space: SearchSpace | None
 ) -> TrialPlan:
     """The seed and the point that a trial began with win over those that would be drawn now."""
     folder, stored_point = plan.folder, records.read_hyperparameters(plan.folder)
-    result = _finished(folder, settings)
+    result = _finished(folder, selection.limits)
     goes_on = not result and checkpoints.exist(folder)
-    seed = {} if settings.rng_seed is None else {"run_seed": settings.rng_seed}
+    seed = {} if selection.run_seed is None else {"run_seed": selection.run_seed}
     changes = identity.differences(start, {**now, **seed})
-    _refuse(folder, [each for each in changes if each.kind is Kind.TASK], _WAY_OUT)
+    _refuse(folder, [change for change in changes if change.kind is Kind.TASK], _WAY_OUT)
     if stored_point is not None and not _is_asked_for(stored_point, space, now):
         point = Difference(Kind.SETTING, "hyperparameters", stored_point, plan.hyperparameters)
-        changes = [point, *(each for each in changes if each.field != "fixed_hyperparameters")]
+        others = [change for change in changes if change.field != "fixed_hyperparameters"]
+        changes = [point, *others]
     if result or goes_on:
-        _refuse_other_training(folder, changes, settings)
-    elif any(each.kind is Kind.SETTING for each in changes):
+        _refuse_other_training(folder, changes, selection)
+    elif any(change.kind is Kind.SETTING for change in changes):
         stored_point = None  # Nothing is left of what it trained, so it starts as asked.
     if goes_on and "pmap" in now["submission_aids"]:  # The weights have an axis for the devices.
         moves = [Difference(Kind.SETTING, name, start.get(name), now[name]) for name in _LAYOUT]
-        _refuse(folder, [each for each in moves if each.before != each.after], _WAY_OUT)
+        _refuse(folder, [move for move in moves if move.before != move.after], _WAY_OUT)
     count = records.count_starts(folder)
-    versions = [{"start": count - 1} | each.as_json() for each in changes]
+    versions = [{"start": count - 1} | change.as_json() for change in changes]
     keeps_all = plan.keeps_all_checkpoints
     if keeps_all is None:  # What a trial has been keeping is not deleted unasked.
         keeps_all = records.read_flags(folder).get("save_intermediate_checkpoints") or None
@@ -154,18 +172,18 @@ def _resumed(
         hyperparameters=plan.hyperparameters if stored_point is None else stored_point,
         start=count,
         result=result,
-        has_moved=any(_layout_differs(each, now) for each in records.starts(folder)),
+        has_moved=any(_layout_differs(earlier, now) for earlier in records.starts(folder)),
         continues=start if goes_on else None,
         earlier_versions=(*start.get("earlier_versions", ()), *versions) if goes_on else (),
         keeps_all_checkpoints=keeps_all,
     )
 
 
-def _refuse_other_training(folder: Path, changes: list[Difference], settings: RunSettings) -> None:
-    _refuse(folder, [each for each in changes if each.kind is Kind.SETTING], _WAY_OUT)
-    if not settings.allow_code_change:
+def _refuse_other_training(folder: Path, changes: list[Difference], selection: Selection) -> None:
+    _refuse(folder, [change for change in changes if change.kind is Kind.SETTING], _WAY_OUT)
+    if not selection.allows_code_change:
         way_out = f"{_WAY_OUT} If you have only mended a crash, add --allow_code_change."
-        _refuse(folder, [each for each in changes if each.kind is Kind.CODE], way_out)
+        _refuse(folder, [change for change in changes if change.kind is Kind.CODE], way_out)
     if changes:
         logging.info("%s began with other code:%s", folder, identity.listed(changes))
 
@@ -196,25 +214,20 @@ def _layout_differs(start: Record, now: Record) -> bool:
 
 
 def _points(
-    settings: RunSettings, space: SearchSpace | None, count: int, run_seed: int
+    selection: Selection, space: SearchSpace | None, run_seed: int
 ) -> list[Point] | list[None]:
     if space is None:
         return [None]
-    if settings.is_split_job and settings.rng_seed is None and isinstance(space, dict):
+    is_split_job = selection.indices != slice(None)
+    if is_split_job and selection.run_seed is None and isinstance(space, dict):
         logging.warning(
             "Split jobs with no --rng_seed all draw their points from seed 0, so that they share "
             "one set. Give each study its own --rng_seed to get other points."
         )
         run_seed = 0
-    return draw_points(space, count, seeds.derive(run_seed, "search"))
+    return draw_points(space, selection.trials, seeds.derive(run_seed, "search"))
 
 
-def _finished(folder: Path, settings: RunSettings) -> TrialResult | None:
+def _finished(folder: Path, limits: Limits) -> TrialResult | None:
     result = records.read_result(folder)
-    if result is None or result.outcome == Outcome.FAILED:
-        return None
-    if result.outcome == Outcome.MAX_STEPS:
-        return result if result.global_step >= (settings.max_global_steps or math.inf) else None
-    if result.outcome == Outcome.MAX_TIME:
-        return result if result.submission_time >= (settings.max_time_sec or math.inf) else None
-    return result
+    return result if result and records.is_final(result, limits.steps, limits.seconds) else None

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from algoperf.definitions import load_definition
+from algoperf.harness import resolution
 from algoperf.harness.observer import Observer
 from algoperf.harness.settings import RunSettings
 from algoperf.loader.submission import Submission
@@ -75,7 +76,7 @@ def run(settings: RunSettings, run_trials: RunTrials | None = None) -> Run:
     from algoperf.harness import runner
 
     run_trials = run_trials or runner.run_trials
-    source, observer = runner.source_of(settings), Observer(settings.framework)
+    source, observer = resolution.source_of(settings), Observer(settings.framework)
     source.adapters += [observer.attach, _ask_no_batch_size]
     (result,) = run_trials(settings, now=observer.now, source=source, is_rehearsal=True)
     *_, row = {}, *Table(result.folder / "eval_measurements.csv").rows()

@@ -9,7 +9,7 @@ from typing import Any
 from algoperf import engines
 from algoperf.definitions import load_definition, workload_names
 from algoperf.errors import InputError
-from algoperf.harness import runner, worker_setups
+from algoperf.harness import resolution, worker_setups
 from algoperf.loader import sources
 from algoperf.preflight import worker
 from algoperf.preflight.findings import Finding, Problem
@@ -54,7 +54,7 @@ def _frameworks(settings: CheckSettings) -> list[str]:
     for framework in frameworks:
         for_run = settings.for_run(framework, "any")
         engines.select_framework(framework)
-        hyperparameters.read(for_run, runner.source_of(for_run))
+        hyperparameters.read(resolution.tuning_of(for_run), resolution.source_of(for_run))
     return frameworks
 
 

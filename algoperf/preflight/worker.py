@@ -9,7 +9,7 @@ from pathlib import Path
 from algoperf import engines
 from algoperf.definitions import load_definition
 from algoperf.errors import InputError
-from algoperf.harness import runner
+from algoperf.harness import resolution
 from algoperf.harness.settings import RunSettings
 from algoperf.loader.sources import SubmissionSource
 from algoperf.loader.submission import Submission
@@ -46,7 +46,7 @@ def _problems(
 ) -> Iterator[Problem]:
     settings = check.for_run(framework, subject)
     engines.start_engine(framework)
-    source = runner.source_of(settings)
+    source = resolution.source_of(settings)
     try:
         submission = source.load()
         if subject == LOADING:
@@ -85,10 +85,10 @@ def _point(
     check: CheckSettings, settings: RunSettings, source: SubmissionSource, submission: Submission
 ) -> Point | None:
     """Takes the middle of the search space, since a sound submission may diverge at its edges."""
-    given = hyperparameters.read(settings, source)
+    given = hyperparameters.read(resolution.tuning_of(settings), source)
     if not (check.tuning_ruleset or given.space or given.fixed or submission.wrapped):
         return None
-    space = hyperparameters.search_space(settings, given, submission)
+    space = hyperparameters.search_space(given, submission)
     return None if space is None else search_space.middle_point(space)
 
 

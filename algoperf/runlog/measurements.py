@@ -101,8 +101,6 @@ class TrialLog:
         self._dashboards.append(dashboard)
         dashboard.write(self._measurements.rows())
 
-    add_mirror = add_dashboard
-
     def add_eval(self, row: Row) -> None:
         self._evals.append([row])
         self._pending.append(row)

@@ -1,18 +1,17 @@
 """What is searched for an algorithm, read off its signature and what the user gave."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from algoperf.algorithms.delivery import Delivery
 from algoperf.algorithms.recipe import SCHEDULE_FIELDS
-from algoperf.harness.settings import RunSettings
 from algoperf.loader.sources import SubmissionSource
 from algoperf.loader.submission import Submission
 from algoperf.rules import RATE_NAMES
 from algoperf.tuning import hyperparameters
 from algoperf.tuning import search_space as spaces
+from algoperf.tuning.hyperparameters import TuningRequest
 from algoperf.tuning.search_space import Point, Range, SearchSpace
 
 _REGULARISERS = ("dropout_rate", "label_smoothing")
@@ -77,21 +76,21 @@ class Space(NamedTuple):
 
 
 def read(
-    settings: RunSettings, source: SubmissionSource, probe: Callable[[Point], Delivery]
+    request: TuningRequest, source: SubmissionSource, probe: Callable[[Point], Delivery]
 ) -> Space:
     """Loads the submission, and so the framework. What would have no effect is not searched."""
     submission, none = source.load(), hyperparameters.NO_SEARCH_SPACE
-    wrapped, is_given = submission.wrapped, (settings.tuning_search_space or none).lower() != none
+    wrapped, is_given = submission.wrapped, (request.search_space or none).lower() != none
     if wrapped and not is_given:
-        settings = dataclasses.replace(settings, tuning_search_space=none)
-    given = hyperparameters.read(settings, source)
+        request = request._replace(search_space=none)
+    given = hyperparameters.read(request, source)
     hyperparameters.require_read(given, source)
     fixed = given.fixed or {}
     regularisers = tuple(
         name for name in _REGULARISERS if not (wrapped and wrapped.factory_at(fixed).takes(name))
     )
     if is_given:
-        space = hyperparameters.search_space(settings, given, submission)
+        space = hyperparameters.search_space(given, submission)
         assert space is not None
         return _within(space)._replace(regularisers=regularisers)
     if wrapped:

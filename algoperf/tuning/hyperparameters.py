@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,6 @@ from algoperf import files
 from algoperf.algorithms import values
 from algoperf.algorithms.wrapped import WrappedSubmission
 from algoperf.errors import InputError, suggest
-from algoperf.harness.settings import RunSettings
 from algoperf.loader.sources import SubmissionSource
 from algoperf.loader.submission import Submission
 from algoperf.tuning import search_space as spaces
@@ -22,37 +21,49 @@ NO_SEARCH_SPACE = "none"
 _DECADES_EACH_WAY = 2
 
 
+class TuningRequest(NamedTuple):
+    """The tuning flags, as they were typed."""
+
+    algorithm: str
+    ruleset: str
+    scale: str
+    search_space: str | None
+    hparams: str | Mapping[str, Any] | None
+    trials: int
+
+
 class Given(NamedTuple):
     """What can be read, and refused, before the submission is loaded."""
 
+    request: TuningRequest
     path: Path | None = None
     space: SearchSpace | None = None
     fixed: Point | None = None
 
 
-def read(settings: RunSettings, source: SubmissionSource) -> Given:
-    if settings.tuning_ruleset == "self":
-        return Given()
-    fixed = None if settings.hparams in (None, "") else spaces.read_point(settings.hparams or {})
+def read(request: TuningRequest, source: SubmissionSource) -> Given:
+    if request.ruleset == "self":
+        return Given(request)
+    fixed = None if request.hparams in (None, "") else spaces.read_point(request.hparams or {})
     path = source.search_space
-    if path and settings.scale == "mini" and (own := path.with_stem(f"{path.stem}_mini")).is_file():
+    if path and request.scale == "mini" and (own := path.with_stem(f"{path.stem}_mini")).is_file():
         path = own
-    if named := settings.tuning_search_space:
+    if named := request.search_space:
         path = None if named.lower() == NO_SEARCH_SPACE else files.expanded(named)
-    return Given(path, spaces.read_search_space(path) if path else None, fixed)
+    return Given(request, path, spaces.read_search_space(path) if path else None, fixed)
 
 
-def search_space(settings: RunSettings, given: Given, submission: Submission) -> SearchSpace | None:
+def search_space(given: Given, submission: Submission) -> SearchSpace | None:
     """None under self-tuning. For a wrapped optimizer, the names and values are checked."""
-    wrapped, fixed, count = submission.wrapped, given.fixed or {}, settings.num_tuning_trials
+    wrapped, fixed, count = submission.wrapped, given.fixed or {}, given.request.trials
     space = _overlaid(given.space or [{}], fixed, wrapped)
-    with _naming_the_source(given, settings):
+    with _naming_the_source(given):
         if wrapped:
             for point in spaces.extreme_points(space):
                 wrapped.configure(point)
         else:
             space = typed(space, given.space)
-    if settings.tuning_ruleset == "self":
+    if given.request.ruleset == "self":
         return None
     if given.space:
         if fixed:
@@ -85,7 +96,7 @@ def _explain_overlay(given: Given, space: SearchSpace) -> None:
 
 
 def require_read(given: Given, source: SubmissionSource) -> None:
-    """Nothing tells which names a submission of functions takes, and it ignores the others."""
+    """Refuses a name in --hparams that a submission of functions would silently ignore."""
     if source.is_wrapped or not given.fixed:
         return
     known = spaces.middle_point(given.space or [{}])
@@ -113,13 +124,13 @@ def typed(space: SearchSpace, stated: SearchSpace | None) -> SearchSpace:
 
 
 @contextlib.contextmanager
-def _naming_the_source(given: Given, settings: RunSettings) -> Iterator[None]:
+def _naming_the_source(given: Given) -> Iterator[None]:
     where = [str(given.path)] if given.path else []
     where += ["--hparams"] if given.fixed else []
     try:
         yield
     except InputError as error:
-        raise InputError(f"{' with '.join(where) or settings.algorithm}: {error}") from None
+        raise InputError(f"{' with '.join(where) or given.request.algorithm}: {error}") from None
 
 
 def _rates_to_try(wrapped: WrappedSubmission, fixed: Point, count: int) -> list[float]:

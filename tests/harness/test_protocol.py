@@ -1,5 +1,7 @@
 """What a submission is given, and what becomes of what it does."""
 
+import builtins
+
 import jax
 import numpy as np
 import pytest
@@ -179,14 +181,14 @@ def test_fault_8_an_error_in_an_eval_fails_the_trial(flags, monkeypatch):
     assert "ZeroDivisionError" in result.error
 
 
-LIBRARY_FUNCTION = jax.jit(lambda _: 0, static_argnums=0)
-
-
 @both_frameworks
-def test_fault_13_a_trial_passes_on_neither_memory_nor_failure(own, space, seen, framework):
+def test_fault_13_a_trial_passes_on_neither_memory_nor_failure(
+    own, space, seen, framework, monkeypatch
+):
+    function = jax.jit(lambda _: 0, static_argnums=0)
+    monkeypatch.setattr(builtins, "LIBRARY_FUNCTION", function, raising=False)
     flags = own(
-        top="import weakref, jax\nfrom test_protocol import LIBRARY_FUNCTION\n"
-        "class Held: pass\nGLOBAL = Held()",
+        top="import weakref, jax\nclass Held: pass\nGLOBAL = Held()",
         init="""
             assert all(reference() is None for reference in seen)
             held = optimizer_state["held"] = Held()

@@ -35,7 +35,9 @@ def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
         "config": config,
     }
     whole = flags | {"experiment_name": "whole"}
-    assert runner(whole, ranks=ranks).returncode == 0
+    # Forks share their server's hash seed, so one run starts cold.
+    cold = {"preloaded": None} if ranks == 1 else {}
+    assert runner(whole, ranks=ranks, **cold).returncode == 0
 
     assert runner(flags, ranks=ranks, env={"FAULT": "SIGKILL@8"}).returncode != 0
     flags |= {"resume_last_run": True, "rng_seed": None}
@@ -168,9 +170,9 @@ def test_resuming_another_experiment_is_refused(flags, change, field):
 
 def test_a_later_releases_checkpoint_is_refused_and_left_alone(flags, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "FORMAT_VERSION", 3)
+        patch.setattr(checkpoints, "FORMAT_VERSION", 4)
         (part,) = algoperf.run(**flags, max_global_steps=2)
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         algoperf.run(**flags, resume_last_run=True)
     assert checkpoint_steps(part.folder) == [1, 2]
 

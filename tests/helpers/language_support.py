@@ -17,6 +17,7 @@ from algoperf.data import downloads, store, stream
 from algoperf.datasets.finewebedu import raw_files
 from algoperf.definitions import load_definition
 from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.setup import Evals
 from algoperf.workloads import conversion
 
 
@@ -45,7 +46,7 @@ def in_framework(framework, definition, weights):
 def evaluate(framework, data, weights, batch_size):
     engine = engines.start_engine(framework)
     probe, weights = in_framework(framework, data.definition, weights)
-    evaluator = Evaluator(engine, probe.workload, data, ["validation"], batch_size, 0, 0)
+    evaluator = Evaluator(engine, probe.workload, data, Evals(("validation",), batch_size), 0)
     return evaluator.evaluate(*probe.native(weights))
 
 

@@ -38,7 +38,7 @@ def read(tmp_path):
 @pytest.mark.parametrize(
     "content",
     [
-        *(TEXT.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+        *(TEXT.encode(name) for name in ("utf-8", "utf-8-sig")),
         TEXT.replace("\n", "\r\n").encode(),
         TEXT.replace("1e-4", '"1e-4"').replace("0.001", '" 1E-3"').replace(" 3,", ' "3",').encode(),
         TEXT.replace('"log"', '"Log"').replace('"linear"', '"LINEAR "').encode(),
@@ -48,6 +48,12 @@ def read(tmp_path):
 )
 def test_files_as_people_save_them(read, content):
     assert repr(read(content)) == repr(SPACE)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_another_encoding_is_named_as_the_cause(read, encoding):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read(TEXT.encode(encoding))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from simulated_tuning import TARGET, Landscape, observation, tune, verdicts
 
 from algoperf.algorithms.delivery import Delivery
-from algoperf.harness import runner
+from algoperf.harness import resolution
 from algoperf.harness.settings import RunSettings
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned.records import Status
@@ -123,9 +123,9 @@ def test_a_given_space_is_never_left(given):
 
 def space_of(algorithm, framework="pytorch", **flags):
     settings = RunSettings(framework=framework, workload="any", optimizer=algorithm, **flags)
-    source = runner.source_of(settings)
+    source = resolution.source_of(settings)
     try:
-        return space.read(settings, source, lambda _: Delivery())
+        return space.read(resolution.tuning_of(settings), source, lambda _: Delivery())
     finally:
         source.unload()
 

@@ -21,6 +21,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from algoperf import spec
 from algoperf.engines import base, placement
 from algoperf.errors import InputError
+from algoperf.processes import ports
 from algoperf.processes.system import ranks_on_this_host
 
 BATCH_AXIS = "batch"
@@ -228,9 +229,9 @@ def _join_processes(timeout_sec: int | None) -> None:
     )
     rank, world_size = placement.launched_rank(), placement.launched_world_size()
     if rank == 0:
-        placement.require_free_port(int(address.rpartition(":")[2]))
+        ports.require_free_port(int(address.rpartition(":")[2]))
     on_host = ranks_on_this_host()
-    is_local = on_host == world_size or address.startswith(f"{placement.LOOPBACK}:")
+    is_local = on_host == world_size or address.startswith(f"{ports.LOOPBACK}:")
     jax.distributed.initialize(
         address,
         num_processes=world_size,

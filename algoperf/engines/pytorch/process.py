@@ -19,6 +19,7 @@ from torch.nn.parallel import DistributedDataParallel
 from algoperf.engines import placement
 from algoperf.engines.base import silence_info_logs
 from algoperf.errors import InputError
+from algoperf.processes import ports
 
 _chosen_device: torch.device | None = None
 _is_data_parallel = False
@@ -93,7 +94,7 @@ def start(
     if not dist.is_initialized():
         launcher_listens = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
         if not is_follower and not launcher_listens and "MASTER_PORT" in os.environ:
-            placement.require_free_port(int(os.environ["MASTER_PORT"]))
+            ports.require_free_port(int(os.environ["MASTER_PORT"]))
         timeout = datetime.timedelta(seconds=timeout_sec) if timeout_sec else None
         try:
             dist.init_process_group(backend or ("nccl" if on_gpu else "gloo"), timeout=timeout)
@@ -112,7 +113,7 @@ def some_process_group() -> Iterator[None]:
     if dist.is_initialized():
         yield
         return
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", placement.LOOPBACK_INTERFACE)
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", ports.LOOPBACK_INTERFACE)
     backend = "nccl" if layout().device.type == "cuda" else "gloo"
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
     try:
