@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import importlib.resources
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,10 @@ from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.conversion import Arrays
 from algoperf.workloads.traits import Traits
 
-FIGURES = Path(__file__).with_name("figures")
-
 
 def figures_file(workload: str) -> Path:
-    return FIGURES / f"{workload}.json"
+    package = importlib.resources.files(load_definition(workload).code)
+    return Path(str(package), "figures", f"{workload}.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,19 +33,15 @@ class Subject:
     scratch: Path
 
     @functools.cached_property
-    def base_name(self) -> str:
-        return load_definition(self.name).base_name
-
-    @functools.cached_property
     def traits(self) -> Traits:
         return workloads.traits_of(load_definition(self.name))
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:
         """A variant's file holds only what differs from its base's."""
-        base, own = figures_file(self.base_name), figures_file(self.name)
-        if not own.is_file():
+        if not (own := figures_file(self.name)).is_file():
             raise NotApplicableError("the benchmark has no figures for it")
+        base = figures_file(load_definition(self.name).base_name)
         return files.read_json(base) | files.read_json(own)
 
     @functools.cached_property
