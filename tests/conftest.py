@@ -4,12 +4,14 @@ import gc
 import importlib.metadata
 import json
 import os
+import shutil
 import tempfile
 import textwrap
 
 import pytest
 from hypothesis import settings
 from support import ROOT, smoke_flags, write_submission
+from warm_workers import warm_workers  # noqa: F401 (Every test uses this fixture.)
 
 from algoperf.data import store
 from algoperf.engines.placement import UNTIMED_CACHE
@@ -31,18 +33,32 @@ YOUNG_OBJECTS = 50_000
 gc.set_threshold(YOUNG_OBJECTS)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    """Compiles once what all test processes and their subprocesses would each compile."""
-    if not hasattr(config, "workerinput"):
-        # Where PYTHONDONTWRITEBYTECODE is set, Python still reads the bytecode that it finds.
-        compileall.compile_dir(ROOT / "algoperf", quiet=2, force=True)
-        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        config.add_cleanup(folder.cleanup)
-        os.environ[UNTIMED_CACHE] = os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        # The slow tests train for longer, and so they compile as a user's run does.
-        if not config.option.markexpr.startswith("slow"):
-            compile_jax_quickly()
+    """Sets up, for this session alone, what the workers and their subprocesses inherit."""
+    if hasattr(config, "workerinput"):
+        return
+    # Where PYTHONDONTWRITEBYTECODE is set, Python still reads the bytecode that it finds.
+    compileall.compile_dir(ROOT / "algoperf", quiet=2, force=True)
+    # The slow tests train for longer and write more, so they get a user's compiler and disk.
+    is_quick = not config.option.markexpr.startswith("slow")
+    memory = folder_in_memory() if is_quick else None
+    scratch = tempfile.TemporaryDirectory(dir=memory, ignore_cleanup_errors=True)
+    config.add_cleanup(scratch.cleanup)
+    if memory and not config.option.basetemp:  # Give --basetemp to keep the tests' files.
+        config.option.basetemp = f"{scratch.name}/tests"
+    # Many tests compile the same few JAX programs.
+    os.environ[UNTIMED_CACHE] = os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch.name}/jax"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    if is_quick:
+        compile_jax_quickly()
+
+
+def folder_in_memory():
+    """Each trial syncs some twenty files and folders, and on a disk it waits for each one."""
+    folder = "/dev/shm"
+    is_usable = os.access(folder, os.W_OK) and not os.statvfs(folder).f_flag & os.ST_NOEXEC
+    return folder if is_usable and shutil.disk_usage(folder).free > 8 * 2**30 else None
 
 
 def compile_jax_quickly():
@@ -66,7 +82,7 @@ def frozen_imports(request):
     """Each trial ends with a full collection, which need not walk the frameworks every time."""
     if hasattr(request.module, "gc"):  # The module tests the collector, and so sees all objects.
         gc.unfreeze()
-    elif len(gc.get_objects()) > 2 * YOUNG_OBJECTS:
+    elif len(gc.get_objects()) > YOUNG_OBJECTS:
         gc.collect()
         gc.freeze()
 
