@@ -40,7 +40,7 @@ model:
 
 scales:
   mini:
-    calibration: "8dc7ee175e62"  # docs/mini.md
+    calibration: "8dc7ee175e62"  # docs/reference/mini.md
     validation_target_value: 0.891
     test_target_value: null
     batch_size: 32

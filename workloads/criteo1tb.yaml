@@ -68,7 +68,7 @@ variants:
 
 scales:
   mini:
-    calibration: "b2369202036f"  # docs/mini.md
+    calibration: "b2369202036f"  # docs/reference/mini.md
     validation_target_value: 0.294
     test_target_value: null
     batch_size: 128

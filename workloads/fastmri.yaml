@@ -58,7 +58,7 @@ variants:
 
 scales:
   mini:
-    calibration: "d8c07fecc97d"  # docs/mini.md
+    calibration: "d8c07fecc97d"  # docs/reference/mini.md
     validation_target_value: 0.708
     test_target_value: null
     batch_size: 8

@@ -40,7 +40,7 @@ rules:
 
 scales:
   mini:
-    calibration: "0e2dbe734cc2"  # docs/mini.md
+    calibration: "0e2dbe734cc2"  # docs/reference/mini.md
     validation_target_value: 65.75
     batch_size: 8
     step_hint: 800

@@ -68,7 +68,7 @@ variants:
 
 scales:
   mini:
-    calibration: "c5c53e2b935c"  # docs/mini.md
+    calibration: "c5c53e2b935c"  # docs/reference/mini.md
     validation_target_value: 0.916
     test_target_value: null
     batch_size: 32

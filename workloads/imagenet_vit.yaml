@@ -67,7 +67,7 @@ variants:
 
 scales:
   mini:
-    calibration: "12bd2c55b001"  # docs/mini.md
+    calibration: "12bd2c55b001"  # docs/reference/mini.md
     validation_target_value: 0.7963
     test_target_value: null
     batch_size: 64

@@ -63,7 +63,7 @@ variants:
 
 scales:
   mini:
-    calibration: "5beda48e6b78"  # docs/mini.md
+    calibration: "5beda48e6b78"  # docs/reference/mini.md
     validation_target_value: 0.07
     test_target_value: null
     batch_size: 8

@@ -68,7 +68,7 @@ variants:
 
 scales:
   mini:
-    calibration: "498a7a30de95"  # docs/mini.md
+    calibration: "498a7a30de95"  # docs/reference/mini.md
     validation_target_value: 0.0435
     test_target_value: null
     batch_size: 8

@@ -32,7 +32,7 @@ model:
 
 scales:
   mini:
-    calibration: "d377a3db8a06"  # docs/mini.md
+    calibration: "d377a3db8a06"  # docs/reference/mini.md
     validation_target_value: 0.877
     test_target_value: null
     batch_size: 32

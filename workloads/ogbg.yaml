@@ -61,7 +61,7 @@ variants:
 
 scales:
   mini:
-    calibration: "b7baf5ca9321"  # docs/mini.md
+    calibration: "b7baf5ca9321"  # docs/reference/mini.md
     validation_target_value: 0.8843
     test_target_value: null
     batch_size: 64

@@ -57,7 +57,7 @@ variants:
 
 scales:
   mini:
-    calibration: "1cb0d2944016"  # docs/mini.md
+    calibration: "1cb0d2944016"  # docs/reference/mini.md
     validation_target_value: 27.03
     test_target_value: null
     batch_size: 8

@@ -268,7 +268,7 @@ class Trial:
 def _frozen_heap() -> Iterator[None]:
     """A full collection walks all that the framework has loaded, and takes a tenth of a second."""
     if gc.get_freeze_count() > len(gc.get_objects()):
-        yield  # A fork server has frozen the framework. After a thaw, a collection would copy it.
+        yield  # The pool has frozen the framework. After a thaw, a collection would copy it.
         return
     gc.freeze()
     try:

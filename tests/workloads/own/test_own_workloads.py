@@ -77,7 +77,7 @@ def write(tmp_path, flags):
 
 
 def test_the_documented_example_reaches_its_target_and_is_scored(flags, tmp_path):
-    page = (ROOT / "docs" / "own-workloads.md").read_text()
+    page = (ROOT / "docs/how-to/add-a-workload.md").read_text()
     texts = [(EXAMPLE / name).read_text() for name in ("definition.yaml", "spirals.py")]
     assert all(text in page for text in texts)
     assert sum(text.count("\n") for text in texts) < 40
