@@ -97,7 +97,7 @@ class Executor(contextlib.ExitStack):
                 return self.ask(*loading, False)
 
         spaces = self.pool.map(space, plan.algorithms)
-        names = (each.name for each in plan.algorithms)
+        names = (algorithm.name for algorithm in plan.algorithms)
         return Replay(plan, self.cache, dict(zip(names, spaces, strict=True)))
 
     def missing(self, agenda: Agenda) -> list[Trial]:
@@ -136,7 +136,9 @@ class Executor(contextlib.ExitStack):
         running: dict[concurrent.futures.Future[None], Trial] = {}
         while True:
             # A trial starts only once a worker is free, so that pruning knows all earlier results.
-            waiting = [each for each in self.missing(self._agenda) if each not in running.values()]
+            waiting = [
+                trial for trial in self.missing(self._agenda) if trial not in running.values()
+            ]
             for trial in waiting[: self.jobs - len(running)]:
                 self.cache.tidy([trial.run])
                 self.forecast.started(trial)

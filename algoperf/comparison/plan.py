@@ -120,7 +120,7 @@ class Plan:
         self.framework = settings.framework or self._common_framework()
         self._variants: dict[tuple[str, tuple[str, ...]], Workload] = {}
         self.workloads = [self.workload(name) for name in settings.workloads or rules.workloads]
-        _require_distinct("workloads", [each.name for each in self.workloads], "file")
+        _require_distinct("workloads", [workload.name for workload in self.workloads], "file")
         for workload in self.workloads:
             workloads.require_framework(workload.definition, self.framework)
             if not adaptive:
@@ -192,10 +192,10 @@ class Plan:
     def _common_framework(self) -> str:
         asked = [sources.frameworks_of(split_label(text)[1]) for text in self.settings.algorithms]
         definitions = (
-            load_definition(each, self.settings.scale) for each in self.settings.workloads
+            load_definition(name, self.settings.scale) for name in self.settings.workloads
         )
-        asked += [[each.framework] for each in definitions if "framework" in each]
-        common = [each for each in FRAMEWORKS if all(each in some for some in asked if some)]
+        asked += [[definition.framework] for definition in definitions if "framework" in definition]
+        common = [name for name in FRAMEWORKS if all(name in some for some in asked if some)]
         if not common:
             raise InputError(
                 "Some of these are written for PyTorch and some for JAX. Seconds in two frameworks "
@@ -220,7 +220,7 @@ class Plan:
 
 
 def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Point]:
-    """What --hparams fixes for each algorithm. Its own values win over those for all."""
+    """What --hparams fixes for each algorithm. A value given for one wins over a shared one."""
     shared: Point = {}
     own: dict[str, Point] = {name: {} for name in names}
     for text in settings.hparams:

@@ -27,7 +27,7 @@ _FAR_RATES = (-4, 4)
 def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     """Checks the algorithms that have trials to run."""
     plan, missing = executor.plan, {trial.run.algorithm.name for trial in executor.missing(agenda)}
-    named = [each.written for each in plan.workloads]
+    named = [workload.written for workload in plan.workloads]
     # At a small scale, the comparison itself finds a fault as soon as a longer check would.
     trained = named if plan.settings.scale == "full" else named[:1]
 
@@ -51,7 +51,11 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
 
     # While a calibration is due, the other algorithms' trials are not yet on the agenda.
     has_begun = {trial.run.algorithm.name for trial in agenda.trials}
-    due = [each for each in plan.algorithms if each.name in missing or each.name not in has_begun]
+    due = [
+        algorithm
+        for algorithm in plan.algorithms
+        if algorithm.name in missing or algorithm.name not in has_begun
+    ]
     if missing and plan.settings.check:
         executor.pool.map(check_one, due)
 
@@ -62,7 +66,7 @@ def _has_failed(problems: list[tuple[str, Problem]]) -> bool:
 
 def announce(executor: Executor, agenda: Agenda) -> None:
     plan, settings, cache = executor.plan, executor.plan.settings, executor.cache
-    names, left = [each.name for each in plan.algorithms], executor.left(agenda)
+    names, left = [algorithm.name for algorithm in plan.algorithms], executor.left(agenda)
     done = list(filter(cache.is_done, agenda.trials))
     logging.info(
         "Comparing %s in %s, at %s scale, under rules %s with %s tuning, in %s.",
@@ -105,7 +109,7 @@ def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
             )
     kept = filter(None, map(cache.result, filter(cache.is_done, agenda.trials)))
     release = provenance.describe_release()
-    if older := sum(bool(identity.differences(each.provenance, release)) for each in kept):
+    if older := sum(bool(identity.differences(result.provenance, release)) for result in kept):
         logging.info(
             "Kept from another release of algoperf: %s. To redo them, use a new --experiment_dir.",
             count(older, "trial"),
@@ -114,14 +118,16 @@ def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
 
 def _disk_bytes(executor: Executor, left: dict[str, int]) -> int:
     plan = executor.plan
-    used = {each.name: each.definition for each in plan.workloads if each.name in left}
+    used = {
+        workload.name: workload.definition for workload in plan.workloads if workload.name in left
+    }
     arguments = list(used.values()), plan.framework
     sizes = executor.ask("Building the models", tasks.count_parameters, *arguments)
     needed = sum(
         left[name] * (_BYTES_OF_LOGS + _BYTES_A_PARAMETER * size)
         for name, size in zip(used, sizes, strict=True)
     )
-    root = next(each for each in (plan.root, *plan.root.parents) if each.exists())
+    root = next(folder for folder in (plan.root, *plan.root.parents) if folder.exists())
     if needed > (free := shutil.disk_usage(root).free):
         logging.warning("%s has only %s free.", root, filesize.decimal(free))
     return needed

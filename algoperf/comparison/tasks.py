@@ -51,7 +51,7 @@ def train(
             definition, resolution.locations_of(settings)
         ).fingerprint
     facts |= provenance.workload_facts(definition)
-    changed = [each.subject for each in identity.differences(planned, facts)]
+    changed = [change.subject for change in identity.differences(planned, facts)]
     if facts["search space"] != planned["search space"]:
         changed.append("the search space")
     if changed:
@@ -66,7 +66,7 @@ def train(
 
 def changed_meanwhile(what: str, owner: str | None) -> InputError:
     return InputError(
-        f"Behind {owner}, {what} has changed while trials were running. Run the command again."
+        f"{owner}: {what} has changed while trials were running. Run the command again."
     )
 
 
@@ -87,8 +87,8 @@ def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[
     with tempfile.TemporaryDirectory() as scratch:
         for subject in (preflight.LOADING, preflight.SEARCH_SPACE, preflight.BATCH_SIZES, *trained):
             problems = preflight.problems(settings, run.framework, subject, Path(scratch))
-            found += [(subject, each) for each in problems if each.status != "passed"]
-            if any(each.status == "failed" for each in problems):
+            found += [(subject, problem) for problem in problems if problem.status != "passed"]
+            if any(problem.status == "failed" for problem in problems):
                 break
     return found
 

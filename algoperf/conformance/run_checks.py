@@ -1,6 +1,5 @@
 """The smoke-scale workload in the real harness: evals, several ranks, and a resumed run."""
 
-import csv
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ from algoperf.engines import placement
 from algoperf.errors import RankFailedError
 from algoperf.harness.worker import run
 from algoperf.processes import launcher
+from algoperf.runlog.curves import eval_rows
 
 _TOLERANCE = 1e-5
 _ODD_BATCH_SIZE = 3
@@ -50,8 +50,7 @@ def resume(subject: Subject) -> str:
             **flags,
         )
         require(not result.error, f"the run failed:\n{result.error}")
-        with (result.folder / "eval_measurements.csv").open(newline="") as file:
-            return [{key: row[key] for key in row if "/" in key} for row in csv.DictReader(file)]
+        return [{key: row[key] for key in row if "/" in key} for row in eval_rows(result.folder)]
 
     with tempfile.TemporaryDirectory(dir=subject.scratch) as experiments:
         whole = metrics(experiment_name="whole")

@@ -7,10 +7,7 @@ from collections.abc import MutableMapping
 
 from algoperf.engines import gpus
 from algoperf.errors import InputError
-from algoperf.processes.ports import LOOPBACK as LOOPBACK
-from algoperf.processes.ports import LOOPBACK_INTERFACE as LOOPBACK_INTERFACE
-from algoperf.processes.ports import free_port as free_port
-from algoperf.processes.ports import require_free_port as require_free_port
+from algoperf.processes.ports import LOOPBACK
 
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
 VISIBLE_AT_FIRST = "ALGOPERF_VISIBLE_GPUS"

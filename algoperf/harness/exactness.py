@@ -39,20 +39,16 @@ class Rehearsal(NamedTuple):
     """Why the rehearsal could not tell, if it could not."""
 
 
-def rehearse(
-    settings: RunSettings, point: Point | None, run_trials: RunTrials | None = None
-) -> Rehearsal:
+def rehearse(settings: RunSettings, point: Point | None, run_trials: RunTrials) -> Rehearsal:
     """Rehearses in other processes and on the CPU, where a trial repeats bit for bit."""
     logging.info("Checking on a short trial that this submission resumes exactly.")
+    flags = {field: getattr(settings, field) for field in _AS_IN_THE_RUN}
+    if point is not None:
+        flags |= {"tuning_search_space": NO_SEARCH_SPACE, "hparams": point}
     with (
         tempfile.TemporaryDirectory(prefix="algoperf-rehearsal-") as folder,
-        Pool(
-            [worker_setups.for_checks(folder, settings.framework, "algoperf.harness.runner")]
-        ) as pool,
+        Pool([worker_setups.for_checks(folder, settings.framework, run_trials.__module__)]) as pool,
     ):
-        flags = {field: getattr(settings, field) for field in _AS_IN_THE_RUN}
-        if point is not None:
-            flags |= {"tuning_search_space": NO_SEARCH_SPACE, "hparams": point}
         short = RunSettings(**flags, data_dir=folder, experiment_dir=f"{folder}/logs")
         try:
             return pool.threads.submit(_judge, pool, short, run_trials).result(_LONGEST_SEC)
@@ -65,7 +61,7 @@ def rehearse(
             return Rehearsal(unchecked=f"{type(error).__name__}: {error}")
 
 
-def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials | None) -> Rehearsal:
+def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials) -> Rehearsal:
     turns = itertools.count(1)
 
     def run_in_fork(settings: RunSettings) -> Run:
@@ -86,7 +82,7 @@ def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials | None) -> R
     return Rehearsal("ended with other weights")
 
 
-def _run_at_other_addresses(settings: RunSettings, run_trials: RunTrials | None, turn: int) -> Run:
+def _run_at_other_addresses(settings: RunSettings, run_trials: RunTrials, turn: int) -> Run:
     """Forks put their objects at the same addresses, which would hide state keyed by `id`."""
     _ballast = [bytes(size) for size in range(512) for _ in range(7 * turn)]
     return rehearsal.run(settings, run_trials)

@@ -18,8 +18,8 @@ from algoperf.harness import resolution
 from algoperf.harness.observer import Observer
 from algoperf.harness.settings import RunSettings
 from algoperf.loader.submission import Submission
-from algoperf.runlog.measurements import Table
-from algoperf.runlog.records import TrialResult
+from algoperf.runlog.curves import eval_rows
+from algoperf.runlog.records import RESULT, TrialResult
 
 RunTrials: TypeAlias = Callable[..., list[TrialResult]]
 # This is long enough that a warm-up of 1% lasts a step, and short enough that the weights move.
@@ -72,27 +72,24 @@ def shortened(settings: RunSettings, resume_at: int, steps: int) -> RunSettings:
     )
 
 
-def run(settings: RunSettings, run_trials: RunTrials | None = None) -> Run:
-    from algoperf.harness import runner
-
-    run_trials = run_trials or runner.run_trials
+def run(settings: RunSettings, run_trials: RunTrials) -> Run:
     source, observer = resolution.source_of(settings), Observer(settings.framework)
     source.adapters += [observer.attach, _ask_no_batch_size]
     (result,) = run_trials(settings, now=observer.now, source=source, is_rehearsal=True)
-    *_, row = {}, *Table(result.folder / "eval_measurements.csv").rows()
+    *_, row = {}, *eval_rows(result.folder)
     metrics = {name: float(cell) for name, cell in row.items() if name.startswith("validation/")}
     return Run(result, observer.first, observer.last, observer.compiled, metrics)
 
 
 def resume(
-    settings: RunSettings, whole: Run, step: int, run: Callable[[RunSettings], Run] = run
+    settings: RunSettings, whole: Run, step: int, run: Callable[[RunSettings], Run]
 ) -> tuple[Verdict, Run]:
     """Takes the `whole` trial back to that step, and lets it go on."""
     folder = whole.result.folder
     for path in folder.glob("checkpoint_*"):
         if path.name != f"checkpoint_{step}":
             path.unlink()
-    (folder / "result.json").unlink()
+    (folder / RESULT).unlink()
     resumed = run(dataclasses.replace(settings, resume_last_run=True))
     if resumed.result.error:
         return Verdict.FAILS, resumed

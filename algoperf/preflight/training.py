@@ -1,5 +1,6 @@
 """A few steps on one workload through the real harness, and the last ones again after a resume."""
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from algoperf.checkpoint import checkpoints
 from algoperf.checkpoint.snapshot import described
-from algoperf.harness import exactness, rehearsal
+from algoperf.harness import exactness, rehearsal, runner
 from algoperf.harness.rehearsal import Run, Verdict
 from algoperf.harness.settings import RunSettings
 from algoperf.preflight import findings
@@ -17,11 +18,12 @@ from algoperf.runlog.records import Outcome
 _STEPS = 6
 _RESUME_AT = 3
 _STEPS_THAT_MAY_COMPILE = 2
+_run = functools.partial(rehearsal.run, run_trials=runner.run_trials)
 
 
 def problems(settings: RunSettings) -> Iterator[Problem]:
     settings = rehearsal.shortened(settings, _RESUME_AT, _STEPS)
-    whole = rehearsal.run(settings)
+    whole = _run(settings)
     if whole.result.error:
         yield findings.from_traceback(whole.result.error)
         return
@@ -77,7 +79,7 @@ def _resume(settings: RunSettings, whole: Run) -> Iterator[Problem]:
     unsaved = [
         f"A checkpoint cannot hold {described(name, path)}." for name, path in unheld if path
     ]
-    verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT)
+    verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT, _run)
     if verdict is Verdict.FAILS:
         problem = findings.from_traceback(resumed.result.error or "")
         yield problem._replace(message=f"After a resume: {problem.message}", cure=exactness.CURE)

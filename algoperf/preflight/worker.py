@@ -36,8 +36,8 @@ def problems(check: CheckSettings, framework: str, subject: str, scratch: Path) 
         found.append(findings.from_refusal(str(error)))
     except Exception:
         found.append(findings.from_traceback(traceback.format_exc()))
-    remarks = "\n".join(each.message for each in found if each.status == "passed")
-    others = [each for each in found if each.status != "passed"]
+    remarks = "\n".join(problem.message for problem in found if problem.status == "passed")
+    others = [problem for problem in found if problem.status != "passed"]
     return [Problem("passed", remarks), *others] if remarks else others
 
 

@@ -205,7 +205,7 @@ def test_pruning_keeps_the_score_and_can_be_undone(study, tmp_path):
 def test_an_edit_during_the_comparison_stops_it(study, tmp_path):
     algorithm = mine(tmp_path, "print('#', file=(HERE / 'mine.py').open('a'), flush=True)")
     (tmp_path / "armed").touch()
-    with pytest.raises(InputError, match=r"Behind mine, mine\.py has changed"):
+    with pytest.raises(InputError, match=r"mine: mine\.py has changed"):
         algoperf.compare(algorithm, **study)
 
 
