@@ -140,8 +140,8 @@ class ResultCache:
 
     def _changes_in(self, folder: Path, run: Run) -> list[Difference] | None:
         """Returns None if no trial has begun in the folder."""
-        stored: dict[str, Any] | None
-        stored = versioned.load(folder / _CONDITIONS, FORMAT_VERSION, dict, "Move its folder away.")
+        hint = "Move its folder away."
+        stored = versioned.load(folder / _CONDITIONS, FORMAT_VERSION, dict[str, Any], hint)
         if stored is None and any(folder.glob("trial_*")):
             raise InputError(
                 f"{folder} holds trials that no comparison made. Choose another --experiment_dir."
