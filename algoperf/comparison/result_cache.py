@@ -193,6 +193,3 @@ def _unused(path: Path) -> Path:
 def _move(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     source.replace(destination)
-
-
-Ledger = ResultCache
