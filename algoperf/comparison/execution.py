@@ -143,14 +143,16 @@ class Executor(contextlib.ExitStack):
                 self.cache.tidy([trial.run])
                 self.forecast.started(trial)
                 shared = None if trial.run.is_timed else compiled
-                future = self.pool.threads.submit(
+                job = functools.partial(
                     self.pool.call_in_fork,
-                    *(tasks.train, *self._arguments(trial), shared),
+                    tasks.train,
+                    *self._arguments(trial),
+                    shared,
                     output=trial.output,
                     hang_sec=self.plan.settings.hang_sec,
                     grace_sec=_CHECKPOINT_GRACE_SEC,
                 )
-                running[future] = trial
+                running[self.pool.threads.submit(job)] = trial
             if not running:
                 return
             ended = next(concurrent.futures.as_completed(running))
