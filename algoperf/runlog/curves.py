@@ -1,6 +1,5 @@
 """Reads an `eval_measurements.csv`, as it was logged or as a spreadsheet saved it."""
 
-import codecs
 import contextlib
 import csv
 import itertools
@@ -12,10 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from algoperf import files
 from algoperf.errors import InputError
 from algoperf.runlog.measurements import EVALS
-from algoperf.runlog.versioned import UnsupportedFormatError
+from algoperf.runlog.versioned import read_text
 
 _ORDER = ("score", "global_step")
 _OPTIONAL = ("examples", "accumulated_data_selection_time", "model_examples")
@@ -49,7 +47,7 @@ def eval_rows(folder: Path) -> list[dict[str, str]]:
     """A trial's evals as text, without the empty cells."""
     if not (path := folder / EVALS).exists():
         return []
-    header, rows = _split(path, _text(path))
+    header, rows = _split(path, read_text(path))
     named = (zip(header, row, strict=False) for row in rows.values())
     return [{name: cell for name, cell in row if cell} for row in named]
 
@@ -70,7 +68,7 @@ def read_columns(
 
     A last row that is cut off is noted in `skipped`. Any other fault is an error.
     """
-    text = _text(path)
+    text = read_text(path)
     header, rows = _split(path, text)
     header = [name.lower() for name in header]
     used = {}
@@ -100,17 +98,6 @@ def read_columns(
     order = sorted(range(len(keys)), key=keys.__getitem__)
     ordered = {name: array("d", [cells[i] for i in order]) for name, cells in columns.items()}
     return {name: ordered.get(name, ()) for name in (*required, *optional)}
-
-
-def _text(path: Path) -> str:
-    try:
-        return files.read_text(path)
-    except InputError as error:
-        # A log in UTF-16 is sound, so the scorer must not count its trial as a miss.
-        with contextlib.suppress(OSError), path.open("rb") as file:
-            if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-                raise UnsupportedFormatError(error) from None
-        raise
 
 
 def _net_seconds(path: Path, seconds: Sequence[float], lost: Sequence[float]) -> Sequence[float]:

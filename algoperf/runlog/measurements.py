@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from algoperf import files
+from algoperf.errors import InputError
 
 EVALS = "eval_measurements.csv"
+_MEASUREMENTS = "measurements.csv"
 Row: TypeAlias = dict[str, Any]
 
 
@@ -28,6 +30,10 @@ class Table:
         self.path = path
         self._columns: list[str] = []
 
+    def headings(self) -> list[str]:
+        with self._reader() as reader:
+            return list(reader.fieldnames or ())
+
     def rows(self) -> Iterator[Row]:
         """Streams back what was written, as text and without the empty cells."""
         with self._reader() as reader:
@@ -40,8 +46,7 @@ class Table:
 
     def truncate(self, count: int) -> None:
         """Keeps the first rows only; a last line that a crash tore is among those that go."""
-        with self._reader() as reader:
-            self._columns = list(reader.fieldnames or ()) if count else []
+        self._columns = self.headings() if count else []
         self._rewrite(itertools.islice(self.rows(), count))
 
     def append(self, rows: Sequence[Row]) -> None:
@@ -81,7 +86,7 @@ class TrialLog:
     def __init__(self, folder: Path) -> None:
         self.rows_written = 0
         self._evals = Table(folder / EVALS)
-        self._measurements = Table(folder / "measurements.csv")
+        self._measurements = Table(folder / _MEASUREMENTS)
         self._dashboards: list[Dashboard] = []
         self._pending: list[Row] = []
 
@@ -116,6 +121,17 @@ class TrialLog:
     def close(self) -> None:
         for dashboard in self._dashboards:
             dashboard.close()
+
+
+def require_appendable(folder: Path) -> None:
+    """Resuming rewrites the measurements, and would lose the cells of a file in another form."""
+    table = Table(folder / _MEASUREMENTS)
+    if (headings := table.headings()) and "global_step" not in headings:
+        raise InputError(
+            f"{table.path} does not begin with its headings, separated by commas, so the trial "
+            "cannot resume. Did a spreadsheet save it with semicolons, or in another encoding? "
+            "Save it as UTF-8, with commas between the cells and with decimal points."
+        )
 
 
 def _scalar(value: Any) -> Any:

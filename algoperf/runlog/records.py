@@ -10,7 +10,7 @@ from typing import Any
 
 from algoperf import files
 from algoperf.errors import DamagedFileError, InputError
-from algoperf.runlog import versioned
+from algoperf.runlog import measurements, versioned
 
 FORMAT_VERSION = 1
 RESULT = "result.json"
@@ -31,7 +31,7 @@ class Outcome(enum.StrEnum):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """The fields are those of `result.json`; docs/logs.md describes them."""
+    """The fields are those of `result.json`; docs/reference/files.md describes them."""
 
     trial: int
     outcome: str
@@ -112,14 +112,14 @@ def last_start(folder: Path, strict: bool = True) -> dict[str, Any] | None:
 
 def read_hyperparameters(folder: Path) -> dict[str, Any] | None:
     path = folder / _HYPERPARAMETERS
-    return files.read_json(path) if os.path.lexists(path) else None
+    return versioned.read_json(path) if os.path.lexists(path) else None
 
 
 def read_flags(folder: Path, start: int | None = None) -> dict[str, Any]:
     """The flags of that start, or by default of the newest start that wrote any."""
     paths = _by_start(folder, "flags")
     path = paths.get(max(paths, default=0) if start is None else start)
-    return files.read_json(path) if path else {}
+    return versioned.read_json(path) if path else {}
 
 
 def write_meta_data(folder: Path, start: int, meta_data: dict[str, Any]) -> None:
@@ -134,6 +134,7 @@ def write_start(
     hyperparameters: dict[str, Any] | None,
 ) -> None:
     with files.storing(folder):
+        measurements.require_appendable(folder)
         folder.mkdir(exist_ok=True)
         for stale in (folder / RESULT, *folder.glob(f".*{files.PARTIAL_SUFFIX}")):
             stale.unlink(missing_ok=True)

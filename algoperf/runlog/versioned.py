@@ -1,4 +1,4 @@
-"""JSON files that state their `format_version`."""
+"""Reads stored files, and tells a damaged one from one in a format that we cannot read."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -15,6 +15,21 @@ class UnsupportedFormatError(InputError):
     """A file is sound, but this release cannot read it. It must not be skipped as damaged."""
 
 
+def read_text(path: Path) -> str:
+    """A file in another encoding may be sound, so the scorer must not count its trial as a miss."""
+    try:
+        return files.read_text(path)
+    except InputError as error:
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            raise UnsupportedFormatError(error) from None
+        raise DamagedFileError(error) from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    read_text(path)  # `files.read_json` would report another encoding as damage.
+    return files.read_json(path)
+
+
 def write(path: Path, version: int, content: Mapping[str, Any]) -> None:
     files.write_json(path, {"format_version": version, **content})
 
@@ -23,7 +38,7 @@ def read(path: Path, newest: int) -> dict[str, Any] | None:
     """Returns None if there is no such file. One that another program wrote has no version."""
     if not os.path.lexists(path):
         return None
-    content = files.read_json(path)
+    content = read_json(path)
     try:
         require_format(content.get("format_version", 0), newest, path)
     except InputError as error:

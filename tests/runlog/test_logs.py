@@ -85,6 +85,29 @@ def test_fault_11_a_row_is_appended_and_only_a_new_column_rewrites(tmp_path):
     ]
 
 
+def test_measurements_that_a_spreadsheet_saved_are_refused_before_anything_is_rewritten(own):
+    flags = own(**LOGGING)
+    (part,) = algoperf.run(**flags, max_global_steps=3)
+    path = part.folder / "measurements.csv"
+    text, rows = path.read_text(), read_rows(path)
+
+    def contents():
+        return {file: file.read_bytes() for file in part.folder.rglob("*") if file.is_file()}
+
+    for saved in (text.replace(",", ";").replace(".", ",").encode(), text.encode("utf-16")):
+        path.write_bytes(saved)
+        before = contents()
+        with pytest.raises(InputError, match=f"{path}.*semicolons.*Save it as UTF-8, with commas"):
+            algoperf.run(**flags, resume_last_run=True)
+        assert contents() == before
+
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    algoperf.run(**flags, resume_last_run=True, max_global_steps=5)
+    resumed = read_rows(path)
+    assert len(resumed) > len(rows)
+    assert all(old.items() <= new.items() for old, new in zip(rows, resumed, strict=False))
+
+
 READ_EVENTS = """
 import json, sys
 sys.modules["tensorboard.compat.notf"] = sys.modules["tensorflow"] = None

@@ -278,11 +278,18 @@ def test_files_from_a_spreadsheet_give_the_same_results(logs, save):
     assert scored(logs) == expected
 
 
-def test_a_log_in_utf_16_stops_the_scoring_instead_of_counting_as_a_miss(logs):
-    path = write_rows(logs / "a/mnist_jax/trial_1", [(9, 1, 0.98)]) / EVALS
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "name", [EVALS, "meta_data_0.json", "flags_0.json", "hparams.json", "result.json"]
+)
+def test_a_log_in_utf_16_stops_the_scoring_instead_of_counting_as_a_miss(logs, name, encoding):
+    trial = write_rows(logs / "a/mnist_jax/trial_1", [(9, 1, 0.98)])
     write_rows(logs / "a/mnist_jax/trial_2", [(20, 1, 0.98)])
-    path.write_text(path.read_text(), encoding="utf-16")
-    with pytest.raises(InputError, match=f"{path}.*UTF-8"):
+    for stem in ("meta_data_0", "flags_0", "hparams", "result"):
+        (trial / f"{stem}.json").write_text('{"note": 1}')
+    assert scored(logs)["submissions"]["a"]["workloads"]["mnist"]["time"] == 9
+    (trial / name).write_text((trial / name).read_text(), encoding=encoding)
+    with pytest.raises(InputError, match=f"{trial / name}.*Save it as UTF-8"):
         scored(logs)
 
 
