@@ -1,4 +1,4 @@
-"""Intervals over studies, and the verdict. docs/statistics.md has the method and error rates."""
+"""Intervals over studies, and the verdict. docs/reference/statistics.md has the method."""
 
 import collections
 import enum

@@ -64,8 +64,9 @@ class Obstacles:
             if apart := [w for w in workloads if not are_interleaved(*self._spans(sides, w))]:
                 yield (
                     f"the trials of {name} and {pool.baseline} were not interleaved on "
-                    f"{', '.join(apart)}, and a machine's speed changes, so use --cost=examples, "
-                    "or let `algoperf compare --cost=seconds` time them in turn"
+                    f"{', '.join(apart)}, so the machine may have been busier for one of them. "
+                    "Use --cost=examples, or run `algoperf compare --cost=seconds`, which "
+                    "alternates their trials"
                 )
 
     def _spans(self, names: Sequence[str], workload: str) -> Iterator[dict[tuple[str, int], Span]]:

@@ -55,8 +55,8 @@ class ScoreSettings(Settings):
     )
     margin: float | None = _HOW.flag(
         None,
-        "Calls two adaptively tuned algorithms equivalent if the speed-up's 95% interval is within "
-        "this much of 1. The default is the comparison's own margin.",
+        "Takes a fraction. With 0.1, two adaptively tuned algorithms are called equivalent if the "
+        "speed-up's 95% interval lies between 0.9 and 1.1. The default is the comparison's margin.",
         at_least=0,
         below=1,
     )

@@ -75,8 +75,9 @@ def times_caption(results: Results) -> str:
     )
     incomplete = " Incomplete trials score as misses, so ≤ marks a time that they might lower."
     return (
-        f"{results.cost.title()} to target, the median over studies. * is the fastest, and ≈ is "
-        f"closer to it than the evals can tell.{held_out}{incomplete * is_incomplete}"
+        f"{results.cost.title()} to target, the median over studies. * marks the fastest. ≈ marks "
+        "a tie with it: the evals are too far apart to show which reached the target first."
+        f"{held_out}{incomplete * is_incomplete}"
     )
 
 

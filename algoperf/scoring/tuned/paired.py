@@ -1,4 +1,4 @@
-"""Speed-ups from runs that share their seeds. docs/statistics.md has the method and error rates."""
+"""Speed-ups from runs that share their seeds. docs/reference/statistics.md has the method."""
 
 import enum
 import math
