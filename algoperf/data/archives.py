@@ -25,9 +25,9 @@ _COPY_BYTES = 2**22
 
 
 def read_unpacked(path: Path, max_bytes: int, member: str | None = None) -> bytes:
-    """The content of a file, or of one `member` of a zip archive; gunzipped if it is gzip."""
+    """The content of a file, or of one `member` of a zip archive; unpacked if it is gzip or xz."""
     with _reading(path), _open(path, member) as file:
-        content = _gunzipped(file).read(max_bytes + 1)
+        content = _decompressed(file).read(max_bytes + 1)
     if len(content) > max_bytes:
         raise _too_large(path, max_bytes)
     return content
@@ -112,7 +112,7 @@ def read_line_blocks(
     """What `read_unpacked` would give, in blocks of whole lines, each with its first's number."""
     line, shown = 1, path / member if member else path
     with _reading(shown), _open(path, member) as file:
-        plain = _gunzipped(file)
+        plain = _decompressed(file)
         while block := plain.read(block_bytes):
             rest = plain.readline(block_bytes)
             if len(rest) == block_bytes:
@@ -128,6 +128,17 @@ def with_line_feeds(lines: bytes) -> bytes:
     lines = lines.removeprefix(codecs.BOM_UTF8)
     lines = lines if lines.endswith(b"\n") else lines + b"\n"
     return lines.replace(b"\r\n", b"\n") if b"\r" in lines else lines
+
+
+def tar(contents: Mapping[str, bytes]) -> bytes:
+    """Packs an archive in memory, for generated data."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in contents.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -181,29 +192,19 @@ def _too_large(path: Path, max_bytes: int) -> InputError:
     return InputError(f"{path} unpacks to more than {max_bytes:,} bytes. Wrong file?")
 
 
-def _gunzipped(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
-    return gzip.GzipFile(fileobj=file) if _starts_with(file, _GZIP_MAGIC) else file
-
-
 def _decompressed(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile | lzma.LZMAFile:
-    return lzma.LZMAFile(file) if _starts_with(file, _XZ_MAGIC) else _gunzipped(file)
-
-
-def _starts_with(file: IO[bytes], magic: bytes) -> bool:
-    start = file.read(len(magic))
+    start = file.read(len(_XZ_MAGIC))
     file.seek(0)
-    return start == magic
+    if start.startswith(_GZIP_MAGIC):
+        return gzip.GzipFile(fileobj=file)
+    return lzma.LZMAFile(file) if start == _XZ_MAGIC else file
 
 
-@contextlib.contextmanager
-def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
+def _open(path: Path, member: str | None) -> IO[bytes]:
     if member is None:
-        with path.open("rb") as file:
-            yield file
-        return
-    with contextlib.ExitStack() as scope:
-        try:
-            entry = scope.enter_context(scope.enter_context(zipfile.ZipFile(path)).open(member))
-        except (RuntimeError, ValueError) as error:  # A garbled version, method, flag or name.
-            raise zipfile.BadZipFile(error) from None
-        yield entry
+        return path.open("rb")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.open(member)  # The file stays open until the member is closed.
+    except (RuntimeError, ValueError) as error:  # A garbled version, method, flag or name.
+        raise zipfile.BadZipFile(error) from None

@@ -51,9 +51,8 @@ class Builder:
         self._files_of_parts: dict[str, dict[str, Any]] = {}
         for folder in (self.folder, self._receipts):
             folder.mkdir(parents=True, exist_ok=True)
-        self._earlier_parts = {path.stem for path in self._receipts.glob("*.json")}
         for path in self.folder.iterdir():
-            if path.name not in self._earlier_parts:
+            if not (self._receipts / f"{path.name}.json").exists():
                 files.remove(path)
 
     def make(self, parts: Iterable[Part]) -> list[Any]:
@@ -64,26 +63,23 @@ class Builder:
         """A builder for intermediate parts, which are removed once the set is whole."""
         return Builder(self.raw, self.folder.with_name("scratch"))
 
-    def discard_parts(self) -> None:
-        """Removes the parts that an earlier attempt made from other raw files."""
-        for path in (*self._receipts.iterdir(), *self.folder.iterdir()):
-            files.remove(path)
-        self._earlier_parts.clear()
+    def discard_unused_parts(self) -> None:
+        """Removes the parts of an earlier attempt that this build has not asked for so far."""
+        for receipt in list(self._receipts.glob("*.json")):
+            if receipt.stem not in self._files_of_parts:
+                receipt.unlink()
+                files.remove(self.folder / receipt.stem)
 
     def has_finished_parts(self) -> bool:
         work = self.folder.parent
         return any(work.glob("receipts/*.json")) or any(work.glob("scratch/receipts/*.json"))
 
     def describe_files(self) -> dict[str, Any]:
-        """The size and checksum of every file. Parts that the build did not ask for are removed."""
+        """The size and checksum of every file, once the unused parts are removed."""
+        self.discard_unused_parts()
         described: dict[str, Any] = {}
         for path in sorted(self.folder.iterdir()):
-            if path.name in self._files_of_parts:
-                described |= self._files_of_parts[path.name]
-            elif path.name in self._earlier_parts:
-                files.remove(path)
-            else:
-                described |= self._describe(path)
+            described |= self._files_of_parts.get(path.name) or self._describe(path)
         return described
 
     def _make(self, part: Part) -> Any:

@@ -15,7 +15,7 @@ from rich import filesize
 
 from algoperf import files
 from algoperf.data import stream
-from algoperf.data.builder import Builder, worker_count
+from algoperf.data.builder import Builder, stamp_of, worker_count
 from algoperf.data.downloads import GatedFile, Source, download, sha256
 from algoperf.errors import DamagedFileError, InputError, require_format
 
@@ -205,6 +205,23 @@ def prepare(
         files.sync(folder.parent)
         shutil.rmtree(work, ignore_errors=True)
     return verify(dataset, data_dir, checksums=False)
+
+
+def converted(dataset: Dataset, folder: Path) -> Prepared:
+    """`dataset`, prepared from its `unpacked` files in `folder`; and again if they change.
+
+    The result is kept in the user's cache, since that folder is often shared and read-only.
+    """
+    assert dataset.unpacked
+    key = fingerprint(repr(folder.resolve()), stamp_of(dataset.unpacked(folder)))
+    cache = files.cache_folder() / "converted" / key
+    if dataset.is_prepared(cache):
+        with contextlib.suppress(DamagedFileError):
+            return verify(dataset, cache, checksums=False)
+    logging.info(
+        "Reading through %s, once. The result stays in %s (XDG_CACHE_HOME).", folder, cache
+    )
+    return prepare(dataset, cache, folder, allow_other_data=True)
 
 
 def _reuse(dataset: Dataset, data_dir: Path, archives: Path | None) -> Prepared:

@@ -2,16 +2,17 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from algoperf import files
 from algoperf.data import tfrecord
 from algoperf.data.store import Prepared, fingerprint_of_sizes, in_place
-from algoperf.errors import InputError, full_disk
+from algoperf.data.tfrecord import Example
+from algoperf.errors import InputError
 
 _T = TypeVar("_T")
 _RECORDS_A_TURN = 16
@@ -22,6 +23,14 @@ _HINT = "Restore the folder."
 class Shard(NamedTuple):
     path: Path
     records: int
+
+    def read(self, convert: Callable[[Example], _T]) -> Iterator[_T]:
+        """Applies `convert` to each example, in the order stored."""
+        found = 0
+        for value in tfrecord.read(self.path, lambda record, _: convert(tfrecord.decode(record))):
+            yield value
+            found += 1
+        self.require_count(found)
 
     def require_count(self, found: int) -> None:
         if found != self.records:
@@ -70,18 +79,9 @@ def adopt(folder: Path, examples: dict[str, int], published: dict[str, int]) -> 
     return in_place(folder, examples, examples == published, mark)
 
 
-def read(folder: Path, split: str, convert: Callable[[dict[str, list[Any]]], _T]) -> list[_T]:
-    """Applies `convert` to each record in the order stored. An error names the record."""
-    converted: list[_T] = []
+def read(folder: Path, split: str, convert: Callable[[Example], _T]) -> Iterator[_T]:
     for shard in shards(folder, split):
-        before = len(converted)
-        for index, example in enumerate(tfrecord.examples(shard.path)):
-            try:
-                converted.append(convert(example))
-            except (OSError, ValueError, LookupError, TypeError, SyntaxError) as error:
-                raise full_disk(error) or tfrecord.damaged(shard.path, index, repr(error)) from None
-        shard.require_count(len(converted) - before)
-    return converted
+        yield from shard.read(convert)
 
 
 def shuffle_key(split: str, record: object) -> bytes:
@@ -91,7 +91,7 @@ def shuffle_key(split: str, record: object) -> bytes:
 
 def stored_order(split: str, count: int) -> np.ndarray:
     """That order for numbered records. It decides some of the benchmark's validation splits."""
-    return np.array(sorted(range(count), key=functools.partial(shuffle_key, split)))
+    return np.array(sorted(range(count), key=functools.partial(shuffle_key, split)), int)
 
 
 def reading_order(shard_sizes: Sequence[int]) -> np.ndarray:

@@ -3,14 +3,18 @@
 import functools
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import google_crc32c
 
 from algoperf.errors import InputError
 
+Example: TypeAlias = dict[str, list[Any]]
+"""Each feature's bytes, floats or integers."""
+
+_T = TypeVar("_T")
 _HEADER = struct.Struct("<8sI")
 _CHECKSUM_BYTES = 4
 # A tf.train.Example holds a map from names to features, and a feature holds one of three lists.
@@ -52,30 +56,30 @@ def extents(path: Path) -> Iterator[tuple[int, int]]:
                 yield start, offset - start
                 index += 1
     except (OSError, ValueError, struct.error) as error:
-        raise damaged(path, index, error) from None
+        raise _damaged(path, index, error) from None
 
 
-def examples(path: Path) -> Iterator[dict[str, list[Any]]]:
-    for index, (offset, size) in enumerate(extents(path)):
-        try:
-            yield decode(read_extent(path, offset, size))
-        except (OSError, ValueError) as error:
-            raise damaged(path, index, error) from None
+def read(path: Path, convert: Callable[[bytes, int], _T]) -> Iterator[_T]:
+    """Applies `convert` to each record and its offset. An error names the record."""
+    index = 0
+    try:
+        with path.open("rb") as file:
+            for offset, size in extents(path):
+                file.seek(offset)
+                yield convert(file.read(size), offset)
+                index += 1
+    except (OSError, ValueError) as error:
+        raise _damaged(path, index, error) from None
+    except (LookupError, TypeError, AttributeError, SyntaxError) as error:
+        raise _damaged(path, index, repr(error)) from None
 
 
-def read_extent(path: Path | str, offset: int, size: int) -> bytes:
-    """A size of -1 reads to the end."""
-    with open(path, "rb") as file:
-        file.seek(offset)
-        return file.read(size)
-
-
-def damaged(path: Path | str, index: int, error: object) -> InputError:
+def _damaged(path: Path, index: int, error: object) -> InputError:
     return InputError(f"{path}, record {index}, is damaged ({error}). Restore the file.")
 
 
-def decode(record: bytes) -> dict[str, list[Any]]:
-    """Each feature's bytes, floats or integers. Raises `ValueError` on damage."""
+def decode(record: bytes) -> Example:
+    """Raises `ValueError` on damage."""
     example = _parse(_example_class(), checked_payload(record))
     return {
         entry.name.decode(): [

@@ -1,12 +1,16 @@
 """Small labelled images, which are prepared as two uint8 arrays for each split."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
+
+from algoperf.data import tfds
+from algoperf.data.store import Prepared
+from algoperf.errors import InputError
 
 Labelled: TypeAlias = tuple[np.ndarray, np.ndarray]
 """Images of [example, row, column] or [example, row, column, channel], and their labels."""
@@ -30,9 +34,12 @@ def counts(splits: Mapping[str, Labelled]) -> dict[str, int]:
     return {split: len(labels) for split, (_, labels) in splits.items()}
 
 
-def with_validation(train: Labelled, test: Labelled, kept: int) -> dict[str, Labelled]:
-    """The training images after the first `kept` become the validation split."""
+def with_validation(
+    train: Labelled, test: Labelled, one_in: int, source: Path
+) -> dict[str, Labelled]:
+    """The last `1 / one_in` of the training images becomes the validation split."""
     images, labels = train
+    kept = _split_sizes(len(labels), len(test[1]), one_in, source)["train"]
     return {
         "train": (images[:kept], labels[:kept]),
         "validation": (images[kept:], labels[kept:]),
@@ -40,16 +47,36 @@ def with_validation(train: Labelled, test: Labelled, kept: int) -> dict[str, Lab
     }
 
 
-def from_record(
-    record: dict[str, list[Any]], shape: tuple[int, ...], classes: int
-) -> tuple[np.ndarray, int]:
-    """Decodes a record of TensorFlow Datasets that holds a PNG image."""
-    image = np.asarray(Image.open(io.BytesIO(record["image"][0]), formats=["PNG"]))
-    (label,) = record["label"]
-    if image.shape != shape or not 0 <= label < classes:
-        raise ValueError(f"an image of {image.shape} with label {label}")
-    return image, label
+def _split_sizes(train: int, test: int, one_in: int, source: Path) -> dict[str, int]:
+    if train < one_in or not test:
+        raise InputError(f"{source} needs at least {one_in} training images and a test image.")
+    return {"train": train - train // one_in, "validation": train // one_in, "test": test}
 
 
-def stack(pairs: Sequence[tuple[np.ndarray, int]]) -> Labelled:
-    return np.array([image for image, _ in pairs]), np.array([label for _, label in pairs], "u1")
+def adopt_records(folder: Path, one_in: int, published: dict[str, int]) -> Prepared:
+    sizes = _split_sizes(tfds.count(folder, "train"), tfds.count(folder, "test"), one_in, folder)
+    return tfds.adopt(folder, sizes, published)
+
+
+def read_records(
+    folder: Path,
+    shape: tuple[int, ...],
+    classes: int,
+    one_in: int,
+    sort_key: Callable[[tfds.Example], int] = lambda _: 0,
+) -> dict[str, Labelled]:
+    """Reads the PNG images in a folder of TensorFlow Datasets, by default in the order stored."""
+
+    def decode(record: tfds.Example) -> tuple[int, np.ndarray, int]:
+        image = np.asarray(Image.open(io.BytesIO(record["image"][0]), formats=["PNG"]))
+        (label,) = record["label"]
+        if image.shape != shape or not 0 <= label < classes:
+            raise ValueError(f"an image of {image.shape} with label {label}")
+        return sort_key(record), image, label
+
+    def subset(name: str) -> Labelled:
+        rows = sorted(tfds.read(folder, name, decode), key=lambda row: row[0])
+        _, images, labels = zip(*rows, strict=True)
+        return np.array(images), np.array(labels, np.uint8)
+
+    return with_validation(subset("train"), subset("test"), one_in, folder)

@@ -353,6 +353,14 @@ def test_damaged_raw_files_are_named_and_leave_no_set(raw, tmp_path, name, damag
     assert not DATASETS["full"].folder(tmp_path).exists()
 
 
+def test_a_split_without_images_is_refused(raw, tmp_path):
+    for path in raw.glob("t10k-*"):
+        header = gzip.decompress(path.read_bytes())[: 16 if "images" in path.name else 8]
+        path.write_bytes(header[:4] + bytes(4) + header[8:])
+    with pytest.raises(InputError, match="at least 6 training images and a test image"):
+        store.prepare(DATASETS["full"], tmp_path, raw, allow_other_data=True)
+
+
 def test_list_verify_and_repair(tmp_path, capsys):
     smoke = ("mnist", "--scale=smoke")
     assert data_command("verify", *smoke, data_dir=tmp_path) == 2

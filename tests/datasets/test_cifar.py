@@ -13,8 +13,8 @@ from support import DATA_DIR, shared
 
 from algoperf import InputError
 from algoperf.data import store
+from algoperf.data.archives import tar
 from algoperf.datasets import digits, labelled_images
-from algoperf.datasets.generated_archives import tar
 from algoperf.datasets.mnist import raw_files, reference
 from algoperf.workloads.cifar import DATASETS
 
@@ -141,7 +141,7 @@ def test_mnists_tfds_folder_keeps_its_order_and_names_damage(tmp_path):
 
 
 def test_mnists_real_tfds_folder_holds_the_official_digits():
-    images, labels = raw_files.read_pair(shared("samples/mnist"), "t10k", 1)
+    images, labels = raw_files.read_pair(shared("samples/mnist"), "t10k")
     official = dict(zip(map(bytes, images), labels, strict=True))
     splits = reference.read(shared("samples/tfds/mnist/3.0.1"))
     assert [len(labels) for _, labels in splits.values()] == [167, 33, 100]

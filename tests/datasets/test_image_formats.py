@@ -16,8 +16,8 @@ import pytest
 from image_support import flat, open_data, whole, write_files
 
 from algoperf.data import store
+from algoperf.data.archives import tar
 from algoperf.datasets.fastmri import layout
-from algoperf.datasets.generated_archives import tar
 from algoperf.datasets.imagenet import listings, raw_files
 from algoperf.workloads import all_datasets
 

@@ -24,7 +24,7 @@ import algoperf
 from algoperf import InputError
 from algoperf.cli.main import main
 from algoperf.data import downloads, store
-from algoperf.datasets.generated_archives import tar
+from algoperf.data.archives import tar
 from algoperf.datasets.imagenet import layout, listings, raw_files
 from algoperf.datasets.imagenet.preparation import DATASETS, V2
 from algoperf.datasets.imagenet.raw_files import TEST, TRAIN, VALIDATION

@@ -248,12 +248,11 @@ def reference_folder(tmp_path, monkeypatch):
 
 
 def test_the_reference_s_folder_and_tokenizer_serve_as_they_are(reference_folder, tmp_path, capsys):
+    def pair(example):
+        return [example[language][0].decode() for language in raw_files.LANGUAGES]
+
     examples = {
-        split: tfds.read(
-            raw_files.tfds_folder(reference_folder, split),
-            split,
-            lambda example: [example[language][0].decode() for language in raw_files.LANGUAGES],
-        )
+        split: list(tfds.read(raw_files.tfds_folder(reference_folder, split), split, pair))
         for split in raw_files.SPLITS
     }
     own = reference_folder / tokenizer.FILE_NAME

@@ -87,9 +87,13 @@ def as_zip():
     return content.getvalue()
 
 
+def read_records(path):
+    return list(tfrecord.read(path, lambda record, _: tfrecord.decode(record)))
+
+
 def read_example(path):
     path.write_bytes(as_record(path.read_bytes()))
-    return list(tfrecord.examples(path))
+    return read_records(path)
 
 
 def read_own_definition(path):
@@ -141,7 +145,7 @@ PARSERS = {
         lambda path: parsing.parse(archives.with_line_feeds(path.read_bytes()), path, 1),
     ),
     "idx": (struct.pack(">4BI", 0, 0, 8, 1, 3) + bytes(3), lambda path: mnist._read_idx(path, ())),
-    "records": (as_record(EXAMPLE) * 2, lambda path: list(tfrecord.examples(path))),
+    "records": (as_record(EXAMPLE) * 2, read_records),
     "example": (EXAMPLE, read_example),
     "tar": (as_tar("plain"), read_tar),
     "tar.gz": (as_tar("gz"), read_tar),

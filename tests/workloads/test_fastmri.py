@@ -12,8 +12,8 @@ from support import both_frameworks, shared
 import algoperf
 from algoperf import InputError, spec
 from algoperf.data import store
+from algoperf.data.archives import tar
 from algoperf.datasets.fastmri import kspace, layout
-from algoperf.datasets.generated_archives import tar
 from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
 from algoperf.workloads.fastmri import DATASETS

@@ -9,7 +9,7 @@ from algoperf.datasets.cifar import raw_files, reference
 def build(builder: Builder) -> dict[str, int]:
     archive = builder.raw / raw_files.ARCHIVE.name
     folder = None if archive.is_file() else raw_files.batch_folder(builder.raw)
-    splits = raw_files.read_folder(folder) if folder else raw_files.read_archive(archive)
+    splits = raw_files.read(folder or archive)
     builder.is_published_data = labelled_images.counts(splits) == raw_files.PUBLISHED
     return labelled_images.write(builder.folder, splits)
 

@@ -1,10 +1,8 @@
 """CIFAR-10's batches, in the binary or the Python version, packed or not."""
 
-import gzip
 import io
 import math
 import pickle
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,7 @@ import numpy as np
 
 from algoperf.data.archives import read_tar, read_unpacked
 from algoperf.data.downloads import RemoteFile
-from algoperf.datasets import generated_archives, labelled_images
+from algoperf.datasets import labelled_images
 from algoperf.datasets.labelled_images import Labelled
 from algoperf.errors import InputError
 
@@ -24,6 +22,8 @@ ARCHIVE = RemoteFile(
 PUBLISHED = {"train": 45_000, "validation": 5_000, "test": 10_000}
 SIDE = 32
 CLASSES = 10
+VALIDATION_ONE_IN = 10
+"""The last tenth of the training images is for validation."""
 _BINARY_FOLDER, _PICKLE_FOLDER = "cifar-10-batches-bin", "cifar-10-batches-py"
 _BATCHES = {"train": [f"data_batch_{number}" for number in range(1, 6)], "test": ["test_batch"]}
 
@@ -45,19 +45,18 @@ def unpacked(raw: Path) -> list[Path]:
     return list(folder.glob("*_batch*")) if folder else []
 
 
-def read_archive(archive: Path) -> dict[str, Labelled]:
-    members = read_tar(archive, _MAX_BATCH_BYTES, _MAX_ARCHIVE_BYTES)
-    return _read_batches({archive / name: content for name, content in members}, archive)
-
-
-def read_folder(folder: Path) -> dict[str, Labelled]:
+def _contents(source: Path) -> dict[Path, bytes]:
+    if source.is_file():
+        members = read_tar(source, _MAX_BATCH_BYTES, _MAX_ARCHIVE_BYTES)
+        return {source / name: content for name, content in members}
     names = {name for batches in _BATCHES.values() for name in batches}
-    paths = (path for path in folder.iterdir() if path.name.removesuffix(".bin") in names)
-    return _read_batches({path: read_unpacked(path, _MAX_BATCH_BYTES) for path in paths}, folder)
+    paths = (path for path in source.iterdir() if path.name.removesuffix(".bin") in names)
+    return {path: read_unpacked(path, _MAX_BATCH_BYTES) for path in paths}
 
 
-def _read_batches(contents: Mapping[Path, bytes], source: Path) -> dict[str, Labelled]:
-    """Some training batches may be absent."""
+def read(source: Path) -> dict[str, Labelled]:
+    """Reads the archive, or a folder of batches. Some training batches may be absent."""
+    contents = _contents(source)
     subsets = {}
     for subset, names in _BATCHES.items():
         batches = [
@@ -69,20 +68,9 @@ def _read_batches(contents: Mapping[Path, bytes], source: Path) -> dict[str, Lab
             raise InputError(f"{source} lacks {names[0]}. {_HINT}")
         images, labels = map(np.concatenate, zip(*batches, strict=True))
         subsets[subset] = images, labels
-    return split(subsets, source)
-
-
-def split_sizes(train: int, test: int, source: Path) -> dict[str, int]:
-    """The last tenth is for validation: 5,000 of the official 50,000."""
-    if train < 10 or not test:
-        raise InputError(f"{source} needs at least 10 training images and a test image.")
-    return {"train": train - train // 10, "validation": train // 10, "test": test}
-
-
-def split(subsets: Mapping[str, Labelled], source: Path) -> dict[str, Labelled]:
-    train, test = subsets["train"], subsets["test"]
-    kept = split_sizes(len(train[1]), len(test[1]), source)["train"]
-    return labelled_images.with_validation(train, test, kept)
+    return labelled_images.with_validation(
+        subsets["train"], subsets["test"], VALIDATION_ONE_IN, source
+    )
 
 
 def _checked(path: Path, planes: np.ndarray, labels: np.ndarray) -> Labelled:
@@ -127,10 +115,8 @@ def _from_pickle(path: Path, content: bytes) -> Labelled:
 def generate(raw: Path) -> None:
     """Noise, whose brightness is the label."""
     generator = np.random.default_rng(0)
-    contents = {}
     for name in (name for names in _BATCHES.values() for name in names):
         labels = generator.integers(CLASSES, size=(_SMOKE_BATCH, 1), dtype=np.uint8)
         noise = generator.integers(64, size=(_SMOKE_BATCH, 3 * SIDE**2), dtype=np.uint8)
         records = np.hstack([labels, noise + 20 * labels])
-        contents[f"{_BINARY_FOLDER}/{name}.bin"] = records.tobytes()
-    (raw / ARCHIVE.name).write_bytes(gzip.compress(generated_archives.tar(contents)))
+        records.tofile(raw / f"{name}.bin")

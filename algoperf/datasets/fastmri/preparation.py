@@ -18,7 +18,7 @@ def build(builder: Builder) -> dict[str, int]:
             raise InputError(f"--archives: {builder.raw} lacks {source.name}.")
     for subset in layout.SUBSETS:
         builder.make(_parts(builder.raw, subset))
-    builder.describe_files()  # This drops the volumes of an earlier attempt with other files.
+    builder.discard_unused_parts()
     counts = layout.count_examples(builder.folder)
     builder.is_published_data = counts == layout.PUBLISHED
     return counts

@@ -1,7 +1,5 @@
 """fastMRI's two archives, or the folders that they unpack to."""
 
-import tarfile
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,15 +35,11 @@ def read_archive(archive: Path) -> Iterator[tuple[Path, bytes]]:
 
 
 def generate(raw: Path) -> None:
-    """The two archives, of random blocks."""
+    """Volumes of random blocks, in the folders that the archives unpack to."""
     random = np.random.RandomState(0)
     for subset, count in _SMOKE_VOLUMES.items():
-        with (
-            tarfile.open(raw / ARCHIVES[subset].name, "w:xz") as archive,
-            tempfile.TemporaryDirectory(dir=raw) as scratch,
-        ):
-            for number in range(count):
-                coarse = random.uniform(size=(_SMOKE_SLICES, _SMOKE_SIDE // 4, _SMOKE_SIDE // 4))
-                path = Path(scratch, f"file{number:07}.h5")
-                layout.write(path, *kspace.simulate(coarse.repeat(4, 1).repeat(4, 2), random))
-                archive.add(path, f"singlecoil_{subset}/{path.name}")
+        (folder := raw / f"singlecoil_{subset}").mkdir()
+        for number in range(count):
+            coarse = random.uniform(size=(_SMOKE_SLICES, _SMOKE_SIDE // 4, _SMOKE_SIDE // 4))
+            images = coarse.repeat(4, 1).repeat(4, 2)
+            layout.write(folder / f"file{number:07}.h5", *kspace.simulate(images, random))

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from absl import logging
 
-from algoperf.data import conversions
 from algoperf.data.builder import Builder, Part, stamp_of
 from algoperf.data.downloads import sha256
 from algoperf.data.progress import byte_progress
-from algoperf.data.store import Dataset, Prepared, Reference, fingerprint
+from algoperf.data.store import Dataset, Prepared, Reference, converted, fingerprint
 from algoperf.datasets import by_scale, generated
 from algoperf.datasets.finewebedu import layout, mini, raw_files, reference, tokenizer
 from algoperf.errors import InputError
@@ -64,7 +63,7 @@ def _adopt(folder: Path) -> Prepared:
         sources=(),
         unpacked=reference.all_files,
     )
-    prepared = conversions.converted(index, folder)
+    prepared = converted(index, folder)
     # The index's own fingerprint covers the folder's path, which may differ when a trial resumes.
     starts = (sha256(path) for path in sorted(prepared.folder.glob("*_starts.npy")))
     return dataclasses.replace(prepared, fingerprint=fingerprint(*starts))

@@ -20,6 +20,7 @@ _HINT = "Restore the folder, or run `algoperf data prepare finewebedu_lm` with a
 _RUN_ID, _ELEMENTS, _FINALIZED = 2, 6, 1000
 _DTYPE, _CONTENT = 1, 4
 _INT64 = 9
+_TF_TOKEN = np.dtype("<i8")
 
 _Run = tuple[np.dtype, int, int]
 
@@ -43,7 +44,8 @@ def index(folder: Path) -> tuple[list[str], np.dtype, np.ndarray]:
 
         def runs() -> Iterator[tuple[int, int, int]]:
             for number, path in enumerate(paths):
-                for kind, offset, count in (_batches if documents is None else _records)(path):
+                in_file = _batches(path) if documents is None else tfrecord.read(path, _tensor)
+                for kind, offset, count in in_file:
                     kinds.add(kind)
                     advance(count * kind.itemsize)
                     yield number, offset, count
@@ -78,21 +80,13 @@ def _listing(folder: Path) -> tuple[list[Path], int | None]:
     return paths, documents
 
 
-def _records(path: Path) -> Iterator[_Run]:
-    kind = np.dtype("<i8")
-    with path.open("rb") as file:
-        for number, (offset, size) in enumerate(tfrecord.extents(path)):
-            file.seek(offset)
-            try:
-                payload = tfrecord.checked_payload(file.read(size))
-                tensor = tfrecord.message_fields(payload)
-                content = tensor.get(_CONTENT, b"")
-                is_int64 = tensor.get(_DTYPE) == _INT64 and isinstance(content, bytes)
-                if not is_int64 or max(tensor) > _CONTENT:
-                    raise ValueError("it is not a row of int64 tokens")
-            except ValueError as error:
-                raise tfrecord.damaged(path, number, error) from None
-            yield kind, offset + len(payload) - len(content), len(content) // kind.itemsize
+def _tensor(record: bytes, offset: int) -> _Run:
+    payload = tfrecord.checked_payload(record)
+    tensor = tfrecord.message_fields(payload)
+    content = tensor.get(_CONTENT, b"")
+    if tensor.get(_DTYPE) != _INT64 or not isinstance(content, bytes) or max(tensor) > _CONTENT:
+        raise ValueError("it is not a row of int64 tokens")
+    return _TF_TOKEN, offset + len(payload) - len(content), len(content) // _TF_TOKEN.itemsize
 
 
 def _batches(path: Path) -> Iterator[_Run]:

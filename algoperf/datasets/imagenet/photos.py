@@ -31,7 +31,9 @@ class StoredPhoto(NamedTuple):
     def read(self) -> tuple[Image.Image, int]:
         place = "" if self.size == WHOLE_FILE else f", record {self.number},"
         with _naming_damage(self.path + place):
-            content, label = tfrecord.read_extent(self.path, self.offset, self.size), self.label
+            with open(self.path, "rb") as file:
+                file.seek(self.offset)
+                content, label = file.read(self.size), self.label
             if label == IN_THE_RECORD:
                 example = tfrecord.decode(content)
                 (content,), (label,) = example["image"], example["label"]

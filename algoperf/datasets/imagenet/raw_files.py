@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from algoperf.data.archives import tar
 from algoperf.data.builder import Builder
 from algoperf.data.downloads import GatedFile, RemoteFile, Wheel, download, sha256
-from algoperf.datasets import generated_archives
 from algoperf.datasets.imagenet import listings
 
 _REGISTER = "https://image-net.org/"
@@ -71,9 +71,7 @@ def generate(raw: Path) -> None:
 
     classes, counts = list(enumerate(_SMOKE_CLASSES)), _SMOKE_PER_CLASS
     train = {
-        f"{name}.tar": generated_archives.tar(
-            {f"{name}_{n}.JPEG": image(label) for n in range(counts["train"])}
-        )
+        f"{name}.tar": tar({f"{name}_{n}.JPEG": image(label) for n in range(counts["train"])})
         for label, name in classes
     }
     validation = {
@@ -84,6 +82,6 @@ def generate(raw: Path) -> None:
         f"{listings.V2_FOLDER}/{label}/{number}.jpeg": image(label)
         for number, (label, _) in enumerate(classes * counts["test"])
     }
-    (raw / TRAIN.name).write_bytes(generated_archives.tar(train))
-    (raw / VALIDATION.name).write_bytes(generated_archives.tar(validation))
-    (raw / TEST.name).write_bytes(gzip.compress(generated_archives.tar(test)))
+    (raw / TRAIN.name).write_bytes(tar(train))
+    (raw / VALIDATION.name).write_bytes(tar(validation))
+    (raw / TEST.name).write_bytes(gzip.compress(tar(test)))

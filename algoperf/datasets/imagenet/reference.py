@@ -21,8 +21,11 @@ def find(data_dir: Path) -> Path | None:
     return None
 
 
-def adopt(folder: Path) -> Prepared:
-    return _described(folder, PUBLISHED)
+def adopt(folder: Path, published: dict[str, int] = PUBLISHED) -> Prepared:
+    splits = {split: listings.read(folder, split) for split in published}
+    counts = {split: len(listing.table) for split, listing in splits.items()}
+    mark = fingerprint(*(listing.checksum() for listing in splits.values()))
+    return in_place(folder, counts, counts == published, mark)
 
 
 def find_v2(data_dir: Path) -> Path | None:
@@ -33,7 +36,7 @@ def find_v2(data_dir: Path) -> Path | None:
 
 
 def adopt_v2(folder: Path) -> Prepared:
-    return _described(folder, PUBLISHED_V2)
+    return adopt(folder, PUBLISHED_V2)
 
 
 def has_own_test_split(folder: Path) -> bool:
@@ -41,10 +44,3 @@ def has_own_test_split(folder: Path) -> bool:
     train = {path.name for path in listings.subfolders(folder / "train")}
     test = {path.name for path in listings.subfolders(folder / "test")}
     return bool(test) and test <= train
-
-
-def _described(folder: Path, published: dict[str, int]) -> Prepared:
-    splits = {split: listings.read(folder, split) for split in published}
-    counts = {split: len(listing.table) for split, listing in splits.items()}
-    mark = fingerprint(*(listing.checksum() for listing in splits.values()))
-    return in_place(folder, counts, counts == published, mark)

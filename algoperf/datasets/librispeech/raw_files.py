@@ -57,9 +57,6 @@ class Chapter(NamedTuple):
     """For a chapter in an archive, this is the archive's path joined with its own."""
     contents: dict[str, bytes]
 
-    def audio_names(self) -> list[str]:
-        return sorted(name for name in self.contents if name.endswith(_AUDIO))
-
     def transcripts(self) -> dict[str, str]:
         """Maps each audio file's name to its text, and checks that the two pair up."""
         path = self.folder / f"{self.folder.parent.name}-{self.folder.name}{_TRANSCRIPT}"
@@ -85,10 +82,10 @@ class Chapter(NamedTuple):
                 texts[name] = text
                 continue
             raise InputError(f"{path}, line {number}: {problem}.")
-        if untranscribed := [name for name in self.audio_names() if name not in texts]:
+        if untranscribed := {name for name in self.contents if name.endswith(_AUDIO)} - set(texts):
             raise InputError(
-                f"{self.folder / untranscribed[0]} has no line in {path.name}. Add one, or remove "
-                "the file."
+                f"{self.folder / min(untranscribed)} has no line in {path.name}. Add one, or "
+                "remove the file."
             )
         return dict(sorted(texts.items()))
 

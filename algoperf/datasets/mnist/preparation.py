@@ -9,14 +9,14 @@ from algoperf.datasets.mnist import raw_files, reference
 
 
 def build(builder: Builder) -> dict[str, int]:
-    def in_stored_order(split: str, prefix: str, at_least: int) -> Labelled:
-        images, labels = raw_files.read_pair(builder.raw, prefix, at_least)
+    def in_stored_order(split: str, prefix: str) -> Labelled:
+        images, labels = raw_files.read_pair(builder.raw, prefix)
         order = tfds.stored_order(split, len(labels))
         return images[order], labels[order]
 
-    train = in_stored_order("train", "train", raw_files.FEWEST_IMAGES)
-    test, kept = in_stored_order("test", "t10k", 1), raw_files.training_share(len(train[1]))
-    return labelled_images.write(builder.folder, labelled_images.with_validation(train, test, kept))
+    train, test = in_stored_order("train", "train"), in_stored_order("test", "t10k")
+    splits = labelled_images.with_validation(train, test, raw_files.VALIDATION_ONE_IN, builder.raw)
+    return labelled_images.write(builder.folder, splits)
 
 
 DATASETS = by_scale(

@@ -14,7 +14,8 @@ from algoperf.errors import InputError
 
 SIDE = 28
 CLASSES = 10
-FEWEST_IMAGES = 6
+VALIDATION_ONE_IN = 6
+"""The last sixth of the training images is for validation: 10,000 of the official 60,000."""
 
 _MAX_UNPACKED_BYTES = 2**30
 _UINT8 = b"\0\0\x08"
@@ -44,11 +45,6 @@ SOURCES = (
 )
 
 
-def training_share(count: int) -> int:
-    """The last sixth is for validation: 10,000 of the official 60,000."""
-    return count - count // 6
-
-
 def _read_idx(path: Path, item_shape: tuple[int, ...]) -> np.ndarray:
     content = read_unpacked(path, _MAX_UNPACKED_BYTES)
     axes = 1 + len(item_shape)
@@ -69,13 +65,11 @@ def _idx_paths(raw: Path, prefix: str) -> tuple[Path, Path]:
     return raw / f"{prefix}-images-idx3-ubyte.gz", raw / f"{prefix}-labels-idx1-ubyte.gz"
 
 
-def read_pair(raw: Path, prefix: str, at_least: int) -> Labelled:
+def read_pair(raw: Path, prefix: str) -> Labelled:
     image_path, label_path = _idx_paths(raw, prefix)
     images, labels = _read_idx(image_path, (SIDE, SIDE)), _read_idx(label_path, ())
     if len(images) != len(labels):
         raise InputError(f"{label_path} has {len(labels):,} labels for {len(images):,} images.")
-    if len(images) < at_least:
-        raise InputError(f"{image_path} has {len(images)} images, and needs at least {at_least}.")
     if (wrong := np.flatnonzero(labels >= CLASSES)).size:
         raise InputError(f"{label_path}, index {wrong[0]}: {labels[wrong[0]]} is not a digit.")
     return images, labels

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+
+from algoperf import files
 
 PUBLISHED_EXAMPLES = {"train": 350_343, "validation": 43_793, "test": 43_793}
 PUBLISHED_TASKS = 128
@@ -94,22 +96,20 @@ def read(folder: Path) -> tuple[Molecules, dict[str, np.ndarray]]:
     return Molecules.mapped(folder), splits
 
 
-@contextlib.contextmanager
-def appending(folder: Path) -> Iterator[Callable[[Molecule], None]]:
-    """A function that adds a molecule to new tables."""
-    with contextlib.ExitStack() as stack:
-        files = {}
+def write(folder: Path, splits: Mapping[str, Iterable[Molecule]]) -> dict[str, int]:
+    """Writes the splits one after another, and returns the number of molecules in each."""
+    examples, written = {}, 0
+    with files.storing(folder), contextlib.ExitStack() as stack:
+        tables = {}
         for name in TABLES:
             (folder / name).mkdir()
-            files[name] = stack.enter_context((folder / name / VALUES_FILE).open("wb"))
-
-        def append(molecule: Molecule) -> None:
-            for name, values in molecule.rows().items():
-                files[name].write(values.data)
-
-        yield append
-
-
-def write_consecutive_splits(folder: Path, examples: Mapping[str, int]) -> None:
-    for (split, count), stop in zip(examples.items(), np.cumsum([*examples.values()]), strict=True):
-        np.save(split_path(folder, split), np.arange(stop - count, stop))
+            tables[name] = stack.enter_context((folder / name / VALUES_FILE).open("wb"))
+        for split, molecules in splits.items():
+            first = written
+            for molecule in molecules:
+                for name, values in molecule.rows().items():
+                    tables[name].write(values.data)
+                written += 1
+            np.save(split_path(folder, split), np.arange(first, written))
+            examples[split] = written - first
+    return examples

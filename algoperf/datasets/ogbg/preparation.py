@@ -16,7 +16,7 @@ def _unpacked(raw: Path) -> list[Path]:
 def build(builder: Builder) -> dict[str, int]:
     has_zip = (builder.raw / raw_files.ZIP.name).is_file()
     if not has_zip and (records := reference.find(builder.raw)):
-        builder.discard_parts()
+        builder.discard_unused_parts()
         examples = reference.convert(records, builder.folder)
     else:
         examples = raw_files.convert(builder)

@@ -3,7 +3,6 @@
 import shlex
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import logging
@@ -37,16 +36,11 @@ def read(folder: Path) -> tuple[layout.Molecules, dict[str, np.ndarray]]:
 
 def convert(source: Path, folder: Path) -> dict[str, int]:
     """Fills the folder with tables, and returns the number of molecules in each split."""
-    with layout.appending(folder) as append:
-        examples = {
-            split: len(tfds.read(source, split, lambda record: append(_molecule(record))))
-            for split in PUBLISHED_EXAMPLES
-        }
-    layout.write_consecutive_splits(folder, examples)
-    return examples
+    splits = {split: tfds.read(source, split, _molecule) for split in PUBLISHED_EXAMPLES}
+    return layout.write(folder, splits)
 
 
-def _molecule(record: dict[str, list[Any]]) -> layout.Molecule:
+def _molecule(record: tfds.Example) -> layout.Molecule:
     (atoms,), (bonds,) = record["num_nodes"], record["num_edges"]
 
     def whole_numbers(key: str, rows: int, columns: int, limit: int = 2**8) -> np.ndarray:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from algoperf.data import conversions
 from algoperf.data.builder import Builder, Part, worker_count
 from algoperf.data.downloads import sha256
-from algoperf.data.store import Dataset, Locations, Prepared, Reference
+from algoperf.data.store import Dataset, Locations, Prepared, Reference, converted
 from algoperf.datasets import by_scale, generated
 from algoperf.datasets.wmt import layout, raw_files, reference, tokenizer
 from algoperf.datasets.wmt.texts import Texts
@@ -70,7 +69,7 @@ def _encode(words: tokenizer.Tokenizer, text: Texts, start: int, folder: Path) -
 
 
 def _adopt(folder: Path) -> Prepared:
-    return conversions.converted(DATASETS["full"], folder)
+    return converted(DATASETS["full"], folder)
 
 
 def _check_tokenizer(prepared: Prepared, locations: Locations) -> Prepared:

@@ -11,7 +11,6 @@ import numpy as np
 
 from algoperf.data import archives, tfds, tfrecord
 from algoperf.data.downloads import RemoteFile
-from algoperf.datasets import generated_archives
 from algoperf.datasets.wmt import grammar, tokenizer
 from algoperf.errors import InputError
 
@@ -124,16 +123,13 @@ class Records(NamedTuple):
         return [self.shard.path]
 
     def pairs(self, scratch: Path) -> Iterator[Pair]:
-        count = 0
-        for example in tfrecord.examples(self.shard.path):
-            try:
-                (german,), (english,) = (example[language] for language in LANGUAGES)
-                german.decode(), english.decode()
-            except (LookupError, ValueError, AttributeError) as error:
-                raise tfrecord.damaged(self.shard.path, count, repr(error)) from None
-            yield Pair(german, english)
-            count += 1
-        self.shard.require_count(count)
+        return self.shard.read(_pair)
+
+
+def _pair(example: tfrecord.Example) -> Pair:
+    (german,), (english,) = (example[language] for language in LANGUAGES)
+    german.decode(), english.decode()  # This refuses what is not UTF-8.
+    return Pair(german, english)
 
 
 def tfds_folder(raw: Path, split: str) -> Path | None:
@@ -168,13 +164,11 @@ def _locate(raw: Path, subset: Subset) -> Text | None:
         [raw / member for member in subset.members],
         [raw / PurePosixPath(member).name for member in subset.members],
     ):
-        if absent := [path for path in paths if not path.is_file()]:
-            if len(absent) == 1:
-                raise InputError(
-                    f"{absent[0]} is missing, but the other language is there. Add it."
-                )
-            continue
-        return Text(subset, paths)
+        absent = [path for path in paths if not path.is_file()]
+        if not absent:
+            return Text(subset, paths)
+        if len(absent) == 1:
+            raise InputError(f"{absent[0]} is missing, but the other language is there. Add it.")
     return None
 
 
@@ -222,4 +216,4 @@ def generate(raw: Path) -> None:
             for name, lines in zip(subset.members, zip(*taken, strict=True), strict=True):
                 form = '<seg id="{0}">{1}</seg>\n' if name.endswith(".sgm") else "{1}\n"
                 contents[name] = "".join(form.format(*row) for row in enumerate(lines, 1)).encode()
-        (raw / archive.name).write_bytes(gzip.compress(generated_archives.tar(contents)))
+        (raw / archive.name).write_bytes(gzip.compress(archives.tar(contents)))
