@@ -87,6 +87,13 @@ def frozen_imports(request):
         gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def cold_starts_in_slow_tests(request, monkeypatch):
+    """There, each process has a hash seed of its own, and the torchrun command starts the ranks."""
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("support.MAY_FORK", False)
+
+
 @pytest.fixture
 def flags(tmp_path):
     return smoke_flags(tmp_path)

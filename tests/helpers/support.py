@@ -23,6 +23,7 @@ HELPERS = Path(__file__).parent
 DATA_DIR = ROOT / ".cache" / "data"
 SHARED = ROOT.parent / "shared"
 _PATIENCE_SEC = 300
+MAY_FORK = sys.platform == "linux"
 FRAMEWORKS = ("pytorch", "jax")
 TIME_COLUMNS = {
     "score",
@@ -85,7 +86,7 @@ def python(*arguments, env=None, ranks=1, preloaded=None, **options):
     saves seconds. A test of start-up, of imports or of the hash seed must leave it out.
     """
     arguments, env = [*map(str, arguments)], env or {}
-    can_fork = sys.platform == "linux" and warm_python.can_set(env) and options.keys() <= {"cwd"}
+    can_fork = MAY_FORK and warm_python.can_set(env) and options.keys() <= {"cwd"}
     if preloaded and can_fork:
         cwd = os.path.abspath(options.get("cwd", "."))
         program = arguments, environment(**env), cwd, _PATIENCE_SEC, ranks, free_port()
