@@ -4,20 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from algoperf.errors import InputError
+from algoperf.version import __version__
 
 if TYPE_CHECKING:
     from algoperf.comparison.calibration.procedure import calibrate
     from algoperf.comparison.procedure import compare
     from algoperf.conformance.suite import check_conformance
-    from algoperf.harness.worker import run
+    from algoperf.harness.api import run
     from algoperf.preflight.checking import check
     from algoperf.scoring.scorer import score
     from algoperf.workloads import load_workload
     from algoperf.workloads.conversion import weights_to_jax, weights_to_pytorch
 
-__version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "__version__",
     "calibrate",
     "check",
     "check_conformance",
@@ -36,7 +37,7 @@ _LAZY = {
     "check_conformance": "algoperf.conformance.suite",
     "compare": "algoperf.comparison.procedure",
     "load_workload": "algoperf.workloads",
-    "run": "algoperf.harness.worker",
+    "run": "algoperf.harness.api",
     "score": "algoperf.scoring.scorer",
     "weights_to_jax": "algoperf.workloads.conversion",
     "weights_to_pytorch": "algoperf.workloads.conversion",

@@ -10,15 +10,15 @@ from typing import Any, BinaryIO, Literal
 
 from algoperf.errors import DamagedFileError, InputError, StorageError
 
+PACKAGE = Path(__file__).resolve().parent
 PARTIAL_SUFFIX = ".partial"
 _MAX_TEXT_BYTES = 16 * 2**20
 
 
 def bundled(folder: Literal["workloads", "submissions"]) -> Path:
     """A top-level data folder, in an installed wheel or in a checkout."""
-    package = Path(__file__).resolve().parent
-    installed = package / {"workloads": "_definitions", "submissions": "_submissions"}[folder]
-    return installed if installed.is_dir() else package.parent / folder
+    installed = PACKAGE / {"workloads": "_definitions", "submissions": "_submissions"}[folder]
+    return installed if installed.is_dir() else PACKAGE.parent / folder
 
 
 def expanded(path: str | Path) -> Path:

@@ -31,7 +31,7 @@ def report():
 # The clock first stops after step 1, once the device has finished it.
 HARNESS = """
 from algoperf.cli.main import main
-from algoperf.harness.clock import Clock
+from algoperf.harness.trial.clock import Clock
 
 stop = Clock.stop
 Clock.stop = lambda clock: (stop(clock), report())

@@ -20,9 +20,9 @@ from typing import Any
 
 import ratios
 
-from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.progress import Status, Watcher
 from algoperf.runlog.curves import eval_rows
 from algoperf.runlog.records import TrialResult
 

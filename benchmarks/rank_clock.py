@@ -13,9 +13,9 @@ import ratios
 from algoperf import engines
 from algoperf.engines import placement
 from algoperf.engines.base import Engine
-from algoperf.harness.budget import Budget, Moment, TimeBudget
-from algoperf.harness.clock import Clock
-from algoperf.harness.interrupts import Interrupts
+from algoperf.harness.trial.budget import Budget, Moment, TimeBudget
+from algoperf.harness.trial.clock import Clock
+from algoperf.harness.trial.interrupts import Interrupts
 from algoperf.processes import launcher
 
 STEP_SEC, TURN_SEC, TURNS = 1e-3, 10, 3

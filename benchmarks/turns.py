@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from algoperf.harness.progress import Status, Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.progress import Status, Watcher
 
 BATCH = 16
 WIDTH = 128

@@ -180,7 +180,11 @@ def _are_equal(saved: Any, present: Any) -> bool:
 def _load_state_dict(target: Any, state_dict: Any) -> None:
     """PyTorch gives an optimizer new groups, and a wrapper would go on scheduling the old ones."""
     owners = (target, *getattr(target, "__dict__", {}).values())
-    groups = [(x, x.param_groups) for x in owners if "param_groups" in getattr(x, "__dict__", ())]
+    groups = [
+        (owner, owner.param_groups)
+        for owner in owners
+        if "param_groups" in getattr(owner, "__dict__", ())
+    ]
     target.load_state_dict(state_dict)
     for owner, shared in groups:
         for group, loaded in zip(shared, owner.param_groups, strict=False):

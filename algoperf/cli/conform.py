@@ -45,7 +45,7 @@ def main(arguments: Sequence[str]) -> int:
     if not (installed or settings.framework):
         raise missing_extra("torch", "pytorch")
     outcomes: collections.Counter[str] = collections.Counter()
-    for name in names or [name for name in workload_names() if "code" in load_definition(name)]:
+    for name in names or workload_names():
         for framework in [settings.framework] if settings.framework else installed:
             print(f"{name} in {framework}", flush=True)
             for found in suite.findings(name, framework, settings.check):

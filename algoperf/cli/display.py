@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from algoperf.harness.progress import Status, Watcher
+from algoperf.harness.trial.progress import Status, Watcher
 from algoperf.runlog.records import TrialResult
 
 _WIDTH_WITHOUT_TERMINAL = 200

@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     from algoperf.loader.sources import bundled_names
 
     definitions = [load_definition(name) for name in workload_names()]
-    workloads = Table("Workload", "Target", "Runs", "Variants", box=box.SIMPLE_HEAD)
+    workloads = Table("Workload", "Target", "Variants", box=box.SIMPLE_HEAD)
     for base in (entry for entry in definitions if entry.name == entry.base_name):
         variants = [
             entry.name for entry in definitions if entry.base_name == base.name != entry.name
@@ -32,7 +32,6 @@ def main(arguments: Sequence[str]) -> int:
         workloads.add_row(
             base.name,
             f"{base.target_metric_name} {base.validation_target_value:g}",
-            "yes" if "code" in base else "scoring only",
             " ".join(name.removeprefix(base.name) for name in variants),
         )
     algorithms = Table("Algorithm", "Description", box=box.SIMPLE_HEAD)

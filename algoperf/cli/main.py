@@ -10,7 +10,6 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-import algoperf
 from algoperf.cli.flags import HelpRequested, wants_help
 from algoperf.errors import (
     InputError,
@@ -21,6 +20,7 @@ from algoperf.errors import (
     full_disk,
     require_choice,
 )
+from algoperf.version import __version__
 
 _USAGE = """\
 algoperf measures how fast an optimizer trains networks. A workload is a model with its data set,
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 if a run finished, even short of its target, 1 if it failed, 2 for bad input."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if wants_help([command]) or command == "--version":
-        print(algoperf.__version__ if command == "--version" else _USAGE)
+        print(__version__ if command == "--version" else _USAGE)
         return 0
     try:
         require_choice("command", command, _COMMANDS)

@@ -37,8 +37,8 @@ def main(arguments: Sequence[str]) -> int:
 def _run(settings: RunSettings) -> int:
     from algoperf.cli import display
     from algoperf.engines.placement import launched_rank
-    from algoperf.harness.interrupts import Interrupted
     from algoperf.harness.runner import run_trials
+    from algoperf.harness.trial.interrupts import Interrupted
     from algoperf.runlog.records import Outcome
 
     show_logs()

@@ -46,7 +46,9 @@ class AdaptiveProcedure:
     def faults(self) -> list[Trial]:
         replay = self._replay
         tuning = [
-            x for tuned in self._tuned.values() for x in replay.faults(tuned.trials, tuned.tuning)
+            fault
+            for tuned in self._tuned.values()
+            for fault in replay.faults(tuned.trials, tuned.tuning)
         ]
         return [*tuning, *filter(replay.cache.has_failed, self._confirming)]
 

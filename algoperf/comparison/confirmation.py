@@ -73,7 +73,9 @@ class _Confirmation:
         """Goes by examples, which no interruption changes, once all runs have ended well."""
         replay, sides = self._replay, (self._runs[name], self._runs[self._baseline])
         trials = [trial for side in sides for trial in side]
-        if not all(replay.cache.is_done(x) and not replay.cache.has_failed(x) for x in trials):
+        if not all(
+            replay.cache.is_done(trial) and not replay.cache.has_failed(trial) for trial in trials
+        ):
             return False
         target = self._tuned[name].workload.target
 

@@ -4,8 +4,9 @@ import math
 import time
 
 from algoperf.comparison.plan import Trial
-from algoperf.harness import provenance, seeds
+from algoperf.harness import provenance
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial import seeds
 from algoperf.runlog import identity, records
 from algoperf.runlog.records import Outcome, TrialResult
 

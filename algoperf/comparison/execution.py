@@ -21,10 +21,10 @@ from algoperf.comparison.replay import Replay
 from algoperf.comparison.result_cache import ResultCache
 from algoperf.engines.placement import NoGpuError
 from algoperf.errors import InputError
-from algoperf.harness import folders, resolution, worker_setups
+from algoperf.harness import resolution, worker_setups
 from algoperf.harness.settings import RunSettings
 from algoperf.processes.pool import JobCrashError, Pool
-from algoperf.runlog import records
+from algoperf.runlog import folders, records
 from algoperf.runlog.records import Outcome
 
 _CHECKPOINT_GRACE_SEC = 120

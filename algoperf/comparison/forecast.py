@@ -13,7 +13,7 @@ _OUTCOMES = {
     Outcome.DIVERGED: "diverged",
     Outcome.FAILED: "failed",
     Outcome.MAX_TIME: "pruned",
-    Outcome.MAX_STEPS: "stopped behind the best",
+    Outcome.MAX_STEPS: "stopped early, since it fell behind the best trial",
 }
 
 

@@ -13,11 +13,12 @@ from algoperf import engines, files, workloads
 from algoperf.comparison.settings import CompareSettings, pairs
 from algoperf.definitions import Definition, load_definition
 from algoperf.errors import InputError, require_choice
-from algoperf.harness import folders, provenance, resolution
-from algoperf.harness.budget import require_target
+from algoperf.harness import provenance, resolution
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.budget import require_target
 from algoperf.loader import sources
 from algoperf.rules import FRAMEWORKS, RULES
+from algoperf.runlog import folders
 from algoperf.scoring.trials import Target, target_of
 from algoperf.tuning import hyperparameters, search_space
 from algoperf.tuning.search_space import Point
@@ -126,7 +127,9 @@ class Plan:
             if not adaptive:
                 require_target(workload.definition)
         labelled = map(split_label, settings.algorithms)
-        named = [(name or sources.resolve(x, self.framework).name, x) for name, x in labelled]
+        named = [
+            (name or sources.resolve(text, self.framework).name, text) for name, text in labelled
+        ]
         names = [name for name, _ in named]
         _require_distinct("algorithms", [*names, REPORT], "with NAME=ALGORITHM")
         for name in pairs(settings.search_spaces):

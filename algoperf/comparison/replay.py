@@ -12,7 +12,7 @@ from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.plan import Algorithm, Plan, Trial, Workload
 from algoperf.comparison.result_cache import ResultCache
 from algoperf.errors import DamagedFileError, InputError
-from algoperf.harness import seeds
+from algoperf.harness.trial import seeds
 from algoperf.runlog.curves import read_columns
 from algoperf.runlog.measurements import EVALS
 from algoperf.runlog.records import Outcome

@@ -163,7 +163,11 @@ class ResultCache:
     def _counted(self, changes: list[Difference]) -> list[Difference]:
         """--allow_code_change covers the user's code and that of the bundled algorithms."""
         is_allowed = self._plan.settings.allow_code_change
-        return [x for x in changes if not (is_allowed and x.kind in (Kind.CODE, Kind.RELEASE))]
+        return [
+            change
+            for change in changes
+            if not (is_allowed and change.kind in (Kind.CODE, Kind.RELEASE))
+        ]
 
     def _conditions(self, run: Run) -> dict[str, Any]:
         wanted = self.wanted(run) | {"precision": self._plan.settings.precision}
@@ -174,7 +178,9 @@ class ResultCache:
         """Each file and package is read once, so that all trials are held to one version."""
         now: dict[str, Any] = {}
         owners = {"code": run.algorithm.name, "workload_code": run.workload.name, "packages": ""}
-        known = {name: self._code.setdefault(f"{name} {x}", {}) for name, x in owners.items()}
+        known = {
+            name: self._code.setdefault(f"{name} {owner}", {}) for name, owner in owners.items()
+        }
         if any(start.get(name, {}).keys() - items.keys() for name, items in known.items()):
             now = provenance.code_on_disk(start, run.algorithm.folder, run.workload.definition)
         for name, items in known.items():

@@ -158,7 +158,9 @@ class CompareSettings(Settings):
                 words.append(f"--{'' if value else 'no'}{name}")
             else:
                 values = [",".join(value)] if name == "workloads" else value
-                words += [f"--{name}={x}" for x in (values if type(value) is tuple else [value])]
+                words += [
+                    f"--{name}={item}" for item in (values if type(value) is tuple else [value])
+                ]
         here = re.compile(rf"(^|(?<=[=,])){re.escape(os.getcwd())}/")
         return shlex.join(here.sub("./", word) for word in words)
 

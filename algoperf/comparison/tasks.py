@@ -19,10 +19,10 @@ from algoperf.definitions import Definition
 from algoperf.engines import placement
 from algoperf.engines.base import map_leaves
 from algoperf.errors import InexactResumeError, InputError
-from algoperf.harness import probing, provenance, resolution, worker
-from algoperf.harness.progress import Status, Watcher
+from algoperf.harness import api, probing, provenance, resolution
 from algoperf.harness.settings import RunSettings
-from algoperf.preflight import worker as preflight
+from algoperf.harness.trial.progress import Status, Watcher
+from algoperf.preflight import parts as preflight
 from algoperf.preflight.findings import Problem
 from algoperf.preflight.settings import CheckSettings
 from algoperf.runlog import identity
@@ -57,11 +57,11 @@ def train(
     if changed:
         raise changed_meanwhile(changed[0], settings.experiment_name)
     try:
-        worker.run_here_or_in_ranks(settings, _StatusPrinter())
+        api.run_here_or_in_ranks(settings, _StatusPrinter())
     except InexactResumeError as error:
         absl_logging.warning("This trial starts again. %s", error)
         checkpoints.remove(folder)
-        worker.run_here_or_in_ranks(settings, _StatusPrinter())
+        api.run_here_or_in_ranks(settings, _StatusPrinter())
 
 
 def changed_meanwhile(what: str, owner: str | None) -> InputError:

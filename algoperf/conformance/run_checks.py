@@ -10,7 +10,7 @@ from algoperf.conformance.compare import MismatchError, array_gap, require, requ
 from algoperf.conformance.subject import Subject
 from algoperf.engines import placement
 from algoperf.errors import RankFailedError
-from algoperf.harness.worker import run
+from algoperf.harness.api import run
 from algoperf.processes import launcher
 from algoperf.runlog.curves import eval_rows
 

@@ -12,9 +12,9 @@ from algoperf.conformance.probes import PROBES, Probe
 from algoperf.data import stream
 from algoperf.data.store import Locations
 from algoperf.definitions import Definition, load_definition
-from algoperf.harness.evaluation import Evaluator
 from algoperf.harness.settings import SPLITS
-from algoperf.harness.setup import Evals
+from algoperf.harness.trial.evaluation import Evaluator
+from algoperf.harness.trial.setup import Evals
 from algoperf.workloads import conversion, recipe
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.conversion import Arrays

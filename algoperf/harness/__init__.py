@@ -1,1 +1,1 @@
-"""A run and its trials: the runner, the trial loop, the clock, the budget and the evals."""
+"""A run: its settings, the plan of its trials, and the runner that carries them out."""

@@ -13,9 +13,10 @@ from algoperf.definitions import Definition, calibration
 from algoperf.definitions.fields import Fields, put
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError
-from algoperf.harness import folders, provenance, seeds
-from algoperf.harness.setup import Limits
-from algoperf.runlog import identity, records
+from algoperf.harness import provenance
+from algoperf.harness.trial import seeds
+from algoperf.harness.trial.setup import Limits
+from algoperf.runlog import folders, identity, records
 from algoperf.runlog.identity import Difference, Kind, Record
 from algoperf.runlog.records import TrialResult
 from algoperf.tuning import search_space as spaces
@@ -46,7 +47,7 @@ class TrialPlan:
     start: int
     """How often the trial has been started before."""
     result: TrialResult | None
-    """If it is finished."""
+    """It is set if the trial has finished."""
     keeps_all_checkpoints: bool | None
     has_moved: bool = False
     """Whether an earlier start had another number of processes or devices."""

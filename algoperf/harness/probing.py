@@ -37,7 +37,7 @@ class Prober:
             wrapped.require_decay(spaces.extreme_points(space or [{}]))
 
     def without_idle_rates(self, space: SearchSpace | None) -> SearchSpace | None:
-        """For points that were made up around the default rate, which is the first."""
+        """If the optimizer ignores its rate, only the first of the made-up rates is tried."""
         if self._source.is_wrapped and isinstance(space, list) and len(space) > 1:
             return space[:1] * len(space) if self.find(space[0]).ignores_rate else space
         return space

@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-import algoperf
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.definitions.fields import leaves
@@ -16,6 +15,7 @@ from algoperf.loader.loaded_code import LoadedCode
 from algoperf.loader.sources import SubmissionSource
 from algoperf.processes.system import usable_cores
 from algoperf.runlog.identity import Record
+from algoperf.version import __version__
 from algoperf.workloads.own.source import source_of
 
 
@@ -102,7 +102,7 @@ def describe_source(source: SubmissionSource) -> dict[str, Any]:
 
 def describe_release() -> dict[str, Any]:
     digest = loaded_code.release_digest()
-    return {"algoperf_version": algoperf.__version__, "algoperf_sha256": digest}
+    return {"algoperf_version": __version__, "algoperf_sha256": digest}
 
 
 def code_of_workload(definition: Definition) -> LoadedCode | None:
@@ -114,7 +114,7 @@ def code_of_workload(definition: Definition) -> LoadedCode | None:
 
 
 def describe_code(framework: str, code: LoadedCode, workload: LoadedCode | None) -> dict[str, Any]:
-    """As far as it has been loaded."""
+    """Describes the code as far as it has been loaded."""
     if workload:
         workload.follow_again()
     packages = loaded_code.framework_versions(framework) | code.packages

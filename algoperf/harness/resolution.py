@@ -12,17 +12,17 @@ from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
 from algoperf.errors import InputError
 from algoperf.harness import provenance
-from algoperf.harness.budget import budget_for
-from algoperf.harness.folders import Destination
-from algoperf.harness.interrupts import Interrupts
 from algoperf.harness.planning import Selection
-from algoperf.harness.progress import Watcher
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.setup import Compiles, Evals, Limits, Recording, Setup
+from algoperf.harness.trial.budget import budget_for
+from algoperf.harness.trial.interrupts import Interrupts
+from algoperf.harness.trial.progress import Watcher
+from algoperf.harness.trial.setup import Compiles, Evals, Limits, Recording, Setup
 from algoperf.loader import sources
 from algoperf.loader.sources import SubmissionSource
 from algoperf.loader.submission import Submission
 from algoperf.rules import RULES
+from algoperf.runlog.folders import Destination
 from algoperf.tuning.hyperparameters import TuningRequest
 
 

@@ -16,18 +16,19 @@ from algoperf import workloads
 from algoperf.checkpoint import checkpoints
 from algoperf.engines.base import Engine
 from algoperf.errors import REFUSALS, InputError, RankFailedError, full_disk
-from algoperf.harness import exactness, folders, planning, probing, resolution
-from algoperf.harness.budget import require_target
-from algoperf.harness.description import Description
-from algoperf.harness.exactness import Rehearsal
+from algoperf.harness import planning, probing, resolution
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.progress import Watcher
-from algoperf.harness.recorder import Recorder
+from algoperf.harness.rehearsal import exactness
+from algoperf.harness.rehearsal.exactness import Rehearsal
 from algoperf.harness.settings import RunSettings
-from algoperf.harness.setup import Setup
-from algoperf.harness.trial import Trial
+from algoperf.harness.trial.budget import require_target
+from algoperf.harness.trial.description import Description
+from algoperf.harness.trial.loop import Trial
+from algoperf.harness.trial.progress import Watcher
+from algoperf.harness.trial.recorder import Recorder
+from algoperf.harness.trial.setup import Setup
 from algoperf.loader.sources import SubmissionSource
-from algoperf.runlog import dashboards, identity, rank_log, records
+from algoperf.runlog import dashboards, folders, identity, rank_log, records
 from algoperf.runlog.records import Outcome, TrialResult
 from algoperf.tuning import hyperparameters
 
@@ -118,8 +119,13 @@ def _require_agreement(engine: Engine, flags: dict[str, Any], meta_data: identit
     flags = {name: flags[name] for name in _SAME_ON_ALL_RANKS}
     (flags, first), *others = engine.gather((flags, identity.identity_of(meta_data)))
     for rank, (its_flags, other) in enumerate(others, start=1):
-        found = [(x, flags[x], its_flags[x]) for x in flags if flags[x] != its_flags[x]]
-        found += [(x.subject, x.before, x.after) for x in identity.differences(first, other)]
+        found = [
+            (flag, flags[flag], its_flags[flag]) for flag in flags if flags[flag] != its_flags[flag]
+        ]
+        found += [
+            (change.subject, change.before, change.after)
+            for change in identity.differences(first, other)
+        ]
         for name, ours, theirs in found:
             raise InputError(
                 f"Rank 0 has {name} {ours}, but rank {rank} has {theirs}. The processes of one job "

@@ -56,7 +56,8 @@ def _uses_from_jax(own: OwnFiles, names: set[str] | frozenset[str]) -> bool:
         if isinstance(node, ast.alias) and node.name == "jax" and node.asname
     )
     return any(
-        each.name == "jax" and names.intersection(each.items) for each in own.foreign_imports
+        statement.name == "jax" and names.intersection(statement.items)
+        for statement in own.foreign_imports
     ) or any(
         isinstance(node, ast.Attribute)
         and node.attr in names

@@ -15,17 +15,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import algoperf
+from algoperf.files import PACKAGE
 from algoperf.loader.own_files import imports_in
 
 _FRAMEWORKS = {
     "pytorch": ("torch", "numpy"),
     "jax": ("jax", "jaxlib", "flax", "optax", "numpy"),
 }
-# Too large to read at each start, and never edited in place.
+# These are too large to read at each start, and nobody edits them in place.
 _KNOWN_BY_VERSION = {"scipy", "tensorflow"}.union(*_FRAMEWORKS.values())
 _CONTAINERS = (dict, list, tuple, set, types.CellType, staticmethod, classmethod)
-# Before any submission could add to it.
+# This is taken before any submission can add to the path.
 _SEARCH_PATH = frozenset(sys.path)
 _loaded_digests: dict[Path, tuple[object, str | None]] = {}
 
@@ -40,7 +40,7 @@ class LoadedCode:
         """Where each file lies, from the folder, and whether plain Python finds it by name."""
         self.packages: dict[str, str] = {}
         self.namespaces: dict[str, dict[str, Any]] = {}
-        """Of the modules in which an optimizer might keep state."""
+        """The namespaces of the modules in which an optimizer might keep state."""
         self.folder, self._own = folder, set(own)
         self._imported = set(sys.modules)
         for path in () if is_bundled else sorted(self._own):
@@ -56,17 +56,23 @@ class LoadedCode:
 
     @property
     def imported_namespaces(self) -> dict[str, dict[str, Any]]:
-        """Those that outlive a load."""
-        return {name: x for name, x in self.namespaces.items() if _file_of(x) not in self._own}
+        """The namespaces that outlive one load of the submission."""
+        return {
+            name: namespace
+            for name, namespace in self.namespaces.items()
+            if _file_of(namespace) not in self._own
+        }
 
     def follow(self, *roots: Any) -> None:
         later = [sys.modules[name] for name in sys.modules.keys() - self._imported]
         self._imported = set(sys.modules)
-        self.follow_again(*roots, *(x for x in later if self._is_the_users(_namespace_of(x))))
+        self.follow_again(
+            *roots, *(module for module in later if self._is_the_users(_namespace_of(module)))
+        )
 
     def follow_again(self, *roots: Any) -> None:
         """Leaves out the modules that have appeared meanwhile, unless the code names them."""
-        waiting = [(each, True) for each in (*roots, *self.namespaces.values())]
+        waiting = [(root, True) for root in (*roots, *self.namespaces.values())]
         seen: dict[int, Any] = {}
         while waiting:
             value, is_direct = waiting.pop()
@@ -108,14 +114,14 @@ class LoadedCode:
             if file not in self._own:
                 digest = _as_loaded(file, namespace.get("__spec__") or namespace)
                 self._note(file, _name_of(file, name, self.folder), digest)
-            yield from ((each, True) for each in _imported_by(file, namespace))
-            yield from ((each, True) for each in _values(namespace))
+            yield from ((module, True) for module in _imported_by(file, namespace))
+            yield from ((value, True) for value in _values(namespace))
         elif file and top != "algoperf" and top in sys.modules and not _is_standard(file):
             self.packages[top] = _loaded_version(top)
             if top not in _KNOWN_BY_VERSION:
                 if is_direct:
                     self.namespaces[name] = namespace
-                yield from ((each, False) for each in _values(namespace))
+                yield from ((value, False) for value in _values(namespace))
 
     def _is_the_users(self, namespace: dict[str, Any]) -> bool:
         file, top = _file_of(namespace), str(namespace.get("__name__")).partition(".")[0]
@@ -152,7 +158,7 @@ def version_on_disk(package: str) -> str:
         version = importlib.metadata.version(package)
     if package in _KNOWN_BY_VERSION:
         return version
-    files = (x for place in _places(package) for x in sorted(place.rglob("*.py")) or [place])
+    files = (file for place in _places(package) for file in sorted(place.rglob("*.py")) or [place])
     return f"{version} ({(_digest(files) or '')[:12]})"
 
 
@@ -163,8 +169,11 @@ def framework_versions(framework: str) -> dict[str, str]:
 @functools.cache
 def release_digest() -> str | None:
     """Tells two releases apart, which the version number may not."""
-    root = Path(algoperf.__file__).parent
-    return _digest(x for x in sorted(root.rglob("*.py")) if root / "_submissions" not in x.parents)
+    return _digest(
+        file
+        for file in sorted(PACKAGE.rglob("*.py"))
+        if PACKAGE / "_submissions" not in file.parents
+    )
 
 
 @functools.cache
@@ -191,7 +200,9 @@ def _digest(files: Iterable[Path]) -> str | None:
 def _places(package: str) -> list[Path]:
     with contextlib.suppress(ImportError, ValueError):
         if package.isidentifier() and (found := importlib.util.find_spec(package)):
-            return [Path(x) for x in found.submodule_search_locations or [found.origin or ""]]
+            return [
+                Path(place) for place in found.submodule_search_locations or [found.origin or ""]
+            ]
     return []
 
 

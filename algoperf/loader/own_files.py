@@ -15,7 +15,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import algoperf
 from algoperf import files
 
 MODULE_NAME = "algoperf_submission"
@@ -57,12 +56,19 @@ class OwnFiles:
         # A tuple takes no name as an index, so group["lr"] reads none of it.
         keys = {node.slice for node in self.nodes() if isinstance(node, ast.Subscript)}
         keys = set() if "_asdict" in attributes else keys
-        constants = (x.value for x in self.nodes() if isinstance(x, ast.Constant) and x not in keys)
-        return attributes | {each for each in constants if isinstance(each, str)}
+        constants = (
+            node.value
+            for node in self.nodes()
+            if isinstance(node, ast.Constant) and node not in keys
+        )
+        return attributes | {constant for constant in constants if isinstance(constant, str)}
 
     def imports(self, *names: str) -> bool:
         """Whether any of the names is a part of an imported module's name, or an imported item."""
-        return any({*each.parts, *each.items}.intersection(names) for each in self.foreign_imports)
+        return any(
+            {*statement.parts, *statement.items}.intersection(names)
+            for statement in self.foreign_imports
+        )
 
     @contextlib.contextmanager
     def running(self) -> Iterator[types.ModuleType]:
@@ -83,7 +89,7 @@ class OwnFiles:
             self._modules.clear()
 
     def _is_sibling(self, module_name: str) -> bool:
-        """Of a module that came by `importlib`, and so not through us."""
+        """Whether it is the submission's, but came by `importlib`, which bypasses our hook."""
         path = _module_at(self.folder, module_name.split("."))
         is_ours = module_name.partition(".")[0] == "algoperf"
         return not is_ours and path is not None and _is_from(sys.modules[module_name], path)
@@ -102,8 +108,8 @@ class OwnFiles:
         for statement in imports_in(self.trees[file]):
             if found := self._locate(statement, file):
                 children = (_module_at(found, [item]) for item in statement.items)
-                for each in (found, *filter(None, children)):
-                    self._collect(each)
+                for module in (found, *filter(None, children)):
+                    self._collect(module)
                 if statement.level or found != _module_at(self.folder, statement.parts):
                     self.moved.add("." * statement.level + statement.name)
             else:
@@ -134,7 +140,7 @@ class OwnFiles:
         """Whether something that is installed has the name."""
         top, *rest = parts
         if top in ("algoperf", OLD_PACKAGE):
-            return _module_at(Path(algoperf.__file__).parent, rest[:1]) is not None
+            return _module_at(files.PACKAGE, rest[:1]) is not None
         if top == "submissions":  # Ours, if anyone's: it must not hide theirs.
             return False
         try:

@@ -69,21 +69,23 @@ def resolve(
 
 
 def frameworks_of(name: str) -> list[str]:
-    """Those that the algorithm is written for; none if its code does not tell."""
+    """The frameworks that the algorithm is written for, or none if its code does not tell."""
     path, _ = _find(name)
     if path and path.is_dir():
-        if own := [each for each in FRAMEWORKS if (path / f"submission_{each}.py").is_file()]:
+        if own := [
+            framework for framework in FRAMEWORKS if (path / f"submission_{framework}.py").is_file()
+        ]:
             return own
         path = path / "submission.py"
     if path is None:
         if known := FRAMEWORK_OF_PACKAGE.get(name.partition(".")[0]):
             return [known]
         texts: Iterable[str] = _installed_sources(name)
-    elif named := [each for each in FRAMEWORKS if path.stem.endswith(f"_{each}")]:
+    elif named := [framework for framework in FRAMEWORKS if path.stem.endswith(f"_{framework}")]:
         return named
     else:
         texts = OwnFiles(path.resolve()).sources.values()
-    found = [each for each in FRAMEWORKS if any(map(_IMPORTS[each].search, texts))]
+    found = [framework for framework in FRAMEWORKS if any(map(_IMPORTS[framework].search, texts))]
     return found if len(found) == 1 else []
 
 
@@ -143,17 +145,17 @@ class SubmissionSource(abc.ABC):
     """Read once: editing the files during a run changes none of its trials."""
 
     name: str
-    """Fit for a folder."""
+    """It can serve as a folder's name."""
     sha256: str
     """Changes with the code, helper files included."""
     code: LoadedCode
     is_bundled = False
     wrapped: WrappedSubmission | None = None
-    """While it is loaded."""
+    """It is set while a wrapped optimizer is loaded."""
     is_wrapped = False
     own_files: OwnFiles | None = None
     search_space: Path | None = None
-    """The one that comes with it."""
+    """The search space that lies beside the submission, if any."""
 
     def __init__(self, label: str, framework: str, micro_batches: int) -> None:
         self.aids: list[str] = []
@@ -190,7 +192,7 @@ class SubmissionSource(abc.ABC):
         return submission
 
     def never_reads(self, names: Iterable[str]) -> list[str]:
-        """Of a loaded submission of functions: the hyperparameters that its code ignores."""
+        """The hyperparameters that the code of a loaded submission of functions ignores."""
         own = self.own_files
         if not own or len(self.code.files) > len(own.sources):
             return []

@@ -1,1 +1,1 @@
-"""Tries a submission on a CPU, before any GPU time is spent. docs/check.md lists the checks."""
+"""Tries a submission on a CPU, before any GPU time is spent. See docs/reference/check.md."""

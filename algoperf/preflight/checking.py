@@ -11,10 +11,10 @@ from algoperf.definitions import load_definition, workload_names
 from algoperf.errors import InputError
 from algoperf.harness import resolution, worker_setups
 from algoperf.loader import sources
-from algoperf.preflight import worker
+from algoperf.preflight import parts
 from algoperf.preflight.findings import Finding, Problem
+from algoperf.preflight.parts import BATCH_SIZES, LOADING, SEARCH_SPACE
 from algoperf.preflight.settings import CheckSettings
-from algoperf.preflight.worker import BATCH_SIZES, LOADING, SEARCH_SPACE
 from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.processes.system import usable_cores
 from algoperf.tuning import hyperparameters
@@ -64,10 +64,8 @@ def _workloads_by_framework(settings: CheckSettings) -> dict[str, dict[str, str]
     plan: dict[str, dict[str, str]] = {framework: {} for framework in frameworks}
     for written in named or workload_names():
         definition = load_definition(written, "smoke", settings.rules)
-        if not named and ("code" not in definition or definition.name != definition.base_name):
+        if not named and definition.name != definition.base_name:
             continue
-        if "code" not in definition:
-            raise InputError(f"This release cannot run {written}. Drop it from --workloads.")
         only = definition.get("framework")
         if only and only not in frameworks:
             raise InputError(
@@ -84,7 +82,7 @@ def _findings(
 ) -> Iterator[Finding]:
     def check_subject(subject: str) -> list[Finding]:
         try:
-            problems = pool.call_in_fork(worker.problems, settings, framework, subject, scratch)
+            problems = pool.call_in_fork(parts.problems, settings, framework, subject, scratch)
         except JobCrashError as crash:
             ending, last_output = crash.args
             problems = [Problem("failed", ending, _CRASH_CURE, last_output)]
@@ -92,7 +90,7 @@ def _findings(
         return [Finding(framework, name, *fields) for fields in problems or [Problem("passed", "")]]
 
     count = min(_MOST_WORKERS, len(workloads), usable_cores())
-    setups = [worker_setups.for_checks(scratch, framework, worker.__name__) for _ in range(count)]
+    setups = [worker_setups.for_checks(scratch, framework, parts.__name__) for _ in range(count)]
     with Pool(setups) as pool:
         subjects = [LOADING, SEARCH_SPACE, BATCH_SIZES, *workloads]
         for found in pool.threads.map(check_subject, subjects):

@@ -43,8 +43,7 @@ def _batch_size_problem(submission: Submission, definition: Definition) -> Probl
     try:
         if submission.asked_batch_size(definition) is None:
             return _NO_ANSWER
-        if "code" in definition:
-            submission.eval_batch_size(definition)
+        submission.eval_batch_size(definition)
     except InputError as error:
         return Problem("failed", str(error), _SIZE_CURE)
     except Exception:

@@ -8,8 +8,9 @@ import numpy as np
 
 from algoperf.checkpoint import checkpoints
 from algoperf.checkpoint.snapshot import described
-from algoperf.harness import exactness, rehearsal, runner
-from algoperf.harness.rehearsal import Run, Verdict
+from algoperf.harness import runner
+from algoperf.harness.rehearsal import exactness, short_trial
+from algoperf.harness.rehearsal.short_trial import Run, Verdict
 from algoperf.harness.settings import RunSettings
 from algoperf.preflight import findings
 from algoperf.preflight.findings import Problem
@@ -18,11 +19,11 @@ from algoperf.runlog.records import Outcome
 _STEPS = 6
 _RESUME_AT = 3
 _STEPS_THAT_MAY_COMPILE = 2
-_run = functools.partial(rehearsal.run, run_trials=runner.run_trials)
+_run = functools.partial(short_trial.run, run_trials=runner.run_trials)
 
 
 def problems(settings: RunSettings) -> Iterator[Problem]:
-    settings = rehearsal.shortened(settings, _RESUME_AT, _STEPS)
+    settings = short_trial.shortened(settings, _RESUME_AT, _STEPS)
     whole = _run(settings)
     if whole.result.error:
         yield findings.from_traceback(whole.result.error)
@@ -79,7 +80,7 @@ def _resume(settings: RunSettings, whole: Run) -> Iterator[Problem]:
     unsaved = [
         f"A checkpoint cannot hold {described(name, path)}." for name, path in unheld if path
     ]
-    verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT, _run)
+    verdict, resumed = short_trial.resume(settings, whole, _RESUME_AT, _run)
     if verdict is Verdict.FAILS:
         problem = findings.from_traceback(resumed.result.error or "")
         yield problem._replace(message=f"After a resume: {problem.message}", cure=exactness.CURE)

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import algoperf
 from algoperf import files
 from algoperf.runlog.layout import printable
 from algoperf.scoring import official, published, tables
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.results import Results
+from algoperf.version import __version__
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -61,7 +61,7 @@ def as_json(results: Results) -> dict[str, Any]:
     roles = dict.fromkeys(pool.scored, "scored") | dict.fromkeys(pool.held_out.values(), "held out")
     content = {
         "format_version": FORMAT_VERSION,
-        "algoperf_version": algoperf.__version__,
+        "algoperf_version": __version__,
         "rules": pool.rules,
         "tuning_ruleset": pool.tuning_ruleset,
         "scale": pool.scale,

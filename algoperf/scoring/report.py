@@ -9,7 +9,6 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-import algoperf
 from algoperf import files
 from algoperf.scoring import figures, tables
 from algoperf.scoring.outputs import write_text
@@ -20,6 +19,7 @@ from algoperf.scoring.tuned.figures import Drawer
 from algoperf.scoring.tuned.findings import Findings
 from algoperf.scoring.tuned.records import NEAR_BEST
 from algoperf.scoring.tuned.tidy import Row
+from algoperf.version import __version__
 
 
 def write_report(
@@ -34,7 +34,7 @@ def write_report(
     )
     save = functools.partial(_save, folder / "figures")
     environment.globals |= {"results": results, "pool": results.pool, "tables": tables}
-    environment.globals |= {"version": algoperf.__version__, "save": save}
+    environment.globals |= {"version": __version__, "save": save}
     template = environment.get_template("tuned/report.html" if findings else "report.html")
     content: dict[str, Any] = {"figures": figures}
     if findings:

@@ -110,7 +110,9 @@ def read(
             return Space([{}])
     is_fixed = any(name in fixed for name in RATE_NAMES)
     rate = None if is_fixed or delivery.ignores_rate else _rate(start, submission)
-    axes = (x for x in _LATER_AXES if not (delivery.unscheduled and x[0] in SCHEDULE_FIELDS))
+    axes = (
+        names for names in _LATER_AXES if not (delivery.unscheduled and names[0] in SCHEDULE_FIELDS)
+    )
     later = (_later_axis(names, start, fixed, submission) for names in axes)
     return Space([start], rate, tuple(filter(None, later)), is_fixed, regularisers)
 
@@ -118,7 +120,11 @@ def read(
 def _within(space: SearchSpace) -> Space:
     """A range of rates, and nothing else, is searched adaptively too."""
     if isinstance(space, dict):
-        varied = {name: each for name, each in space.items() if not spaces.is_constant(each)}
+        varied = {
+            name: dimension
+            for name, dimension in space.items()
+            if not spaces.is_constant(dimension)
+        }
         match list(varied.items()):
             case [(name, Range(low, high))] if name in RATE_NAMES and low > 0:
                 point = spaces.middle_point(space)
@@ -139,7 +145,9 @@ def _rate(point: Point, submission: Submission) -> Axis | None:
 def _later_axis(
     names: tuple[str, ...], point: Point, fixed: Point, submission: Submission
 ) -> Axis | None:
-    name = next((each for each in names if _value(each, point, submission) is not None), None)
+    name = next(
+        (candidate for candidate in names if _value(candidate, point, submission) is not None), None
+    )
     wrapped = submission.wrapped
     if name is None or name in fixed:
         return None

@@ -86,7 +86,7 @@ class Line:
         lie near the best to tell.
         """
         near = self._near() if self.has_hit else {}
-        points = sorted(each for each in near.items() if abs(each[0] - self.best) <= _NEARBY)
+        points = sorted(point for point in near.items() if abs(point[0] - self.best) <= _NEARBY)
         if len(points) < 4:
             return None
         # The noise shows in how far each trial lies off the line between its two neighbours.
@@ -105,7 +105,7 @@ class Line:
     def _near(self) -> dict[float, float]:
         """The log cost over the fastest trial's, at each position that is not beyond a cliff."""
         slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
-        return {at: math.log(each) for at, each in slowdowns.items() if each <= _FAR}
+        return {at: math.log(slowdown) for at, slowdown in slowdowns.items() if slowdown <= _FAR}
 
     def _best_with_neighbours(self) -> float:
         """Close rates differ by a tenth by chance, so the fastest trial is often just lucky."""
@@ -136,6 +136,10 @@ class Line:
         if self._limits[side] in self._tried or (trials and ranking.has_hit):
             return True
         if side == UP:
-            return any(ranking.is_clearly_worse(each) or ranking.blew_up(each) for each in trials)
+            return any(
+                ranking.is_clearly_worse(trial) or ranking.blew_up(trial) for trial in trials
+            )
         # Among rates that are all too high, one does best by chance.
-        return any(ranking.is_clearly_worse(each) and not ranking.blew_up(each) for each in trials)
+        return any(
+            ranking.is_clearly_worse(trial) and not ranking.blew_up(trial) for trial in trials
+        )

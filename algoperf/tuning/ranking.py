@@ -51,9 +51,9 @@ class Ranking:
 
     def __init__(self, observations: Sequence[Observation], target: Target) -> None:
         self.target = target
-        first_losses = (loss for each in observations for loss in each.losses[:1])
+        first_losses = (loss for trial in observations for loss in trial.losses[:1])
         self._initial_loss = min(filter(math.isfinite, first_losses), default=math.inf)
-        stable = (each.least_loss for each in observations if not each.diverged)
+        stable = (trial.least_loss for trial in observations if not trial.diverged)
         self._halfway = (self._initial_loss + min(stable, default=math.inf)) / 2
         self.best = min(observations, key=self.key)
 

@@ -37,7 +37,7 @@ def tune(space: Space, target: Target, most_trials: int, seed: int, observe: Obs
     """`observe` may raise, for a trial that has yet to run. A later call then gets further."""
     search = _Search(target, most_trials, observe)
     drawn = draw_points(space.points, most_trials, seed)
-    points = [each for index, each in enumerate(drawn) if each not in drawn[:index]]
+    points = [point for index, point in enumerate(drawn) if point not in drawn[:index]]
     if space.rate:
         return search.adaptively(points[0], space.rate, space)
     if len(points) == 1:
@@ -107,5 +107,5 @@ def _rate_has_no_effect(trials: list[Observation]) -> bool:
     """Whether two rates made the same run, and one that learned."""
     if len(trials) != 2:
         return False
-    first, second = (each.losses for each in trials)
+    first, second = (trial.losses for trial in trials)
     return len(first) > 1 and first == second and first[-1] < 0.9 * first[0]

@@ -69,7 +69,10 @@ def middle_point(space: SearchSpace) -> Point:
     """The first point of a list; or the middle of each range, with each first choice."""
     if isinstance(space, list):
         return space[0]
-    return {name: each.at(0.5 if isinstance(each, Range) else 0) for name, each in space.items()}
+    return {
+        name: dimension.at(0.5 if isinstance(dimension, Range) else 0)
+        for name, dimension in space.items()
+    }
 
 
 def extreme_points(space: SearchSpace) -> list[Point]:
@@ -79,8 +82,10 @@ def extreme_points(space: SearchSpace) -> list[Point]:
     middle = middle_point(space)
     return [
         middle | {name: value}
-        for name, each in space.items()
-        for value in (each.values if isinstance(each, Choice) else (each.low, each.high))
+        for name, dimension in space.items()
+        for value in (
+            dimension.values if isinstance(dimension, Choice) else (dimension.low, dimension.high)
+        )
     ] + draw_points(space, 1, seed=0)
 
 
@@ -89,10 +94,10 @@ def holds(space: SearchSpace, point: Point) -> bool:
     if isinstance(space, list):
         return point in space
     return point.keys() == space.keys() and all(
-        point[name] in each.values
-        if isinstance(each, Choice)
-        else isinstance(point[name], int | float) and each.low <= point[name] <= each.high
-        for name, each in space.items()
+        point[name] in dimension.values
+        if isinstance(dimension, Choice)
+        else isinstance(point[name], int | float) and dimension.low <= point[name] <= dimension.high
+        for name, dimension in space.items()
     )
 
 
@@ -101,10 +106,10 @@ def mapped(space: SearchSpace, change: Callable[[str, Any], Any]) -> SearchSpace
     if isinstance(space, list):
         return [{name: change(name, value) for name, value in point.items()} for point in space]
     return {
-        name: Choice([change(name, value) for value in each.values])
-        if isinstance(each, Choice)
-        else Range(change(name, each.low), change(name, each.high), each.log)
-        for name, each in space.items()
+        name: Choice([change(name, value) for value in dimension.values])
+        if isinstance(dimension, Choice)
+        else Range(change(name, dimension.low), change(name, dimension.high), dimension.log)
+        for name, dimension in space.items()
     }
 
 
@@ -117,7 +122,7 @@ def with_fixed(space: SearchSpace, fixed: Point) -> SearchSpace:
 def without(space: SearchSpace, names: Container[str]) -> SearchSpace:
     if isinstance(space, list):
         return [{k: v for k, v in point.items() if k not in names} for point in space]
-    return {name: each for name, each in space.items() if name not in names}
+    return {name: dimension for name, dimension in space.items() if name not in names}
 
 
 def is_constant(dimension: Range | Choice) -> bool:

@@ -5,7 +5,7 @@ from support import DATA_DIR, curve, eval_rows, read_json
 
 import algoperf
 from algoperf import InputError
-from algoperf.harness import exactness
+from algoperf.harness.rehearsal import exactness
 
 ADAM = """
 import itertools, torch

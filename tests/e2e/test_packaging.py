@@ -1,6 +1,8 @@
+import graphlib
 import shutil
 import zipfile
 
+import grimp
 from support import ROOT, as_flags, python
 
 
@@ -29,3 +31,10 @@ def test_the_wheel_is_complete_and_runs_outside_the_checkout(tmp_path, flags):
     finished = python("-c", script, "run", *as_flags(flags), env=env, cwd=tmp_path)
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.startswith(str(tmp_path / "site"))
+
+
+def test_no_modules_import_each_other():
+    """This includes imports inside functions, and those that only the type checker sees."""
+    graph = grimp.build_graph("algoperf", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 300

@@ -9,12 +9,12 @@ from support import checkpoint_steps, eval_rows, read_rows
 
 from algoperf.checkpoint import checkpoints
 from algoperf.engines.pytorch.engine import PytorchEngine
-from algoperf.harness import exactness
-from algoperf.harness.clock import Clock
-from algoperf.harness.evaluation import Evaluator
-from algoperf.harness.interrupts import Interrupts
+from algoperf.harness.rehearsal import exactness
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.clock import Clock
+from algoperf.harness.trial.evaluation import Evaluator
+from algoperf.harness.trial.interrupts import Interrupts
 from algoperf.runlog import measurements
 
 

@@ -9,7 +9,7 @@ from support import both_frameworks, eval_rows, read_json, without_times
 
 import algoperf
 from algoperf import InputError, jax_sharding_utils, random_utils, spec
-from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.trial.evaluation import Evaluator
 from algoperf.profiler import PassThroughProfiler, Profiler
 
 

@@ -6,7 +6,8 @@ import runpy
 import numpy as np
 from own_files import flax_model, pytorch_model, write_workload
 
-from algoperf.harness import rehearsal, runner
+from algoperf.harness import runner
+from algoperf.harness.rehearsal import short_trial
 from algoperf.harness.settings import RunSettings
 
 STEPS, STEP_HINT = 10, 100
@@ -50,11 +51,11 @@ def through_the_harness(folder, optimizer, framework, point):
         hparams=point or None,
         experiment_dir=str(folder / "logs"),
     )
-    settings = rehearsal.shortened(settings, 5, STEPS)
-    run = functools.partial(rehearsal.run, run_trials=runner.run_trials)
+    settings = short_trial.shortened(settings, 5, STEPS)
+    run = functools.partial(short_trial.run, run_trials=runner.run_trials)
     whole = run(settings)
     assert whole.result.error is None and whole.result.global_step == STEPS
-    assert rehearsal.resume(settings, whole, 5, run)[0] is rehearsal.Verdict.EXACT
+    assert short_trial.resume(settings, whole, 5, run)[0] is short_trial.Verdict.EXACT
     code = runpy.run_path(folder / "net.py")
     inputs, targets = map(np.stack, zip(*code["dataset"]("train"), strict=True))
     batches = zip(np.split(inputs, STEPS), np.split(np.float32(targets), STEPS), strict=True)

@@ -16,8 +16,8 @@ from algoperf.conformance.probes import PROBES
 from algoperf.data import downloads, store, stream
 from algoperf.datasets.finewebedu import raw_files
 from algoperf.definitions import load_definition
-from algoperf.harness.evaluation import Evaluator
-from algoperf.harness.setup import Evals
+from algoperf.harness.trial.evaluation import Evaluator
+from algoperf.harness.trial.setup import Evals
 from algoperf.workloads import conversion
 
 

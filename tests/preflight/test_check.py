@@ -10,14 +10,12 @@ import algoperf
 from algoperf.cli.main import main
 from algoperf.definitions import load_definition, workload_names
 from algoperf.loader.sources import bundled_names
-from algoperf.preflight import worker
+from algoperf.preflight import parts
 from algoperf.preflight.settings import CheckSettings
 
 SPIRALS = ROOT / "examples/spirals/definition.yaml"
 RUNNABLE = [
-    each.name
-    for each in map(load_definition, workload_names())
-    if "code" in each and each.name == each.base_name
+    each.name for each in map(load_definition, workload_names()) if each.name == each.base_name
 ]
 SHIFT = "for param in current_param_container.parameters(): param.data += {}"
 JAX_SHIFT = "current_param_container = jax.jit({})(current_param_container)"
@@ -34,7 +32,7 @@ def problems(tmp_path):
         if "optimizer" not in flags:
             flags["submission_path"] = write_submission(tmp_path / "submission.py", **statements)
         settings = CheckSettings(data_dir=DATA_DIR, **flags)
-        return worker.problems(settings, framework, subject, tmp_path)
+        return parts.problems(settings, framework, subject, tmp_path)
 
     return find
 

@@ -12,7 +12,7 @@ from support import DATA_DIR, checkpoint_steps, eval_rows, read_json
 import algoperf
 from algoperf import InputError
 from algoperf.algorithms.delivery import MOST_STEPS
-from algoperf.harness import exactness
+from algoperf.harness.rehearsal import exactness
 from algoperf.loader import loaded_code
 from algoperf.loader.sources import resolve
 from algoperf.runlog import identity

@@ -8,7 +8,7 @@ from support import eval_rows, runner, shared
 import algoperf
 from algoperf.cli.main import main
 from algoperf.engines import inspection
-from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.trial.evaluation import Evaluator
 
 both_workloads = pytest.mark.parametrize("workload", ["criteo1tb", "ogbg"])
 each_framework = pytest.mark.parametrize(

@@ -13,9 +13,9 @@ from algoperf.cli.main import main
 from algoperf.conformance.compare import figure_gap
 from algoperf.conformance.subject import Subject
 from algoperf.engines import inspection
-from algoperf.harness.progress import Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.progress import Watcher
 from algoperf.workloads import recipe
 from algoperf.workloads.base import EvalBatch
 

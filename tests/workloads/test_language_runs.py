@@ -10,7 +10,7 @@ from support import both_frameworks, eval_rows, shared
 
 import algoperf
 from algoperf.cli.main import main
-from algoperf.harness.evaluation import Evaluator
+from algoperf.harness.trial.evaluation import Evaluator
 
 both_workloads = pytest.mark.parametrize("workload", ["wmt", "finewebedu_lm"])
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 from typing import Any
 
-import algoperf
 from algoperf import files
 from algoperf.comparison import target_search, tasks
 from algoperf.comparison.agenda import Agenda
@@ -17,6 +16,7 @@ from algoperf.comparison.target_search import Attempt
 from algoperf.definitions import calibration as seals
 from algoperf.definitions import load_definition
 from algoperf.harness import provenance
+from algoperf.version import __version__
 
 FORMAT_VERSION = 2
 RECORD = "calibration.json"
@@ -73,7 +73,7 @@ class Calibration:
         framework = self._plan.framework
         return {
             "format_version": FORMAT_VERSION,
-            "algoperf_version": algoperf.__version__,
+            "algoperf_version": __version__,
             "workload": self.definition.name,
             "metric": self.definition.target_metric_name,
             "baseline": self._plan.algorithms[0].name,
@@ -81,7 +81,10 @@ class Calibration:
             "resources": resources,
             "rng_seed": self.settings.rng_seed,
             "fields": None if attempts[-1].problem else self._fields(attempts[-1]),
-            "attempts": [x._asdict() | {"seconds": {framework: x.seconds}} for x in attempts],
+            "attempts": [
+                attempt._asdict() | {"seconds": {framework: attempt.seconds}}
+                for attempt in attempts
+            ],
         }
 
 

@@ -77,7 +77,7 @@ class JaxEngine(base.Engine):
         self.rank = jax.process_index()
         self.world_size = jax.process_count()
         self.device_count = jax.device_count()
-        counts = [*collections.Counter(each.process_index for each in jax.devices()).values()]
+        counts = [*collections.Counter(device.process_index for device in jax.devices()).values()]
         if len(set(counts)) > 1:
             raise InputError(f"Every process needs the same number of devices, not {counts}.")
         if not self.is_main:
@@ -132,7 +132,9 @@ class JaxEngine(base.Engine):
             return bool(_is_finite(params))
         # With nothing to copy, this saves seconds of compiling.
         leaves = map(jnp.asarray, jax.tree.leaves(params))
-        return all(np.isfinite(shard.data).all() for x in leaves for shard in x.addressable_shards)
+        return all(
+            np.isfinite(shard.data).all() for leaf in leaves for shard in leaf.addressable_shards
+        )
 
     def maximum(self, values: Sequence[float]) -> list[float]:
         if self.world_size == 1:
@@ -200,7 +202,10 @@ def _is_finite(params: spec.ParameterContainer) -> jax.Array:
 
 
 def _cuda_of_plugin() -> str | None:
-    return next((x for x in ("13", "12") if importlib.util.find_spec(f"jax_cuda{x}_plugin")), None)
+    return next(
+        (major for major in ("13", "12") if importlib.util.find_spec(f"jax_cuda{major}_plugin")),
+        None,
+    )
 
 
 def _has_tf32(gpu: Any) -> bool:

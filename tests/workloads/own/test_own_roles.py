@@ -13,7 +13,7 @@ import algoperf
 from algoperf import InputError, random_utils
 from algoperf.algorithms import parameters
 from algoperf.cli import check
-from algoperf.preflight import worker
+from algoperf.preflight import parts
 from algoperf.preflight.findings import Finding
 from algoperf.preflight.settings import CheckSettings
 
@@ -332,7 +332,7 @@ def test_one_module_for_all_trials_is_refused(load):
 def test_check_prints_the_split(tmp_path, capsys, framework):
     path = write_workload(tmp_path, framework, DATA, PLAIN_MODEL[framework])
     settings = CheckSettings(optimizer="muon")
-    (problem,) = worker.problems(settings, framework, str(path), tmp_path)
+    (problem,) = parts.problems(settings, framework, str(path), tmp_path)
     check._show([Finding(framework, "tiny", *problem)])
     shown = capsys.readouterr().out
     hidden = {"pytorch": "body.weight", "jax": "in/body/kernel"}[framework]

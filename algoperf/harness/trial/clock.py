@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from algoperf.engines.base import Engine
-from algoperf.harness.interrupts import Interrupts
+from algoperf.harness.trial.interrupts import Interrupts
 
 _LONGEST_PERIOD_SEC = 0.5
 

@@ -7,7 +7,7 @@ import operator
 from algoperf import spec
 from algoperf.data import stream
 from algoperf.engines.base import Engine
-from algoperf.harness.setup import Evals
+from algoperf.harness.trial.setup import Evals
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
 
 

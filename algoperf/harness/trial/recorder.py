@@ -10,11 +10,11 @@ from algoperf.checkpoint import codecs
 from algoperf.checkpoint.checkpoints import Checkpoints
 from algoperf.checkpoint.snapshot import Snapshotter
 from algoperf.data.stream import InputQueue
-from algoperf.harness.description import Description
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.progress import Progress
-from algoperf.harness.setup import Setup
-from algoperf.harness.training import Training
+from algoperf.harness.trial.description import Description
+from algoperf.harness.trial.progress import Progress
+from algoperf.harness.trial.setup import Setup
+from algoperf.harness.trial.training import Training
 from algoperf.runlog import dashboards, identity, records
 from algoperf.runlog.measurements import TrialLog
 from algoperf.runlog.records import TrialResult

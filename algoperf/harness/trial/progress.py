@@ -21,7 +21,7 @@ class Progress:
     validation_goal_reached: bool = False
     test_goal_reached: bool = False
     training_complete: bool = False
-    """The submission said so."""
+    """Whether the submission has raised `TrainingCompleteError`."""
     outcome: str | None = None
     eval_rows: list[dict[str, float]] = dataclasses.field(default_factory=list)
     measurement_rows: int = 0
@@ -29,7 +29,7 @@ class Progress:
     resume_time: float = 0.0
     """The part of `submission_time` that went into compiling again."""
     prepare_time: float = 0.0
-    """Of the last `prepare_for_eval` that had nothing to compile."""
+    """The seconds of the last `prepare_for_eval` that had nothing to compile."""
 
 
 class Status(NamedTuple):

@@ -8,7 +8,7 @@ from algoperf.data import store
 from algoperf.definitions import Definition, calibration
 from algoperf.harness import provenance
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.setup import Setup
+from algoperf.harness.trial.setup import Setup
 from algoperf.loader import legacy
 from algoperf.rules import RULES
 from algoperf.runlog.identity import Record
@@ -73,14 +73,17 @@ class Description:
 
     def with_code(self, meta_data: Record) -> dict[str, Any]:
         """The meta data, with the code that has been loaded since it was made."""
-        return {**meta_data} | {name: meta_data[name] | x for name, x in self._code().items()}
+        return {**meta_data} | {
+            name: meta_data[name] | loaded for name, loaded in self._code().items()
+        }
 
     def beside(self, start: Record) -> Record:
         """The meta data, with today's version of the code that only that start has loaded."""
         folder = self._setup.source.code.folder
         on_disk = provenance.code_on_disk(start, folder, self._setup.definition)
         return self.meta_data() | {
-            name: on_disk.get(name, start.get(name, {})) | x for name, x in self._code().items()
+            name: on_disk.get(name, start.get(name, {})) | loaded
+            for name, loaded in self._code().items()
         }
 
     def _code(self) -> dict[str, Any]:

@@ -13,17 +13,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from algoperf import spec
-from algoperf.harness import seeds
-from algoperf.harness.budget import Moment
-from algoperf.harness.clock import Clock
-from algoperf.harness.evaluation import Evaluator
-from algoperf.harness.interrupts import Interrupted
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.progress import Progress, Status
-from algoperf.harness.recompiling import Recompiling
-from algoperf.harness.recorder import Recorder
-from algoperf.harness.setup import Setup
-from algoperf.harness.training import Training
+from algoperf.harness.trial import seeds
+from algoperf.harness.trial.budget import Moment
+from algoperf.harness.trial.clock import Clock
+from algoperf.harness.trial.evaluation import Evaluator
+from algoperf.harness.trial.interrupts import Interrupted
+from algoperf.harness.trial.progress import Progress, Status
+from algoperf.harness.trial.recompiling import Recompiling
+from algoperf.harness.trial.recorder import Recorder
+from algoperf.harness.trial.setup import Setup
+from algoperf.harness.trial.training import Training
 from algoperf.profiler import PassThroughProfiler, Profiler
 from algoperf.runlog.records import Outcome
 from algoperf.scoring.trials import validation_value

@@ -1,6 +1,6 @@
 """What a resume costs on the clock: the first steps and the first eval compile again."""
 
-from algoperf.harness.progress import Progress
+from algoperf.harness.trial.progress import Progress
 
 _STEPS_THAT_MAY_COMPILE = 2
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
-from algoperf.harness.budget import Budget
-from algoperf.harness.interrupts import Interrupts
-from algoperf.harness.progress import Watcher
+from algoperf.harness.trial.budget import Budget
+from algoperf.harness.trial.interrupts import Interrupts
+from algoperf.harness.trial.progress import Watcher
 from algoperf.loader.sources import SubmissionSource
 from algoperf.workloads.base import WorkloadData
 

@@ -11,8 +11,9 @@ from absl import logging
 from algoperf.checkpoint import checkpoints
 from algoperf.checkpoint.snapshot import described
 from algoperf.errors import InexactResumeError
-from algoperf.harness import rehearsal, worker_setups
-from algoperf.harness.rehearsal import Run, RunTrials, Verdict
+from algoperf.harness import worker_setups
+from algoperf.harness.rehearsal import short_trial
+from algoperf.harness.rehearsal.short_trial import Run, RunTrials, Verdict
 from algoperf.harness.settings import RunSettings
 from algoperf.processes.pool import JobCrashError, Pool
 from algoperf.tuning.hyperparameters import NO_SEARCH_SPACE
@@ -67,12 +68,12 @@ def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials) -> Rehearsa
     def run_in_fork(settings: RunSettings) -> Run:
         return pool.call_in_fork(_run_at_other_addresses, settings, run_trials, next(turns))
 
-    settings = rehearsal.shortened(settings, _RESUME_AT, _STEPS)
+    settings = short_trial.shortened(settings, _RESUME_AT, _STEPS)
     whole = run_in_fork(settings)
     if whole.result.error or whole.result.global_step <= _RESUME_AT:
         return Rehearsal(unchecked="a short trial on the CPU ended early")
     unheld = checkpoints.unheld(whole.result.folder, _RESUME_AT)
-    verdict, resumed = rehearsal.resume(settings, whole, _RESUME_AT, run_in_fork)
+    verdict, resumed = short_trial.resume(settings, whole, _RESUME_AT, run_in_fork)
     if verdict is Verdict.EXACT:
         return Rehearsal(harmless=tuple(unheld))
     if verdict is Verdict.UNREPEATABLE:
@@ -85,7 +86,7 @@ def _judge(pool: Pool, settings: RunSettings, run_trials: RunTrials) -> Rehearsa
 def _run_at_other_addresses(settings: RunSettings, run_trials: RunTrials, turn: int) -> Run:
     """Forks put their objects at the same addresses, which would hide state keyed by `id`."""
     _ballast = [bytes(size) for size in range(512) for _ in range(7 * turn)]
-    return rehearsal.run(settings, run_trials)
+    return short_trial.run(settings, run_trials)
 
 
 def require(folder: Path, found: Rehearsal, unheld: Mapping[str, str]) -> None:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from algoperf.harness import launching
-from algoperf.harness.interrupts import Interrupted
-from algoperf.harness.progress import Watcher
 from algoperf.harness.runner import run_trials
 from algoperf.harness.settings import RunSettings
+from algoperf.harness.trial.interrupts import Interrupted
+from algoperf.harness.trial.progress import Watcher
 from algoperf.processes import launcher
 from algoperf.runlog.records import TrialResult
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from algoperf.definitions import load_definition
 from algoperf.harness import resolution
-from algoperf.harness.observer import Observer
+from algoperf.harness.rehearsal.observer import Observer
 from algoperf.harness.settings import RunSettings
 from algoperf.loader.submission import Submission
 from algoperf.runlog.curves import eval_rows

@@ -8,11 +8,11 @@ from typing import Any
 from algoperf import spec
 from algoperf.data import stream
 from algoperf.errors import InexactResumeError
-from algoperf.harness import seeds
-from algoperf.harness.budget import usual_batch_size
-from algoperf.harness.passes import PassCounter
 from algoperf.harness.planning import TrialPlan
-from algoperf.harness.setup import Setup
+from algoperf.harness.trial import seeds
+from algoperf.harness.trial.budget import usual_batch_size
+from algoperf.harness.trial.passes import PassCounter
+from algoperf.harness.trial.setup import Setup
 from algoperf.profiler import Profiler
 from algoperf.runlog.measurements import TrialLog
 from algoperf.workloads import build_workload

@@ -1,0 +1,1 @@
+"""Tests on a short trial whether a submission resumes exactly."""

@@ -1,0 +1,1 @@
+"""One trial. `loop.py` is the place to start reading."""
