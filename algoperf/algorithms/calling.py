@@ -1,6 +1,6 @@
 """How an optimizer is built and called, where that differs from `torch.optim.AdamW`'s way."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from algoperf.algorithms import values
@@ -11,6 +11,8 @@ PARAM_FORMS = {
     "pytorch": (AUTO, "all", "named", "no_scalars", "matrices", "groups"),
     "jax": (AUTO, "all", "matrices", "fast_and_slow"),
 }
+USUAL = {"param_form": "all", "closure": "none", "create_graph": False, "process_group": False}
+"""The fields that a probe decides, each with the value that suits `torch.optim.AdamW`."""
 SPLIT_FORMS = ("matrices", "groups")
 """With these forms, AdamW trains every parameter that is not a hidden matrix."""
 
@@ -31,6 +33,6 @@ class Calling(NamedTuple):
         typed = {name: values.read(name, value, examples[name]) for name, value in asked.items()}
         return self._replace(**typed)
 
-    def settled(self, found: Mapping[str, Any]) -> "Calling":
-        open_fields = (name for name, value in self._asdict().items() if value == AUTO)
-        return self._replace(**{name: found[name] for name in open_fields if name in found})
+    def settled(self, decisions: Iterable[tuple[str, Any]]) -> "Calling":
+        open_fields = [name for name in USUAL if getattr(self, name) == AUTO]
+        return self._replace(**{name: value for name, value in decisions if name in open_fields})

@@ -1,6 +1,5 @@
 """How the rate schedule reaches an optimizer. A probe of a few steps on a toy loss finds out."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,15 +51,14 @@ def have_moved(distances: np.ndarray) -> bool:
 
 
 def responded(distances: np.ndarray, at_full_rate: np.ndarray) -> np.ndarray:
-    """For each parameter, whether it moved a noticeably different distance."""
-    return ~np.isclose(distances, at_full_rate, rtol=_NOTICEABLE, atol=0) & (at_full_rate > 0)
+    """For each parameter that moved at the full rate, whether its distance differs noticeably."""
+    return ~np.isclose(distances, at_full_rate, rtol=_NOTICEABLE, atol=0)[at_full_rate > 0]
 
 
 def is_lowered(value: float, full: float) -> bool:
     return full > 0 and bool(np.isclose(value, LOWERED * full, rtol=1e-4, atol=0))
 
 
-def summary(have_responded: Sequence[bool]) -> str:
-    """`have_responded` has an entry for each parameter that moved."""
-    reached, count = sum(have_responded), len(have_responded)
+def summary(have_responded: np.ndarray) -> str:
+    reached, count = have_responded.sum(), len(have_responded)
     return "delivered" if reached == count else f"delivered to {reached} of {count} parameters"

@@ -47,10 +47,12 @@ class Factory:
         if not callable(make):
             raise InputError(f"Expected a class or function that makes an optimizer, not {make!r}.")
         self.name = getattr(make, "__name__", "the optimizer")
-        self.make = make
+        self.make = self.innermost = make
         self.signature = signature = signatures.read(make, positional)
         self.needs = signature.needs
         self.writes_inner_state = bool(signature.inner) and signatures.writes_inner_state(make)
+        self.wants = {signature.leading, *signature.needs.values()}
+        self._settings: tuple[str, ...] = Calling._fields
         shadowing = signature.group_keys.intersection(_STEP_FIELDS)
         self._take({key: arg for key, arg in signature.arguments.items() if key not in shadowing})
 
@@ -59,6 +61,8 @@ class Factory:
         self._defaults = {name: argument.default for name, argument in arguments.items()}
         self.rate_argument = self._first_of(RATE_NAMES)
         self._targets = self._aliases() | {name: _Target(name) for name in self._defaults}
+        required = (name for name in _CUSTOMARY if self._defaults.get(name) is REQUIRED)
+        self._preset = {name: _CUSTOMARY[name] for name in required}
 
     @property
     def default_rate(self) -> Any:
@@ -71,29 +75,21 @@ class Factory:
         module = sys.modules.get(getattr(self.make, "__module__", ""))
         return "-packages" in (getattr(module, "__file__", None) or "")
 
-    def asks_for(self, need: str) -> bool:
-        return self.signature.asks_for(need)
-
     def knows_length(self, arguments: Mapping[str, Any]) -> bool:
         """Whether the optimizer is told the number of steps, as a schedule of its own needs."""
         counts = (arguments.get(name) for name, need in self.needs.items() if need == "steps")
         return any(count is None or count > _MOST_INNER_ITERATIONS for count in counts)
-
-    def mentions(self, word: str) -> bool:
-        return signatures.mentions(self.make, word)
 
     def decisions(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that the harness chose, since the user and the defaults did not."""
         words = {"steps": "the length of the schedule", "examples": "the size of the training set"}
         given = {key: words.get(need) for key, need in self.needs.items() if key not in arguments}
         given |= {
-            key: arguments[key] for key in self._customary if arguments[key] == _CUSTOMARY[key]
+            key: value
+            for key, value in _CUSTOMARY.items()
+            if key in self._preset and arguments[key] == value
         }
         return {name: value for name, value in given.items() if value}
-
-    @property
-    def _customary(self) -> list[str]:
-        return [name for name in _CUSTOMARY if self._defaults.get(name) is REQUIRED]
 
     def __call__(self, supplies: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
         signature = self.signature
@@ -106,7 +102,8 @@ class Factory:
                     "num_train_examples in the definition."
                 )
         in_groups = {name: arguments[name] for name in signature.group_keys & arguments.keys()}
-        passed = {x: arguments[x] for x in arguments if signature.has_kwargs or x not in in_groups}
+        withheld = () if signature.has_kwargs else in_groups
+        passed = {name: value for name, value in arguments.items() if name not in withheld}
         made = self.make(*leading, **supplied | passed)
         for name, value in in_groups.items():
             if not (groups := [group for group in made.param_groups if name in group]):
@@ -121,7 +118,7 @@ class Factory:
         """The step's settings and the factory's arguments. Later layers win."""
         # A name that the factory takes goes to the factory alone, so that nothing is applied twice.
         step: dict[str, Any] = {"warmup_factor": 0.0} if "warmup_factor" in self._targets else {}
-        arguments = self._own_defaults()
+        arguments = dict(self._preset)
         for layer in layers:
             self._refuse_repeats(layer)
             for name, value in layer.items():
@@ -129,7 +126,7 @@ class Factory:
                     self._assign(arguments, name, value)
                 elif name in Recipe._fields:
                     step[name] = value
-                elif not self._is_setting(name):
+                elif name not in self._settings:
                     raise self._unknown(name)
         if rate := self.rate_argument:
             arguments.setdefault(rate, self.default_rate)
@@ -140,12 +137,6 @@ class Factory:
                     f"write a function that fills it in:\n\n{self.example(f'{name}=...')}"
                 )
         return Recipe(**step).checked(), arguments
-
-    def _own_defaults(self) -> dict[str, Any]:
-        return {name: _CUSTOMARY[name] for name in self._customary}
-
-    def _is_setting(self, name: str) -> bool:
-        return name in Calling._fields
 
     def example(self, more: str) -> str:
         """Example code that wraps this optimizer, for use as `--optimizer=mine.py:make`."""
@@ -240,7 +231,9 @@ class Wrapping(Factory):
             )
         self.name, self.make, self.signature = outer.name, outer.make, outer.signature
         self._outer, self._inner, self._inner_name = outer, inner, inner_name
+        self.innermost, self.wants = inner.make, outer.wants | inner.wants
         self._slot = outer.signature.inner.name
+        self._settings = (*outer._settings, INNER, self._slot)
         # There is one rate. Any other name that both have is `inner_NAME` for the inner one.
         self._inner_names = {
             f"{INNER}_{name}" if outer.takes(name) else name: name
@@ -252,40 +245,20 @@ class Wrapping(Factory):
         }
         ours = {name: argument for name, argument in outer._arguments.items() if name != self._slot}
         self._take(ours | {name: inner._arguments[own] for name, own in self._inner_names.items()})
+        renamed = {own: name for name, own in self._inner_names.items()}
         for name, target in inner._targets.items():
-            if argument := self._name_of(target.argument):
+            if argument := renamed.get(target.argument):
                 self._targets[f"{INNER}_{name}"] = target._replace(argument=argument)
-
-    def _name_of(self, inner_argument: str) -> str | None:
-        return next(
-            (name for name, own in self._inner_names.items() if own == inner_argument), None
-        )
-
-    def asks_for(self, need: str) -> bool:
-        return self._outer.asks_for(need) or self._inner.asks_for(need)
-
-    def mentions(self, word: str) -> bool:
-        return self._inner.mentions(word)
+        # A wrapper with momentum, as Schedule-Free's, replaces that of the optimizer within.
+        self._moves_momentum = outer._first_of(_BETA_NAMES[0]) and self.takes(f"{INNER}_beta1")
+        if self._moves_momentum:
+            self._assign(self._preset, f"{INNER}_beta1", 0.0)
 
     def decisions(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         decided = {INNER: self._inner_name} | super().decisions(arguments)
         if self._moves_momentum and self.value_of(f"{INNER}_beta1", arguments) == 0:
             decided[f"{INNER}_beta1"] = 0
         return decided
-
-    @property
-    def _moves_momentum(self) -> bool:
-        """A wrapper with momentum, as Schedule-Free's, replaces that of the optimizer within."""
-        return bool(self._outer._first_of(_BETA_NAMES[0])) and self.takes(f"{INNER}_beta1")
-
-    def _own_defaults(self) -> dict[str, Any]:
-        arguments = super()._own_defaults()
-        if self._moves_momentum:
-            self._assign(arguments, f"{INNER}_beta1", 0.0)
-        return arguments
-
-    def _is_setting(self, name: str) -> bool:
-        return name in (INNER, self._slot) or super()._is_setting(name)
 
     def __call__(self, supplies: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
         outer, inner, names = self._outer, self._inner, self._inner_names

@@ -11,14 +11,15 @@ import jax.numpy as jnp
 import optax
 
 from algoperf import spec
-from algoperf.algorithms import jax_evaluation, jax_probe, jax_training, parameters, wrapped
-from algoperf.algorithms.calling import AUTO, Calling
+from algoperf.algorithms import jax_evaluation, jax_training, parameters, wrapped
+from algoperf.algorithms.calling import AUTO
 from algoperf.algorithms.delivery import NO_HIDDEN_MATRIX, Delivery, unchecked
 from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.jax_probe import Probe, rates_in_state
 from algoperf.algorithms.jax_training import State, Trainer
 from algoperf.algorithms.loss_scale import loss_scale_for
 from algoperf.algorithms.parameters import ParameterInfo
-from algoperf.algorithms.recipe import Recipe
+from algoperf.algorithms.wrapped import Setup
 from algoperf.checkpoint.tags import stored_as
 from algoperf.errors import InputError
 
@@ -47,37 +48,39 @@ class JaxSubmission(wrapped.WrappedSubmission):
         super().__init__(factory, batch_sizes, defaults, rate_reaches_zero)
         self._eval_params = eval_params
 
-    def _calling(self, point: Mapping[str, Any], recipe: Recipe) -> Calling:
-        calling = super()._calling(point, recipe)
-        for name in self._asked(point, ("create_graph", "process_group", "adamw_lr")):
-            raise InputError(f"{name} is for PyTorch optimizers. Drop it.")
-        if calling.param_form == "matrices" and not self.factory_at(point).takes(_MATRIX_AXES):
+    def _setup(self, point: Mapping[str, Any]) -> Setup:
+        setup = super()._setup(point)
+        for name in ("create_graph", "process_group", "adamw_lr"):
+            if name in setup.asked:
+                raise InputError(f"{name} is for PyTorch optimizers. Drop it.")
+        if setup.calling.param_form == "matrices" and not setup.factory.takes(_MATRIX_AXES):
             raise InputError(
                 f"In JAX, param_form=matrices needs a factory that takes {_MATRIX_AXES}. For "
                 "another, use optax.partition with param_info's is_hidden_matrix."
             )
-        return calling
+        return setup
 
     def probe(self, workload: spec.Workload, point: Mapping[str, Any]) -> Delivery:
-        (recipe, arguments), factory = self.configure(point), self.factory_at(point)
+        setup = self._setup(point)
+        factory, arguments = setup.factory, setup.arguments
         decisions = factory.decisions(arguments)
-        form = asked = self._calling(point, recipe).param_form
+        form = asked = setup.calling.param_form
         try:
             if asked == AUTO and factory.takes(_MATRIX_AXES) and _MATRIX_AXES not in arguments:
                 form = decisions["param_form"] = "matrices"
             infos = jax.tree.leaves(parameters.of_jax(workload))
             if form == "matrices" and not any(info.is_hidden_matrix for info in infos):
                 decisions |= NO_HIDDEN_MATRIX
-            probe = self._probe(workload, point, form)
+            probe = Probe(workload.param_shapes, self._maker(workload, setup, form), setup.rate)
             if asked == AUTO and probe.has_state(optax.LookaheadState):
                 form = decisions["param_form"] = _FAST_AND_SLOW
-                probe = self._probe(workload, point, form)
+                probe = Probe(workload.param_shapes, self._maker(workload, setup, form), setup.rate)
             probe.require_shapes(factory.name)
             delivery = probe.delivery()
             if form == _FAST_AND_SLOW and not factory.rate_argument:
                 delivery = Delivery(unscheduled="scaling its updates would part its two weights")
             if probe.has_own_schedule() or factory.knows_length(arguments):
-                delivery = self._left_to_itself(point, delivery)
+                delivery = setup.with_own_schedule(delivery)
         except InputError:
             raise
         except Exception as error:  # If the trial meets it too, it will show the traceback.
@@ -85,24 +88,14 @@ class JaxSubmission(wrapped.WrappedSubmission):
             delivery = unchecked(f"{fault} on a made-up loss")._replace(fault=fault)
         return delivery._replace(decisions=tuple(decisions.items()))
 
-    def _probe(
-        self, workload: spec.Workload, point: Mapping[str, Any], form: str
-    ) -> jax_probe.Probe:
-        make, rate = self._maker(workload, point, form)
-        return jax_probe.Probe(workload.param_shapes, make, jax_training.update, rate)
-
-    def _maker(
-        self, workload: spec.Workload, point: Mapping[str, Any], form: str
-    ) -> tuple[Callable[[Any], Any], Any]:
-        """Returns a function that makes the transform from a rate, and the peak rate."""
-        arguments, factory = self.configure(point)[1], self.factory_at(point)
-        info, name = parameters.of_jax(workload), factory.rate_argument
+    def _maker(self, workload: spec.Workload, setup: Setup, form: str) -> Callable[[Any], Any]:
+        """Returns a function that makes the transform from a rate."""
+        factory, info = setup.factory, parameters.of_jax(workload)
         supplies = self._supplies(workload, factory) | {"param_info": info}
-        if form == "matrices":
-            arguments[_MATRIX_AXES] = jax.tree.map(_matrix_axes, info)
+        axes = {_MATRIX_AXES: jax.tree.map(_matrix_axes, info)} if form == "matrices" else {}
 
         def make(rate: Any) -> Any:
-            made = factory(supplies, arguments | ({name: rate} if name else {}))
+            made = factory(supplies, setup.at_rate(rate).arguments | axes)
             if not _is_transform(made):
                 raise InputError(
                     f"{factory.name} must return an optax transform, not this "
@@ -110,17 +103,14 @@ class JaxSubmission(wrapped.WrappedSubmission):
                 )
             return _with_slow_weights(made) if form == _FAST_AND_SLOW else made
 
-        return make, arguments[name] if name else None
+        return make
 
-    def _trainer(
-        self, workload: spec.Workload, weights: wrapped.Weights, point: Mapping[str, Any]
-    ) -> Trainer:
-        (params, model_state), recipe = weights, self.configure(point)[0]
-        form = self._calling(point, recipe).settled(dict(self.delivery.decisions)).param_form
-        make, rate = self._maker(workload, point, form)
+    def _trainer(self, workload: spec.Workload, weights: wrapped.Weights, setup: Setup) -> Trainer:
+        (params, model_state), form = weights, setup.calling.param_form
+        make, rate = self._maker(workload, setup, form), setup.rate
         optimizer_state = make(rate).init(params)
         eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
-        recipe = self._settled(point, has_own_eval_weights=eval_params is not None)
+        recipe = self._settled(setup, has_own_eval_weights=eval_params is not None)
         if form == _FAST_AND_SLOW and not eval_params and recipe.average_decay is None:
             eval_params = _slow_weights
         share = functools.partial(
@@ -129,7 +119,7 @@ class JaxSubmission(wrapped.WrappedSubmission):
             xp=jnp,
             reaches_zero=self._reaches_zero,
         )
-        in_state = jax_probe.rates_in_state(make, rate, params) if self.delivery.places else {}
+        in_state = rates_in_state(make, rate, params) if self.delivery.places else {}
         step = jax_training.Step(workload, recipe, make, rate, in_state, share, self.micro_batches)
         average = None if recipe.average_decay is None else params
         state = State(0, optimizer_state, average, loss_scale_for(workload))

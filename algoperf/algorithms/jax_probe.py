@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from algoperf.algorithms import delivery
+from algoperf.algorithms import delivery, jax_training
 from algoperf.algorithms.delivery import LOWERED, Delivery
 from algoperf.errors import InputError
 
@@ -30,22 +30,13 @@ def rates_in_state(make: Callable[[Any], Any], rate: float, params: Any) -> dict
     return {i: x for i, x in values.items() if delivery.is_lowered(float(lowered.get(i, 0)), x)}
 
 
-def with_rates(state: Any, peaks: dict[int, float], share: Any) -> Any:
-    leaves, form = jax.tree.flatten(state)
-    for index, peak in peaks.items():
-        leaves[index] = jnp.asarray(peak * share, jnp.result_type(leaves[index]))
-    return jax.tree.unflatten(form, leaves)
-
-
 class Probe:
-    """`make(rate)` gives the transform, and `update` calls that as the training step does."""
+    """Trains made-up weights on a made-up loss, with the transform that `make(rate)` gives."""
 
-    def __init__(
-        self, shapes: Any, make: Callable[[Any], Any], update: Callable[..., Any], rate: Any
-    ) -> None:
+    def __init__(self, shapes: Any, make: Callable[[Any], Any], rate: Any) -> None:
         draw = functools.partial(np.random.default_rng(0).normal, 0, _WEIGHT_SIZE)
         self._params = jax.tree.map(lambda leaf: np.float32(draw(leaf.shape_tuple)), shapes)
-        self._make, self._update, self._rate = make, update, rate
+        self._make, self._rate = make, rate
 
     def delivery(self) -> Delivery:
         if callable(self._rate):
@@ -97,7 +88,7 @@ class Probe:
 
         def update(params: Any, state: Any) -> Any:
             at, transform = jax.value_and_grad(optax.tree.norm), self._make(self._rate)
-            return self._update(transform, at, at(params), state, params, **extras)
+            return jax_training.update(transform, at, at(params), state, params, **extras)
 
         return jax.eval_shape(update, self._params, self._state)
 
@@ -126,14 +117,14 @@ class Probe:
                 break
         if not delivery.have_moved(full):
             return delivery.unchecked("no weight moved by a finite amount")
-        reached = delivery.responded(train(steps, LOWERED)[0], full)[full > 0]
+        reached = delivery.responded(train(steps, LOWERED)[0], full)
         places: tuple[str, ...] = ()
         if not reached.all() and (peaks := self._steady_rates(train(steps, 1.0)[1])):
             distances, _ = self._trainer(self._rate, peaks, is_traced)(steps, LOWERED)
-            if (in_state := delivery.responded(distances, full)[full > 0]).sum() > reached.sum():
+            if (in_state := delivery.responded(distances, full)).sum() > reached.sum():
                 reached, places = in_state, (IN_STATE,)
         if reached.any():
-            return Delivery(places, summary=delivery.summary(reached.tolist()))
+            return Delivery(places, summary=delivery.summary(reached))
         lowered, _ = self._trainer(LOWERED * self._rate, {}, is_traced)(steps, 1.0)
         ignores_rate = np.array_equal(lowered, full)
         return Delivery(unscheduled=delivery.TAKES_NO_SCHEDULE, ignores_rate=ignores_rate)
@@ -156,8 +147,8 @@ class Probe:
 
             transform = self._make(rate * share if is_traced else rate)
             at = jax.value_and_grad(loss)
-            state = with_rates(state, peaks, share)
-            updates, state = self._update(transform, at, at(params), state, params)
+            state = jax_training.with_rates(state, peaks, share)
+            updates, state = jax_training.update(transform, at, at(params), state, params)
             return optax.apply_updates(params, updates), state
 
         first = jax.device_get((self._params, jax.jit(self._make(rate).init)(self._params)))

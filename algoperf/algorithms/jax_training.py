@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 
 from algoperf import jax_sharding_utils, spec
-from algoperf.algorithms import jax_evaluation, jax_probe, wrapped
+from algoperf.algorithms import jax_evaluation, wrapped
 from algoperf.algorithms.loss_scale import LossScale
 from algoperf.algorithms.recipe import Recipe
 from algoperf.algorithms.wrapped import Weights
@@ -71,7 +71,7 @@ class Step:
         share, rate, optimizer_state = self.rate_share(state.step), self.peak_rate, state.optimizer
         if recipe.changes_rate and rate is not None:
             rate = rate * share
-            optimizer_state = jax_probe.with_rates(optimizer_state, self.rates_in_state, share)
+            optimizer_state = with_rates(optimizer_state, self.rates_in_state, share)
         updates, optimizer_state = update(
             self.make(rate), at, (loss, gradients), optimizer_state, params
         )
@@ -138,6 +138,14 @@ class Step:
             batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
         )
         return loss["summed"], (loss["n_valid_examples"], model_state)
+
+
+def with_rates(state: Any, peaks: dict[int, float], share: Any) -> Any:
+    """Sets the leaves at the indices in `peaks` to that share of their peak."""
+    leaves, form = jax.tree.flatten(state)
+    for index, peak in peaks.items():
+        leaves[index] = jnp.asarray(peak * share, jnp.result_type(leaves[index]))
+    return jax.tree.unflatten(form, leaves)
 
 
 def _without_overflow(

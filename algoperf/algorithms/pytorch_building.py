@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from algoperf.algorithms.calling import AUTO, SPLIT_FORMS, Calling
-from algoperf.algorithms.factories import Factory
+from algoperf.algorithms.calling import AUTO, SPLIT_FORMS
 from algoperf.algorithms.parameters import ParameterInfo
 from algoperf.algorithms.pytorch_rates import groups_of
+from algoperf.algorithms.wrapped import Setup
 from algoperf.errors import InputError
 
 Views: TypeAlias = Sequence[tuple[nn.Parameter, nn.Parameter]]
@@ -30,10 +30,9 @@ class Built(NamedTuple):
     views: Views
 
 
-def build(
-    factory: Factory, supplies: Mapping[str, Any], arguments: Mapping[str, Any], calling: Calling
-) -> Built:
+def build(setup: Setup, supplies: Mapping[str, Any]) -> Built:
     """Builds the optimizers for the parameters in `supplies["param_info"]`."""
+    factory, arguments, calling = setup.factory, setup.arguments, setup.calling
     info: dict[Any, ParameterInfo] = supplies["param_info"]
     hidden = [param for param in info if param.requires_grad and info[param].is_hidden_matrix]
     is_split = calling.param_form in SPLIT_FORMS
@@ -60,14 +59,13 @@ def build(
     if is_split:
         matrices = [view_of.get(param, param) for param in hidden]
         rest = [param for param in info if param.requires_grad and not info[param].is_hidden_matrix]
-        rate = adamw_rate(factory, arguments) if calling.adamw_lr == AUTO else calling.adamw_lr
+        rate = adamw_rate(setup) if calling.adamw_lr == AUTO else calling.adamw_lr
         if calling.param_form == "groups":
             optimizers = _in_groups(make, matrices, rest, rate)
         else:
             decay = factory.takes("weight_decay") and factory.value_of("weight_decay", arguments)
             optimizers = make(matrices) if matrices else []
-            groups = (group for optimizer in optimizers for group in groups_of(optimizer))
-            taken = {id(param) for group in groups for param in group["params"]}
+            taken = {id(param) for group in groups_of(*optimizers) for param in group["params"]}
             if not taken.isdisjoint(map(id, rest)):
                 raise InputError(
                     f"{factory.name} takes more than the matrices that it is given, so AdamW would "
@@ -81,13 +79,15 @@ def build(
     return Built(optimizers, closure, calling.create_graph is True, views)
 
 
-def adamw_rate(factory: Factory, arguments: Mapping[str, Any]) -> float:
+def adamw_rate(setup: Setup) -> float:
     """AdamW's rate keeps its ratio to the optimizer's, so that tuning the one moves both."""
+    factory, arguments = setup.factory, setup.arguments
     if "adamw_lr" in arguments:
         return arguments["adamw_lr"]
     rate = factory.takes("adamw_lr") and factory.value_of("adamw_lr", arguments)
-    name, default = factory.rate_argument, factory.default_rate
-    return (rate or _ADAMW_RATE) * (arguments[name] / default if name and default else 1)
+    return (rate or _ADAMW_RATE) * (
+        setup.rate / factory.default_rate if factory.default_rate else 1
+    )
 
 
 def _in_groups(
@@ -95,7 +95,7 @@ def _in_groups(
 ) -> list[Any]:
     groups = [{"params": matrices, "use_muon": True}, {"params": rest, "use_muon": False}]
     optimizers = make([group for group in groups if group["params"]])
-    for group in (group for optimizer in optimizers for group in groups_of(optimizer)):
+    for group in groups_of(*optimizers):
         if group.get("use_muon") is False:
             group["lr"] = rate
     return optimizers

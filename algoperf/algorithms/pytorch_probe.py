@@ -1,11 +1,12 @@
 """Finds out where a PyTorch optimizer keeps its rate, by lowering one number at a time."""
 
 import contextlib
+import copy
 import functools
 import random
 import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from algoperf.algorithms.delivery import LOWERED, Delivery
 from algoperf.algorithms.pytorch_building import Built
 from algoperf.algorithms.pytorch_evaluation import enter_train_mode
 from algoperf.algorithms.pytorch_rates import OtherRates, Path, groups_of, numbers_in, place_of
+from algoperf.algorithms.wrapped import Setup
 
 _RATE_NAME = re.compile(r"(.*_)?(lrs?|learning_rates?|step_?size)(_.*)?")
 _GRADIENT_SIZE = 0.01
@@ -35,31 +37,27 @@ class _Trace(NamedTuple):
 
 
 class Probe:
-    """`make(params, factor)` builds optimizers for copied weights, at `factor` times the rate."""
+    """Trains copies of the parameters in `supplies["param_info"]` on a made-up loss."""
 
-    def __init__(
-        self,
-        params: Sequence[nn.Parameter],
-        make: Callable[[list[nn.Parameter], float], Built],
-        steps: int = 0,
-    ) -> None:
+    def __init__(self, setup: Setup, supplies: Mapping[str, Any], steps: int = 0) -> None:
         """With no number of `steps`, it trains until weights have moved."""
-        self._params, self._make, self._steps = params, make, steps
+        self._setup, self._supplies, self._steps = setup, supplies, steps
+        self._params = list(supplies["param_info"])
         self._full = self._train()
         self.distances = self._full.distances
 
     def delivery(self, rate: float | None) -> Delivery:
-        full = self._full
+        full, indices = self._full, range(len(self.built.optimizers))
         if not delivery.have_moved(full.distances):
             return delivery.unchecked("no weight moved by a finite amount")
         own = {path[0] for path in full.before if path[-1] == "lr" and not full.is_steady(path)}
-        scheduled = [index for index in range(self._count) if index not in own]
+        scheduled = [index for index in indices if index not in own]
         places: list[Path] = []
         distances = self._train(scheduled).distances
         is_usual = self._reached(distances).all()
         for place in [] if is_usual else self._candidates(scheduled, rate):
             tried = self._train(scheduled, [*places, place]).distances
-            if (delivery.responded(tried, distances) & (tried < distances)).any():
+            if (delivery.responded(tried, distances) & (tried < distances)[distances > 0]).any():
                 places, distances = [*places, place], tried
         if places and not (places := self._with_their_source(scheduled, places, rate)):
             distances = self._train(scheduled).distances
@@ -71,10 +69,10 @@ class Probe:
             return Delivery(unscheduled=delivery.TAKES_NO_SCHEDULE, ignores_rate=ignores_rate)
         left_alone = [
             index
-            for index in range(self._count)
+            for index in indices
             if index in own or not (reached.all() or self._responds(index, places))
         ]
-        summary = delivery.summary(reached.tolist())
+        summary = delivery.summary(reached)
         return Delivery(tuple(places), tuple(left_alone), "", ignores_rate, summary)
 
     @functools.cached_property
@@ -82,8 +80,7 @@ class Probe:
         return self._train(factor=LOWERED)
 
     def _reached(self, distances: np.ndarray) -> np.ndarray:
-        full = self._full.distances
-        return delivery.responded(distances, full)[full > 0]
+        return delivery.responded(distances, self._full.distances)
 
     def _responds(self, index: int, places: list[Path]) -> bool:
         its_own = [place for place in places if place[0] == index]
@@ -126,10 +123,10 @@ class Probe:
         params = [
             nn.Parameter(param.detach().clone(), param.requires_grad) for param in self._params
         ]
-        self.built = self._make(params, factor)
-        optimizers, tensors = self.built.optimizers, params + [x for _, x in self.built.views]
+        self.built = self._build(params, factor)
+        optimizers, tensors = self.built.optimizers, params + [view for _, view in self.built.views]
         addresses = (map(id, tensors), (tensor.data_ptr() for tensor in tensors))
-        numbering = {x: (number,) for some in addresses for number, x in enumerate(some)}
+        numbering = {key: (number,) for keys in addresses for number, key in enumerate(keys)}
 
         def named(numbers: dict[Path, float]) -> dict[Path, float]:
             """Replaces the tensors in each path by indices, which are the same in every run."""
@@ -138,12 +135,11 @@ class Probe:
                 for path, value in numbers.items()
             }
 
-        self._count = len(optimizers)
         for optimizer in optimizers:
             enter_train_mode(optimizer)
         others, before, numbers = OtherRates(optimizers, places), numbers_in(optimizers), []
         for step in range(self._steps or delivery.MOST_STEPS):
-            for group in (x for index in scheduled for x in groups_of(optimizers[index])):
+            for group in groups_of(*(optimizers[index] for index in scheduled)):
                 if step == start and group.get("lr") is not None:
                     pytorch_rates.write(group, "lr", LOWERED * float(group["lr"]))
             others.scale(LOWERED if step >= start else 1.0)
@@ -157,6 +153,17 @@ class Probe:
                 break
         self._steps = step + 1
         return _Trace(distances, named(before), list(map(named, numbers)), named(others.peaks))
+
+    def _build(self, params: list[nn.Parameter], factor: float) -> Built:
+        """Builds the optimizers for the copied `params`, at `factor` times the rate."""
+        setup, supplies = self._setup, dict(self._supplies)
+        if "model" in setup.factory.wants:
+            copies = dict(zip(map(id, self._params), params, strict=True))
+            supplies["model"] = copy.deepcopy(supplies["model"], copies)
+        supplies["param_info"] = dict(zip(params, supplies["param_info"].values(), strict=True))
+        if factor != 1:
+            setup = setup.at_rate(setup.rate * factor)
+        return pytorch_building.build(setup, supplies)
 
     def _step(self, params: list[nn.Parameter], step: int) -> None:
         """Steps on a quadratic loss, whose minimum lies in one direction but moves a little."""

@@ -17,8 +17,8 @@ _DEEPEST = 8
 _NOT_ITS_OWN = (type, types.ModuleType, types.FunctionType, torch.nn.Module, spec.Workload)
 
 
-def groups_of(optimizer: Any) -> list[dict[str, Any]]:
-    return getattr(optimizer, "param_groups", [])
+def groups_of(*optimizers: Any) -> list[dict[str, Any]]:
+    return [group for optimizer in optimizers for group in getattr(optimizer, "param_groups", [])]
 
 
 def numbers_in(optimizers: Sequence[Any]) -> dict[Path, float]:

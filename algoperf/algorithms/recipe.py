@@ -64,14 +64,6 @@ class Recipe(NamedTuple):
                 raise InputError(f"{name} must be a number {expected}, not {value!r}.")
         return self._replace(batch_norm_batches=int(self.batch_norm_batches))
 
-    def settled(self, has_own_eval_weights: bool) -> "Recipe":
-        """Resolves `auto`. An optimizer with its own eval weights averages, so needs no decay."""
-        if has_own_eval_weights and self.average_decay is not None:
-            raise InputError("This optimizer has eval weights of its own. Drop average_decay.")
-        if self.schedule != "auto":
-            return self
-        return self._replace(schedule="constant" if has_own_eval_weights else "cosine")
-
     def unscheduled(self) -> "Recipe":
         return self._replace(schedule="constant", warmup_factor=0.0)
 

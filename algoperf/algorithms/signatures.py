@@ -45,15 +45,12 @@ class Signature(NamedTuple):
     """The arguments that it only reads from its parameter groups."""
     has_kwargs: bool
 
-    def asks_for(self, need: str) -> bool:
-        return need in (self.leading, *self.needs.values())
-
     @property
     def takes_inner_class(self) -> bool:
         """A wrapper that takes the parameters wants a class, unless its annotation differs."""
         assert self.inner
         annotation = _CLASS_ANNOTATION.sub("", inspect.formatannotation(self.inner.annotation))
-        return self.asks_for("params") and "Optimizer" not in annotation
+        return "params" in (self.leading, *self.needs.values()) and "Optimizer" not in annotation
 
 
 def read(make: Callable[..., Any], positional: int) -> Signature:
@@ -136,9 +133,9 @@ def _named_arguments(make: Callable[..., Any], positional: int) -> dict[str, Par
 
 def _forwarded_arguments(function: Any) -> dict[str, Parameter]:
     tree = _parsed(function) if inspect.isfunction(function) else None
-    if not (tree and tree.args.kwarg):
+    if not (tree and (kwarg := tree.args.kwarg)):
         return {}
-    uses = [x for x in ast.walk(tree) if isinstance(x, ast.Name) and x.id == tree.args.kwarg.arg]
+    uses = [node for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id == kwarg.arg]
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         if len(uses) == 1 and any(keyword.value is uses[0] for keyword in call.keywords):
             first, *rest = ast.unparse(call.func).split(".")

@@ -6,7 +6,7 @@ import difflib
 import pkgutil
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from absl import logging
 
@@ -28,6 +28,39 @@ class Trainer(Protocol):
 
     def for_eval(self, weights: Weights, rng: spec.RandomState) -> Weights:
         """Returns the weights to evaluate. The next `step` is not affected by this."""
+
+
+class Setup(NamedTuple):
+    """What a point's hyperparameters and the submission's defaults come to."""
+
+    factory: Factory
+    arguments: dict[str, Any]
+    recipe: Recipe
+    calling: Calling
+    asked: dict[str, Any]
+    """The hyperparameters that were given and that the factory does not take."""
+
+    @property
+    def rate(self) -> Any:
+        name = self.factory.rate_argument
+        return self.arguments[name] if name else None
+
+    def at_rate(self, rate: Any) -> "Setup":
+        name = self.factory.rate_argument
+        return self._replace(arguments=self.arguments | {name: rate}) if name else self
+
+    @property
+    def recipe_as_asked(self) -> Recipe:
+        """An optimizer with its own schedule gets only as much of ours as the user asks for."""
+        schedule = "constant" if self.recipe.schedule == AUTO else self.recipe.schedule
+        warmup = self.asked.get("warmup_factor", 0.0)
+        return self.recipe._replace(schedule=schedule, warmup_factor=warmup)
+
+    def with_own_schedule(self, delivery: Delivery) -> Delivery:
+        if self.recipe_as_asked.changes_rate:
+            summary = f"{delivery.summary} on top of its own"
+            return delivery._replace(is_on_top=True, summary=summary)
+        return delivery._replace(unscheduled=delivery.unscheduled or HAS_OWN_SCHEDULE, places=())
 
 
 class WrappedSubmission(abc.ABC):
@@ -59,9 +92,7 @@ class WrappedSubmission(abc.ABC):
         """Takes a few steps, to see how to call the optimizer and where it keeps its rate."""
 
     @abc.abstractmethod
-    def _trainer(
-        self, workload: spec.Workload, weights: Weights, point: Mapping[str, Any]
-    ) -> Trainer: ...
+    def _trainer(self, workload: spec.Workload, weights: Weights, setup: Setup) -> Trainer: ...
 
     @abc.abstractmethod
     def _advice(self, factory: Factory) -> str:
@@ -105,54 +136,44 @@ class WrappedSubmission(abc.ABC):
 
     def configure(self, point: Mapping[str, Any]) -> tuple[Recipe, dict[str, Any]]:
         """The step's settings and the factory's arguments, or else an `InputError`."""
-        configured = self.factory_at(point).match(self._defaults, point)
-        self._calling(point, configured[0])
-        return configured
+        setup = self._setup(point)
+        return setup.recipe, setup.arguments
 
-    def _calling(self, point: Mapping[str, Any], recipe: Recipe) -> Calling:
-        """The way of calling that the user asked for. The other fields stay `auto`."""
-        given = {**self._defaults, **point}
-        asked = {name: given[name] for name in self._asked(point, Calling._fields)}
-        return Calling(**asked | {"closure": recipe.closure}).checked(self.framework)
+    def _setup(self, point: Mapping[str, Any]) -> Setup:
+        factory, asked = self.factory_at(point), self._asked(point)
+        recipe, arguments = factory.match(self._defaults, point)
+        fields = {name: asked[name] for name in Calling._fields if name in asked}
+        calling = Calling(**fields | {"closure": recipe.closure}).checked(self.framework)
+        return Setup(factory, arguments, recipe, calling, asked)
+
+    def _asked(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        given, factory = {**self._defaults, **point}, self.factory_at(point)
+        return {name: value for name, value in given.items() if not factory.takes(name)}
 
     def _supplies(self, workload: spec.Workload, factory: Factory) -> dict[str, Any]:
         supplies = {"workload": workload, "steps": self._schedule_steps(workload)}
-        return supplies | {"examples": factory.asks_for("examples") and workload.num_train_examples}
-
-    def _left_to_itself(self, point: Mapping[str, Any], delivery: Delivery) -> Delivery:
-        """An optimizer with its own schedule gets only as much of ours as the user asks for."""
-        if self._only_as_asked(point, self.configure(point)[0]).changes_rate:
-            return delivery._replace(
-                is_on_top=True, summary=f"{delivery.summary} on top of its own"
-            )
-        return delivery._replace(unscheduled=delivery.unscheduled or HAS_OWN_SCHEDULE, places=())
-
-    def _only_as_asked(self, point: Mapping[str, Any], recipe: Recipe) -> Recipe:
-        warmup = recipe.warmup_factor if self._asked(point, ("warmup_factor",)) else 0.0
-        schedule = "constant" if recipe.schedule == AUTO else recipe.schedule
-        return recipe._replace(schedule=schedule, warmup_factor=warmup)
+        return supplies | {"examples": "examples" in factory.wants and workload.num_train_examples}
 
     def require_effect(self, point: Mapping[str, Any], delivery: Delivery) -> None:
         """Refuses a rate or a schedule that was asked for, and would change nothing."""
-        (recipe, arguments), factory = self.configure(point), self.factory_at(point)
-        rate = factory.rate_argument
-        if delivery.ignores_rate and rate and arguments[rate] != factory.default_rate:
+        setup = self._setup(point)
+        factory, rate = setup.factory, setup.factory.rate_argument
+        if delivery.ignores_rate and setup.rate != factory.default_rate:
             raise InputError(
-                f"{rate}={arguments[rate]:g} would have no effect: {factory.name} makes the same "
+                f"{rate}={setup.rate:g} would have no effect: {factory.name} makes the same "
                 f"steps at any {rate}. Drop it, or see that the optimizer uses it."
             )
         idle = Recipe().unscheduled()._asdict()
-        asked = self._asked(point, SCHEDULE_FIELDS)
-        asked = [name for name in asked if getattr(recipe, name) not in ("auto", idle[name])]
+        asked = [
+            name
+            for name in SCHEDULE_FIELDS
+            if setup.asked.get(name, AUTO) not in (AUTO, idle[name])
+        ]
         if delivery.unscheduled and asked:
             raise InputError(
                 f"{asked[0]} would have no effect on {factory.name}: {delivery.unscheduled}. Drop "
                 "it from the hyperparameters."
             )
-
-    def _asked(self, point: Mapping[str, Any], fields: tuple[str, ...]) -> list[str]:
-        given, factory = {**self._defaults, **point}, self.factory_at(point)
-        return [name for name in fields if name in given and not factory.takes(name)]
 
     def require_decay(self, points: Sequence[Mapping[str, Any]]) -> None:
         """Refuses settings of the decay, if none of the points has one."""
@@ -163,23 +184,27 @@ class WrappedSubmission(abc.ABC):
 
     def _refuse_decay(self, recipe: Recipe) -> None:
         # A default that goes with another schedule may stay, when a trial chooses the constant one.
-        usual = Recipe(**{name: self._defaults[name] for name in self._asked({}, DECAY_FIELDS)})
+        usual = Recipe._field_defaults | self._asked({})
         for name in DECAY_FIELDS:
-            if getattr(recipe, name) != getattr(usual, name):
+            if getattr(recipe, name) != usual[name]:
                 raise InputError(
                     f"{name} would have no effect, since the schedule is constant. Drop it, or "
                     "give schedule=cosine."
                 )
 
-    def _settled(self, point: Mapping[str, Any], has_own_eval_weights: bool) -> Recipe:
-        recipe = self.configure(point)[0]
+    def _settled(self, setup: Setup, has_own_eval_weights: bool) -> Recipe:
+        """Resolves `auto`. An optimizer with its own eval weights averages, so needs no decay."""
+        recipe = setup.recipe
         if self.delivery.is_on_top:
-            recipe = self._only_as_asked(point, recipe)
+            recipe = setup.recipe_as_asked
             if recipe.schedule == "constant":
                 self._refuse_decay(recipe)
-        if recipe.schedule == "auto" and has_own_eval_weights and not self.is_resumed:
-            self._refuse_decay(recipe)
-        recipe = recipe.settled(has_own_eval_weights)
+        if recipe.schedule == AUTO:
+            if has_own_eval_weights and not self.is_resumed:
+                self._refuse_decay(recipe)
+            recipe = recipe._replace(schedule="constant" if has_own_eval_weights else "cosine")
+        if has_own_eval_weights and recipe.average_decay is not None:
+            raise InputError("This optimizer has eval weights of its own. Drop average_decay.")
         return recipe.unscheduled() if self.delivery.unscheduled else recipe
 
     def _schedule_steps(self, workload: spec.Workload) -> int:
@@ -192,10 +217,10 @@ class WrappedSubmission(abc.ABC):
 
     def value_of(self, name: str, point: Mapping[str, Any]) -> Any:
         """The value of a hyperparameter at a point, or None if it has none of that name."""
-        (recipe, arguments), factory = self.configure(point), self.factory_at(point)
-        if factory.takes(name):
-            return factory.value_of(name, arguments)
-        return recipe._asdict().get(name)
+        setup = self._setup(point)
+        if setup.factory.takes(name):
+            return setup.factory.value_of(name, setup.arguments)
+        return setup.recipe._asdict().get(name)
 
     def get_batch_size(self, workload_name: str) -> int:
         if workload_name not in self._batch_sizes:
@@ -217,9 +242,10 @@ class WrappedSubmission(abc.ABC):
         hyperparameters: spec.Hyperparameters,
         rng: spec.RandomState,
     ) -> Trainer:
-        point = hyperparameters._asdict() if hyperparameters else {}
+        setup = self._setup(hyperparameters._asdict() if hyperparameters else {})
+        setup = setup._replace(calling=setup.calling.settled(self.delivery.decisions))
         try:
-            return self._trainer(workload, (model_params, model_state), point)
+            return self._trainer(workload, (model_params, model_state), setup)
         except Exception as error:
             self._explain(error)
             raise
