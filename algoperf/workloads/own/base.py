@@ -17,13 +17,13 @@ from algoperf.definitions import Definition
 from algoperf.errors import InputError, suggest
 from algoperf.workloads.base import DefinedWorkload, EvalBatch, Role
 from algoperf.workloads.own import calls, data, losses, streams, trees
+from algoperf.workloads.own.dataflow import Modes, Trace
 from algoperf.workloads.own.loss_checks import LossChecks
 from algoperf.workloads.own.losses import Losses
 from algoperf.workloads.own.metrics import Metrics
 from algoperf.workloads.own.outputs import Outputs
 from algoperf.workloads.own.roles import Parameter, Roles, listed
 from algoperf.workloads.own.source import accepted, source_of
-from algoperf.workloads.own.trace import Trace
 
 Tracer = Callable[[Any, bool], Trace]
 """Takes inputs in NumPy, and whether to train."""
@@ -51,6 +51,12 @@ class _Tally(NamedTuple):
 class OwnWorkload(DefinedWorkload):
     arrays: ModuleType
     """`torch` or `jax.numpy`."""
+    separator: str
+    """It joins the parts of a parameter's name."""
+    masked_sum: Callable[..., dict[str, spec.Tensor]]
+    detached: Callable[..., spec.Tensor]
+    arrays_in: Callable[..., list[spec.Tensor]]
+    """Lists the arrays in the outputs, in the same order as in a trace."""
     arguments: calls.Passing
     """How the model takes its inputs. It is set when the first model is built."""
 
@@ -61,26 +67,20 @@ class OwnWorkload(DefinedWorkload):
         self._names_mode = bool(accepted(self.source.loss, training=None))
         self._in_batch_loss = definition.get("in_batch_loss", False)
         self._has_classes = self.loss_type is spec.LossType.SOFTMAX_CROSS_ENTROPY
-        self._checks = LossChecks(self.source.path, self.loss_type, self.losses_on_host)
         self._metrics = Metrics(self.source) if self.source.metrics else None
+        self._checks = LossChecks(
+            self.source.path, self.loss_type, self.losses_on_host, self._metrics
+        )
 
     @abc.abstractmethod
     def spare_model(self) -> tuple[list[Parameter], Tracer]: ...
 
-    @abc.abstractmethod
-    def require_switch(self, training: Trace, evaluation: Trace) -> None:
+    def require_switch(self, training: Modes, evaluation: Modes) -> None:
         """Refuses a model that has a training mode which we cannot switch."""
 
     @abc.abstractmethod
     def losses_on_host(self, outputs: Any, targets: Any, training: bool = False) -> Losses:
         """Calls `losses` with NumPy arrays, and returns NumPy arrays."""
-
-    @abc.abstractmethod
-    def arrays_in(self, outputs: Any) -> list[spec.Tensor]:
-        """The arrays in the outputs, in the same order as in a trace."""
-
-    @abc.abstractmethod
-    def are_integers(self, targets: Any) -> bool: ...
 
     def generators_kept(self) -> contextlib.AbstractContextManager[None]:
         """Restores the global random generators, so that trying the user's code alters no run."""
@@ -108,25 +108,26 @@ class OwnWorkload(DefinedWorkload):
                 return trace(trees.rows_of(batch["inputs"], [0, 1]), train) if count > 1 else None
 
             evaluation = trace(batch["inputs"], False)
-            self.require_switch(training, evaluation)
-            if dropping := [name for name, is_on in evaluation.dropouts.items() if is_on]:
+            self.require_switch(training.modes, evaluation.modes)
+            if dropping := [name for name, is_on in evaluation.modes.dropouts.items() if is_on]:
                 raise InputError(
                     f"{self.source.path}: dropout stays on in evals, in {listed(dropping)}. Pass "
                     "it the model's mode: training=self.training in PyTorch, or "
                     "deterministic=not train in Flax."
                 )
             outputs = Outputs.of(evaluation, count, smaller(False))
-            self._try_loss(self._checks, outputs, batch["targets"], self._metrics)
+            self._try_loss(self._checks, outputs, batch["targets"])
             if self._names_mode or [array.shape for array in training.outputs] != outputs.shapes:
                 in_training = Outputs.of(training, count, smaller(True))
                 evaluate = functools.partial(self.losses_on_host, training=True)
-                checks = self._checks._replace(evaluate=evaluate)
-                self._try_loss(checks, in_training, batch["targets"], None)
+                checks = self._checks._replace(evaluate=evaluate, metrics=None)
+                self._try_loss(checks, in_training, batch["targets"])
         roles = Roles(parameters, training, self.definition)
-        unfrozen = [name for name, is_on in evaluation.batch_norms.items() if is_on]
+        unfrozen = [name for name, is_on in evaluation.modes.batch_norms.items() if is_on]
         args, kwargs = self.arguments(batch["inputs"])
         unused = [] if args else [name for name in batch["inputs"] if name not in kwargs]
-        return Examination(roles, outputs, unfrozen, list(_warnings(training, unfrozen, unused)))
+        warnings = _warnings(training.modes, unfrozen, unused)
+        return Examination(roles, outputs, unfrozen, list(warnings))
 
     def _first_trace(self, trace: Tracer) -> tuple[stream.Batch, Trace]:
         """The batch holds two examples twice, so that its half differs in the batch axes only."""
@@ -143,20 +144,21 @@ class OwnWorkload(DefinedWorkload):
         batch = trees.rows_of(batch, [0])
         return batch, trace(batch["inputs"], True)
 
-    def _try_loss(
-        self, checks: LossChecks, outputs: Outputs, targets: Any, metrics: Metrics | None
-    ) -> None:
+    def _try_loss(self, checks: LossChecks, outputs: Outputs, targets: Any) -> None:
         found = checks.losses(outputs, targets)
         if outputs.examples > 1 and not self._in_batch_loss:
             checks.require_own_rows(outputs, targets)
-        if metrics:
+        if metrics := checks.metrics:
             metrics.require_examples_first(outputs)
             metrics.attempt(outputs.tree, targets, _weights_of(found))
         for others in (targets, *data.sampled_targets(self.source, like=targets)):
             if losses_of_others := checks.attempt(outputs, others):
-                _check_masks(checks, outputs, others, losses_of_others, metrics)
+                checks.require_masks_heeded(outputs, others, losses_of_others)
                 if self._has_classes and isinstance(others, np.ndarray):
                     checks.require_undiluted(outputs, others, losses_of_others)
+
+    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
+        return self.examination.roles.types[self.separator.join(path)]
 
     def parameter_role(self, name: str, kind: spec.ParameterType) -> Role:
         return self.examination.roles.roles[name]
@@ -164,27 +166,27 @@ class OwnWorkload(DefinedWorkload):
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return self.examination.roles.is_output(param_key)
 
-    def lay_out(self, batch: stream.Batch) -> stream.Batch:
-        return batch
-
     def losses(
         self, outputs: Any, targets: Any, training: bool = False, label_smoothing: float = 0.0
     ) -> Losses:
         extra: dict[str, Any] = {"label_smoothing": label_smoothing} if self.smooths else {}
         extra |= {"training": training} if self._names_mode else {}
-        labels = targets if self._has_classes and self.are_integers(targets) else None
+        labels = targets if self._has_classes else None
         returned = self.source.loss(calls.with_fields(outputs), targets, **extra)
         return losses.read(returned, trees.length(targets), labels, self.arrays, self.source.path)
 
-    def summed(
-        self, found: Losses, mask: Any, masked_sum: Callable[..., dict[str, spec.Tensor]]
+    def loss_fn(
+        self,
+        label_batch: Any,
+        logits_batch: Any,
+        mask_batch: spec.Tensor | None = None,
+        label_smoothing: float = 0.0,
     ) -> dict[str, spec.Tensor]:
-        if found.weights is not None:
-            return losses.weighted_sum(found, mask, self.arrays)
-        values = found.values
-        return masked_sum(
-            values if values.ndim == 1 else values.reshape(len(values), -1).mean(1), mask
-        )
+        values, weights, _ = self.losses(logits_batch, label_batch, True, label_smoothing)
+        if weights is not None:
+            return losses.weighted_sum(values, self.detached(weights), mask_batch, self.arrays)
+        per_example = values if values.ndim == 1 else values.reshape(len(values), -1).mean(1)
+        return self.masked_sum(per_example, mask_batch)
 
     def eval_outputs(
         self,
@@ -221,7 +223,7 @@ class OwnWorkload(DefinedWorkload):
         weights = predicted.get("own weights", predicted.get("weights"))
         found = Losses(predicted["losses"], weights, "own weights" in predicted)
         # The few examples that were tried before training may have had no masks.
-        _check_masks(self._checks, outputs, targets, found, self._metrics)
+        self._checks.require_masks_heeded(outputs, targets, found)
         if not real:
             return _Tally(0, 0, None)
         if batch.real < outputs.examples:
@@ -271,20 +273,12 @@ class OwnWorkload(DefinedWorkload):
         return metrics
 
 
-def _check_masks(
-    checks: LossChecks, outputs: Outputs, targets: Any, found: Losses, metrics: Metrics | None
-) -> None:
-    checks.require_true_weights(outputs, targets, found)
-    if metrics and found.weights is not None:
-        metrics.require_masks_heeded(outputs, targets, found.weights)
-
-
 def _weights_of(found: Losses) -> np.ndarray:
     return np.ones(found.values.shape, bool) if found.weights is None else found.weights
 
 
 def _warnings(
-    training: Trace, batch_statistics: list[str], unused_columns: list[str]
+    training: Modes, batch_statistics: list[str], unused_columns: list[str]
 ) -> Iterator[str]:
     """Warns of behaviour that is valid, but that the model's author may not have meant."""
     modes = {**training.dropouts, **training.batch_norms}

@@ -3,8 +3,10 @@
 import collections
 import dataclasses
 import enum
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from algoperf.spec import Shape
 
@@ -54,6 +56,26 @@ class Value(NamedTuple):
 
 INPUT = Value(is_activation=True)
 Operand = tuple[Value, Shape]
+
+
+class Modes(NamedTuple):
+    """By layer: whether it behaved as in training."""
+
+    dropouts: dict[str, bool]
+    batch_norms: dict[str, bool]
+
+
+class Trace(NamedTuple):
+    """What one forward pass showed, in the same terms for both frameworks."""
+
+    outputs: list[np.ndarray]
+    """The leaves. Where the model was only traced, their values are made up."""
+    rebuild: Callable[[Sequence[Any]], Any]
+    """Makes what the model returned from such leaves."""
+    values: list[Value]
+    """What each leaf depends on."""
+    uses: Mapping[str, set[Use]]
+    modes: Modes
 
 
 def parameter(*names: str) -> Value:

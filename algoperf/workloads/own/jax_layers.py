@@ -1,4 +1,4 @@
-"""The types of parameters, from the Flax layers that hold them, in Linen and in nnx."""
+"""What Linen and nnx share: the types of their layers' parameters, and the names of modes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +29,15 @@ _ATTENTION = {
     "value": ParameterType.ATTENTION_V,
     "out": ParameterType.ATTENTION_OUT,
 }
+_TRUE_IN_TRAINING = ("train", "training", "is_train", "is_training", "train_mode")
+_TRUE_IN_EVALS = (
+    *("deterministic", "use_running_average", "inference", "is_inference"),
+    *("eval", "is_eval", "eval_mode", "test", "is_test"),
+)
+
+
+def mode_flags(train: bool) -> dict[str, Any]:
+    return dict.fromkeys(_TRUE_IN_TRAINING, train) | dict.fromkeys(_TRUE_IN_EVALS, not train)
 
 
 def is_flax(layer: object, *classes: str) -> bool:

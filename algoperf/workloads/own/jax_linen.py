@@ -1,6 +1,7 @@
 """A user's `flax.linen.Module`, as functions of its variables."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,10 +12,11 @@ from flax import linen as nn
 
 from algoperf import spec
 from algoperf.errors import InputError
-from algoperf.workloads.own import calls, jax_layers, jax_modes, jax_trace
+from algoperf.workloads import jax_dropout
+from algoperf.workloads.own import calls, jax_layers, jax_trace
+from algoperf.workloads.own.dataflow import Modes
 from algoperf.workloads.own.roles import listed
 from algoperf.workloads.own.source import Source, accepted
-from algoperf.workloads.own.trace import Trace
 
 _NAME_THE_FLAG = (
     "Give the model's __call__ an argument `train`, which is true in training only, and pass it on."
@@ -24,7 +26,6 @@ _NAME_THE_FLAG = (
 class LinenModel:
     def __init__(self, source: Source, inputs: Any) -> None:
         self._path, self._inputs, self._model = source.path, inputs, source.model()
-        self._has_metrics = bool(source.metrics)
         if not isinstance(model := self._model, nn.Module):
             if jax_layers.is_flax(model, "Module"):
                 raise InputError(
@@ -35,46 +36,46 @@ class LinenModel:
                 f"{source.path}: model must return a Flax module, not this {type(model).__name__}."
             )
         self.arguments = calls.passing(source, model.__call__, inputs)
-        args, kwargs = self.arguments(inputs)
+        _, args, kwargs = self._in_mode(inputs, train=False)
         try:
-            inspect.signature(model.__call__).bind(
-                *args, **kwargs, **jax_modes.switched(model, False)[1]
-            )
+            inspect.signature(model.__call__).bind(*args, **kwargs)
         except TypeError as error:
             raise InputError(
                 f"{source.path}: the model cannot be called with a batch of inputs and its "
                 f"mode ({error}). Name the mode `train`, and give other arguments a default."
             ) from None
 
-    def init(self, rng: jax.Array) -> spec.ModelInitState:
-        (model, flags), (args, kwargs) = self._switched(False), self.arguments(self._inputs)
-        variables: Any = model.init(rng, *args, **kwargs, **flags)
-        return variables.pop("params"), variables or None
+    def _in_mode(self, inputs: Any, train: bool) -> tuple[nn.Module, Any, dict[str, Any]]:
+        """The module and its arguments. The mode goes to `__call__`, or else into its fields."""
+        model, flags = self._model, jax_layers.mode_flags(train)
+        args, kwargs = self.arguments(inputs)
+        if taken := accepted(model.__call__, **flags):
+            return model, args, kwargs | taken
+        fields = {
+            field.name: flags[field.name]
+            for field in dataclasses.fields(model)
+            if field.name in flags and isinstance(getattr(model, field.name), bool | None)
+        }
+        return model.clone(**fields) if fields else model, args, kwargs
 
-    def _switched(self, train: bool) -> tuple[nn.Module, dict[str, Any]]:
-        return jax_modes.switched(self._model, train)
+    def init(self, rng: jax.Array) -> spec.ModelInitState:
+        model, args, kwargs = self._in_mode(self._inputs, train=False)
+        variables: Any = model.init(rng, *args, **kwargs)
+        return variables.pop("params"), variables or None
 
     def survey(self) -> tuple[spec.ModelInitState, dict[str, Any]]:
         """The shapes of its variables, and its layers by path."""
         layers: dict[str, nn.Module] = {}
 
-        def note_layer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        def note_layer(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             if context.module.scope:
                 layers["/".join(context.module.path)] = context.module
-            return method(*args, **kwargs)
+            return call(*args, **kwargs)
 
         with nn.intercept_methods(note_layer):
             # Without a new function, JAX might reuse an earlier trace and call no layer.
             self._shapes = jax.eval_shape(lambda rng: self.init(rng), jax_trace.KEY)
         return self._shapes, layers
-
-    def trace(self, inputs: Any, train: bool) -> Trace:
-        modes = jax_modes.Recorder()
-        with nn.intercept_methods(modes):
-            found = jax_trace.trace(
-                functools.partial(self.apply, train=train), self._shapes, inputs
-            )
-        return found._replace(dropouts=modes.dropouts, batch_norms=modes.batch_norms)
 
     def apply(
         self,
@@ -85,34 +86,39 @@ class LinenModel:
         *,
         train: bool,
         dropout_rate: Any = None,
+        modes: Modes | None = None,
         **others: Any,
     ) -> tuple[Any, Any]:
-        (model, flags), (args, kwargs) = self._switched(train), self.arguments(inputs)
+        model, args, kwargs = self._in_mode(inputs, train)
         with contextlib.ExitStack() as scope:
+            if modes:
+                scope.enter_context(nn.intercept_methods(functools.partial(_note_mode, modes)))
             if dropout_rate is not None:
                 others |= (rate := accepted(model.__call__, dropout_rate=dropout_rate))
                 if train and not rate:
-                    replace = jax_modes.at_dropout_rate(dropout_rate)
+                    replace = functools.partial(_drop_at_rate, dropout_rate)
                     scope.enter_context(nn.intercept_methods(replace))
-            outputs, new_state = model.apply(
+            return model.apply(
                 {"params": params, **(model_state or {})},
                 *args,
-                **kwargs | flags | others,
+                **kwargs | others,
                 rngs={"dropout": rng},
                 mutable=list(model_state or ()),
             )
-        return jax_trace.opened(outputs, self._has_metrics), new_state
 
-    def require_switch(self, training: Trace) -> None:
-        if jax_modes.has_flag(self._model):
+    def require_switch(self, training: Modes) -> None:
+        model = self._model
+        has_field = self._in_mode(self._inputs, train=True)[0] is not model
+        if has_field or accepted(model.__call__, **jax_layers.mode_flags(True)):
             return
         if layers := [*training.dropouts, *training.batch_norms]:
             raise InputError(
                 f"{self._path}: nothing switches {listed(layers)} between training and "
                 f"evals. {_NAME_THE_FLAG}"
             )
-        for name, default in jax_modes.other_flags(self._model).items():
-            if self._draws(**{name: not default}) != self._draws():
+        for name, argument in inspect.signature(model.__call__).parameters.items():
+            default = argument.default
+            if isinstance(default, bool) and self._draws(**{name: not default}) != self._draws():
                 raise InputError(
                     f"{self._path}: the argument `{name}` switches the model's random draws, "
                     f"but we cannot tell which way is training. {_NAME_THE_FLAG}"
@@ -127,3 +133,37 @@ class LinenModel:
                 jax.make_jaxpr(forward)(*self._shapes, self._inputs, jax_trace.KEY)
             )
         return False
+
+
+def _note_mode(modes: Modes, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """An interceptor that notes which dropout and BatchNorm layers behave as in training."""
+    layer = context.module
+    if _calls(context, nn.BatchNorm):
+        is_off = _argument("use_running_average", args, kwargs, context)
+        modes.batch_norms["/".join(layer.path)] = not is_off
+    elif (_calls(context, nn.Dropout) and layer.rate) or (
+        _calls(context, nn.MultiHeadDotProductAttention) and layer.dropout_rate
+    ):
+        is_off = _argument("deterministic", args, kwargs, context)
+        modes.dropouts["/".join(layer.path)] = not is_off
+    return call(*args, **kwargs)
+
+
+def _drop_at_rate(rate: Any, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """An interceptor that replaces the rate of every `nn.Dropout`. The rate may be traced."""
+    if not _calls(context, nn.Dropout) or _argument("deterministic", args, kwargs, context):
+        return call(*args, **kwargs)
+    layer, inputs = context.module, _argument("inputs", args, kwargs, context)
+    shared = [axis % inputs.ndim for axis in layer.broadcast_dims]
+    return jax_dropout.dropout(layer, inputs, rate, shared)
+
+
+def _calls(context: Any, kind: type[nn.Module]) -> bool:
+    """Whether this is that class's own `__call__`, and not a subclass's around it."""
+    return inspect.unwrap(context.orig_method.func) is inspect.unwrap(kind.__call__)
+
+
+def _argument(name: str, args: Any, kwargs: Any, context: Any) -> Any:
+    """Flax takes a layer's flag from the call, or else from the layer's field."""
+    given = inspect.signature(context.orig_method).bind(*args, **kwargs).arguments.get(name)
+    return getattr(context.module, name) if given is None else given

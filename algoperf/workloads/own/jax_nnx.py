@@ -1,7 +1,6 @@
 """A user's `flax.nnx.Module`, as functions of its variables."""
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,9 +12,9 @@ from flax import nnx, traverse_util
 
 from algoperf import spec
 from algoperf.errors import InputError
-from algoperf.workloads.own import calls, jax_modes, jax_trace
+from algoperf.workloads.own import calls, jax_layers, jax_trace
+from algoperf.workloads.own.dataflow import Modes
 from algoperf.workloads.own.source import Source, accepted
-from algoperf.workloads.own.trace import Trace
 
 _KINDS = (nnx.Param, nnx.RngState, ...)
 
@@ -24,7 +23,7 @@ class NnxModel:
     """The model's random streams are not stored. Each step seeds them from that step's key."""
 
     def __init__(self, source: Source, inputs: Any) -> None:
-        self._source, self._has_metrics = source, bool(source.metrics)
+        self._source = source
         abstract = nnx.eval_shape(lambda: self._built(0))
         self._graph, *self._states = nnx.split(abstract, *_KINDS)
         self.arguments = calls.passing(source, abstract.__call__, inputs)
@@ -44,14 +43,8 @@ class NnxModel:
 
     def survey(self) -> tuple[spec.ModelInitState, dict[str, Any]]:
         """The shapes of its variables, and its layers by path."""
-        self._shapes = jax.eval_shape(self.init, jax_trace.KEY)
-        return self._shapes, _layers(nnx.merge(self._graph, *self._states))
-
-    def trace(self, inputs: Any, train: bool) -> Trace:
-        modes = jax_modes.Recorder()
-        forward = functools.partial(self.apply, train=train, modes=modes)
-        found = jax_trace.trace(forward, self._shapes, inputs)
-        return found._replace(dropouts=modes.dropouts, batch_norms=modes.batch_norms)
+        shapes = jax.eval_shape(self.init, jax_trace.KEY)
+        return shapes, _layers(nnx.merge(self._graph, *self._states))
 
     def apply(
         self,
@@ -62,7 +55,7 @@ class NnxModel:
         *,
         train: bool,
         dropout_rate: Any = None,
-        modes: jax_modes.Recorder | None = None,
+        modes: Modes | None = None,
     ) -> tuple[Any, Any]:
         of_params, streams, of_others = self._states
         for_layers, for_call = jax.random.split(_typed(rng))
@@ -70,7 +63,7 @@ class NnxModel:
         model = nnx.merge(self._graph, _filled(of_params, params), *states)
         model.train() if train else model.eval()
         args, kwargs = self.arguments(inputs)
-        offered = jax_modes.flags(train) | {"rngs": (rngs := nnx.Rngs(for_call))}
+        offered = jax_layers.mode_flags(train) | {"rngs": (rngs := nnx.Rngs(for_call))}
         offered |= {} if dropout_rate is None else {"dropout_rate": dropout_rate}
         kwargs |= accepted(model.__call__, **offered)
         if dropout_rate is not None and "dropout_rate" not in kwargs:
@@ -85,14 +78,11 @@ class NnxModel:
         # Variables that the pass added with `sow` are dropped.
         now = traverse_util.flatten_dict(_as_dict(nnx.state(model, *_KINDS)[2]))
         new_state = traverse_util.path_aware_map(lambda path, _: now[path], model_state or {})
-        return jax_trace.opened(outputs, self._has_metrics), new_state
-
-    def require_switch(self, training: Trace) -> None:
-        """Every module has `train` and `eval`."""
+        return outputs, new_state
 
 
 @contextlib.contextmanager
-def _recording(model: nnx.Module, modes: jax_modes.Recorder) -> Iterator[None]:
+def _recording(model: nnx.Module, modes: Modes) -> Iterator[None]:
     """Notes which layers behave as in training. nnx has no interceptors, so this patches them."""
     names = {id(layer): name for name, layer in _layers(model).items()}
 
@@ -122,7 +112,7 @@ def _typed(rng: Any) -> jax.Array:
 
 def _layers(model: nnx.Module) -> dict[str, Any]:
     nodes = nnx.iter_graph(model)
-    return {"/".join(map(str, path)): x for path, x in nodes if isinstance(x, nnx.Module)}
+    return {"/".join(map(str, path)): node for path, node in nodes if isinstance(node, nnx.Module)}
 
 
 def _keys(path: Any) -> tuple[str, ...]:

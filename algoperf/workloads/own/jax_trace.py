@@ -9,9 +9,8 @@ import numpy as np
 from jax.extend import core
 
 from algoperf import spec
-from algoperf.workloads.own import calls, dataflow
-from algoperf.workloads.own.dataflow import Dataflow, Operation, Value
-from algoperf.workloads.own.trace import Trace
+from algoperf.workloads.own import dataflow
+from algoperf.workloads.own.dataflow import Dataflow, Modes, Operation, Trace, Value
 
 _OPERATIONS = {
     **dict.fromkeys(("dot_general", "ragged_dot_general"), Operation.PRODUCT),
@@ -29,18 +28,12 @@ def name_of(path: Sequence[Any]) -> str:
     return jax.tree_util.keystr(tuple(path), simple=True, separator="/")
 
 
-def opened(outputs: Any, has_metrics: bool) -> Any:
-    """A class that JAX can look into keeps its methods, unless it must be joined for metrics."""
-    is_tree = all(hasattr(leaf, "dtype") for leaf in jax.tree.leaves(outputs))
-    return outputs if is_tree and not has_metrics else calls.opened(outputs)
-
-
-def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any) -> Trace:
-    """`forward` takes the parameters, the model state, the inputs and a random key.
-
-    It returns the outputs and the new state. The modes of the layers are left to the caller.
-    """
-    params, model_state = weights
+def trace(
+    apply: Callable[..., Any], weights: spec.ModelInitState, inputs: Any, train: bool
+) -> Trace:
+    """`apply` is that of a Linen or an nnx model."""
+    (params, model_state), modes = weights, Modes({}, {})
+    forward = functools.partial(apply, train=train, modes=modes)
     traced = jax.make_jaxpr(lambda *arguments: forward(*arguments)[0], return_shape=True)
     closed, shapes = traced(*weights, inputs, KEY)
     arguments = [
@@ -57,7 +50,7 @@ def trace(forward: Callable[..., Any], weights: spec.ModelInitState, inputs: Any
         np.full(leaf.shape, 0.5 if value.is_learned else 1, leaf.dtype)
         for leaf, value in zip(leaves, values, strict=True)
     ]
-    return Trace(outputs, rebuild, values, flow.uses, {}, {})
+    return Trace(outputs, rebuild, values, flow.uses, modes)
 
 
 def _follow(flow: Dataflow, jaxpr: core.Jaxpr, arguments: Sequence[Value]) -> list[Value]:

@@ -1,7 +1,7 @@
 """A user's Flax module as a workload."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,15 +10,14 @@ import jax.numpy as jnp
 from algoperf import spec
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError
-from algoperf.spec import ParameterType
 from algoperf.workloads import jax_base
-from algoperf.workloads.own import jax_trace
+from algoperf.workloads.own import calls, jax_trace
 from algoperf.workloads.own.base import OwnWorkload, Tracer
+from algoperf.workloads.own.dataflow import Modes
 from algoperf.workloads.own.jax_layers import parameter_type
 from algoperf.workloads.own.jax_linen import LinenModel
 from algoperf.workloads.own.losses import Losses
 from algoperf.workloads.own.roles import Parameter, listed
-from algoperf.workloads.own.trace import Trace
 
 if TYPE_CHECKING:
     from algoperf.workloads.own.jax_nnx import NnxModel
@@ -26,6 +25,10 @@ if TYPE_CHECKING:
 
 class Workload(OwnWorkload, jax_base.JaxWorkload):
     arrays = jnp
+    separator = "/"
+    masked_sum = staticmethod(jax_base.masked_sum)
+    detached = staticmethod(jax.lax.stop_gradient)
+    arrays_in = staticmethod(jax.tree.leaves)
 
     @functools.cached_property
     def _model(self) -> "LinenModel | NnxModel":
@@ -48,21 +51,28 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
 
     def spare_model(self) -> tuple[list[Parameter], Tracer]:
         self.arguments = self._model.arguments
-        (params, _), layers = self._model.survey()
+        weights, layers = self._model.survey()
         parameters = [
             Parameter([name := jax_trace.name_of(path)], leaf.shape, parameter_type(name, layers))
-            for path, leaf in jax.tree.leaves_with_path(params)
+            for path, leaf in jax.tree.leaves_with_path(weights[0])
         ]
-        return parameters, self._model.trace
+        return parameters, functools.partial(jax_trace.trace, self._apply, weights)
 
-    def require_switch(self, training: Trace, evaluation: Trace) -> None:
+    def _apply(self, *arguments: Any, **options: Any) -> tuple[Any, spec.ModelAuxiliaryState]:
+        outputs, state = self._model.apply(*arguments, **options)
+        # A class that JAX can look into keeps its methods, unless it must be joined for metrics.
+        is_tree = all(hasattr(leaf, "dtype") for leaf in jax.tree.leaves(outputs))
+        return outputs if is_tree and not self.source.metrics else calls.opened(outputs), state
+
+    def require_switch(self, training: Modes, evaluation: Modes) -> None:
         frozen = (name for name, is_on in training.batch_norms.items() if not is_on)
         if inverted := [name for name in frozen if evaluation.batch_norms.get(name)]:
             raise InputError(
                 f"{self.source.path}: {listed(inverted)} would train in evals, and not in "
                 "training. Pass use_running_average=not train."
             )
-        self._model.require_switch(training)
+        if isinstance(self._model, LinenModel):  # Every nnx module has `train` and `eval`.
+            self._model.require_switch(training)
 
     def losses_on_host(self, outputs: Any, targets: Any, training: bool = False) -> Losses:
         return jax.device_get(self._compiled_losses(outputs, targets, training))
@@ -70,15 +80,6 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
     @functools.cached_property
     def _compiled_losses(self) -> Callable[..., Losses]:
         return jax.jit(self.losses, static_argnums=2)
-
-    def arrays_in(self, outputs: Any) -> list[jax.Array]:
-        return jax.tree.leaves(outputs)
-
-    def are_integers(self, targets: Any) -> bool:
-        return hasattr(targets, "dtype") and jnp.issubdtype(targets.dtype, jnp.signedinteger)
-
-    def parameter_type(self, path: Sequence[str]) -> ParameterType:
-        return self.examination.roles.types["/".join(path)]
 
     def model_fn(
         self,
@@ -92,18 +93,7 @@ class Workload(OwnWorkload, jax_base.JaxWorkload):
     ) -> tuple[Any, spec.ModelAuxiliaryState]:
         train = mode == spec.ForwardPassMode.TRAIN
         inputs = augmented_and_preprocessed_input_batch["inputs"]
-        outputs, new_state = self._model.apply(
+        outputs, new_state = self._apply(
             params, model_state, inputs, rng, train=train, dropout_rate=dropout_rate
         )
         return outputs, new_state if model_state and train and update_batch_norm else model_state
-
-    def loss_fn(
-        self,
-        label_batch: Any,
-        logits_batch: Any,
-        mask_batch: jax.Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, jax.Array]:
-        found = self.losses(logits_batch, label_batch, True, label_smoothing)
-        found = found._replace(weights=jax.lax.stop_gradient(found.weights))
-        return self.summed(found, mask_batch, jax_base.masked_sum)

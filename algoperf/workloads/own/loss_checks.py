@@ -12,6 +12,7 @@ from algoperf.engines.base import map_leaves
 from algoperf.errors import InputError
 from algoperf.workloads.own import trees
 from algoperf.workloads.own.losses import IGNORED_LABEL, Losses
+from algoperf.workloads.own.metrics import Metrics
 from algoperf.workloads.own.outputs import Outputs, is_float
 
 _SOME_ROWS = [3, 1]
@@ -28,6 +29,7 @@ class LossChecks(NamedTuple):
     loss_type: spec.LossType
     evaluate: Callable[[Any, Any], Losses]
     """The loss of outputs and targets, from NumPy to NumPy."""
+    metrics: Metrics | None
 
     def losses(self, outputs: Outputs, targets: Any) -> Losses:
         try:
@@ -72,7 +74,12 @@ class LossChecks(NamedTuple):
                     "is meant to compare examples, set `in_batch_loss: true`."
                 )
 
-    def require_true_weights(self, outputs: Outputs, targets: Any, losses: Losses) -> None:
+    def require_masks_heeded(self, outputs: Outputs, targets: Any, losses: Losses) -> None:
+        self._require_true_weights(outputs, targets, losses)
+        if self.metrics and losses.weights is not None:
+            self.metrics.require_masks_heeded(outputs, targets, losses.weights)
+
+    def _require_true_weights(self, outputs: Outputs, targets: Any, losses: Losses) -> None:
         """A value that is 0 whatever the model predicts is masked, and must not count."""
         weights = np.ones((), bool) if losses.weights is None else losses.weights
         if (weights < 0).any():

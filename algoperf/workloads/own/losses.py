@@ -35,7 +35,12 @@ def read(returned: Any, examples: int, labels: Any, arrays: ModuleType, path: Pa
     values = given if len(given) == examples else given.reshape(examples, -1, *given.shape[1:])
     if weights is not None:
         return Losses(values, _spread(weights, given, values, arrays, path), True)
-    if labels is not None and values.ndim > 1 and _size(labels) == _size(values):
+    signed = arrays.int8, arrays.int16, arrays.int32, arrays.int64
+    if (
+        getattr(labels, "dtype", None) in signed
+        and values.ndim > 1
+        and _size(labels) == _size(values)
+    ):
         weights = labels.reshape(values.shape) != IGNORED_LABEL
     return Losses(values, weights, False)
 
@@ -57,10 +62,11 @@ def _spread(weights: Any, given: Any, values: Any, arrays: ModuleType, path: Pat
     )
 
 
-def weighted_sum(losses: Losses, mask: Any, arrays: ModuleType) -> dict[str, spec.Tensor]:
+def weighted_sum(
+    values: Any, weights: Any, mask: Any, arrays: ModuleType
+) -> dict[str, spec.Tensor]:
     """What `loss_fn` returns, where there are weights."""
-    assert losses.weights is not None
-    values, weights = (array.reshape(len(array), -1) for array in (losses.values, losses.weights))
+    values, weights = (array.reshape(len(array), -1) for array in (values, weights))
     weights = weights * (1.0 if mask is None else mask[:, None])
     # A value that does not count may be NaN.
     per_example = (arrays.where(weights != 0, values, 0) * weights).sum(1)

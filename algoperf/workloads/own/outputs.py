@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from algoperf.spec import Shape
-from algoperf.workloads.own.trace import Trace
+from algoperf.workloads.own.dataflow import Trace
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from algoperf.workloads.own import dataflow
-from algoperf.workloads.own.dataflow import Dataflow, Operation, Value
-from algoperf.workloads.own.trace import Trace
+from algoperf.workloads.own.dataflow import Dataflow, Modes, Operation, Trace, Value
 
 # By ATen's name for the operation, less the underscores at its ends.
 _OPERATIONS = {
@@ -36,7 +35,13 @@ def tensors_in(tree: Any) -> list[torch.Tensor]:
 def trace(model: nn.Module, inputs: Any) -> Trace:
     """Traces in the model's current mode. The pass may change the model, so give a spare one."""
     watcher = _Watcher(model, inputs)
-    with torch.no_grad(), torch.compiler.set_stance("force_eager"), watcher:
+    with (
+        torch.no_grad(),
+        torch.compiler.set_stance("force_eager"),
+        nn.modules.module.register_module_forward_pre_hook(watcher.enter_layer),
+        nn.modules.module.register_module_forward_hook(watcher.leave_layer, always_call=True),
+        watcher,
+    ):
         outputs = model(inputs)
     leaves, structure = pytree.tree_flatten(outputs)
     others = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, torch.Tensor)}
@@ -48,14 +53,8 @@ def trace(model: nn.Module, inputs: Any) -> Trace:
         )
 
     tensors = tensors_in(outputs)
-    return Trace(
-        [to_numpy(tensor) for tensor in tensors],
-        rebuild,
-        [watcher.value_of(tensor) for tensor in tensors],
-        watcher.flow.uses,
-        watcher.dropouts,
-        watcher.batch_norms,
-    )
+    values = [watcher.value_of(tensor) for tensor in tensors]
+    return Trace(list(map(to_numpy, tensors)), rebuild, values, watcher.flow.uses, watcher.modes)
 
 
 def to_numpy(tensor: torch.Tensor) -> Any:
@@ -68,9 +67,8 @@ class _Watcher(TorchDispatchMode):
     def __init__(self, model: nn.Module, inputs: Any) -> None:
         super().__init__()
         self.flow = Dataflow()
-        self.dropouts: dict[str, bool] = {}
-        self.batch_norms: dict[str, bool] = {}
-        self._model = model
+        self.modes = Modes({}, {})
+        self._names = {layer: name for name, layer in model.named_modules()}
         self._running = [""]
         self._values = WeakIdKeyDictionary()
         for tensor in tensors_in(inputs):
@@ -81,27 +79,13 @@ class _Watcher(TorchDispatchMode):
             others = self.value_of(tensor).parameters
             self._parameters[_memory(tensor)] = dataflow.parameter(name, *others)
 
-    def __enter__(self) -> "_Watcher":
-        names = {layer: name for name, layer in self._model.named_modules()}
+    def enter_layer(self, layer: Any, _: Any) -> None:
+        self._running.append(name := self._names.get(layer, self._running[-1]))
+        if isinstance(layer, _BatchNorm):
+            self.modes.batch_norms[name] = layer.training or layer.running_mean is None
 
-        def enter(layer: Any, _: Any) -> None:
-            self._running.append(name := names.get(layer, self._running[-1]))
-            if isinstance(layer, _BatchNorm):
-                self.batch_norms[name] = layer.training or layer.running_mean is None
-
-        def leave(*_: Any) -> None:
-            self._running.pop()
-
-        self._hooks = (
-            nn.modules.module.register_module_forward_pre_hook(enter),
-            nn.modules.module.register_module_forward_hook(leave, always_call=True),
-        )
-        return super().__enter__()
-
-    def __exit__(self, *error: Any) -> None:
-        for hook in self._hooks:
-            hook.remove()
-        super().__exit__(*error)
+    def leave_layer(self, *_: Any) -> None:
+        self._running.pop()
 
     def value_of(self, tensor: torch.Tensor) -> Value:
         memory = _memory(tensor)
@@ -120,7 +104,7 @@ class _Watcher(TorchDispatchMode):
         )
         value = self.flow.apply(operation, operands)
         if name in _DROPOUTS:
-            self.dropouts[self._running[-1]] = True
+            self.modes.dropouts[self._running[-1]] = True
         results = function(*args, **kwargs or {})
         for tensor in tensors_in(results):
             self._values[_memory(tensor)] = value

@@ -1,8 +1,9 @@
 """A user's `nn.Module` as a workload."""
 
 import contextlib
+import functools
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,9 @@ from algoperf.spec import ParameterType
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.own import calls, pytorch_trace, trees
 from algoperf.workloads.own.base import OwnWorkload, Tracer
+from algoperf.workloads.own.dataflow import Trace
 from algoperf.workloads.own.losses import Losses
 from algoperf.workloads.own.roles import Parameter, listed
-from algoperf.workloads.own.trace import Trace
 
 _LINEAR = {"weight": ParameterType.WEIGHT, "bias": ParameterType.BIAS}
 # By the layer's class, and then by the name that the class gives to the parameter.
@@ -46,11 +47,14 @@ _TYPES: dict[Any, dict[str, ParameterType]] = {
         **dict.fromkeys(("in_proj_bias", "bias_k", "bias_v"), ParameterType.ATTENTION_BIAS),
     },
 }
-_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
     arrays = torch
+    separator = "."
+    masked_sum = staticmethod(pytorch_base.masked_sum)
+    detached = staticmethod(torch.detach)
+    arrays_in = staticmethod(pytorch_trace.tensors_in)
     _own_rates: dict[str, float]
 
     def __init__(self, definition: Definition) -> None:
@@ -131,9 +135,6 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
 
         return _parameters(model), trace
 
-    def require_switch(self, training: Trace, evaluation: Trace) -> None:
-        """Every module has `train`."""
-
     @contextlib.contextmanager
     def generators_kept(self) -> Iterator[None]:
         device = _device()
@@ -145,15 +146,6 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
         with torch.no_grad():
             found = self.losses(_on_device(outputs), _on_device(targets), training)
         return pytree.tree_map_only(torch.Tensor, pytorch_trace.to_numpy, found)
-
-    def arrays_in(self, outputs: Any) -> list[torch.Tensor]:
-        return pytorch_trace.tensors_in(outputs)
-
-    def are_integers(self, targets: Any) -> bool:
-        return isinstance(targets, torch.Tensor) and targets.dtype in _SIGNED
-
-    def parameter_type(self, path: Sequence[str]) -> ParameterType:
-        return self.examination.roles.types[".".join(path)]
 
     def align_ranks(self, params: nn.Module) -> None:
         distribute_batch_norm(params)
@@ -176,19 +168,6 @@ class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
                 pytorch_utils.update_batch_norm_fn(layer(name), update_batch_norm)
         inputs = augmented_and_preprocessed_input_batch["inputs"]
         return pytorch_base.forward(params, mode, inputs), None
-
-    def loss_fn(
-        self,
-        label_batch: Any,
-        logits_batch: Any,
-        mask_batch: torch.Tensor | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, torch.Tensor]:
-        values, weights, has_own_weights = self.losses(
-            logits_batch, label_batch, True, label_smoothing
-        )
-        found = Losses(values, None if weights is None else weights.detach(), has_own_weights)
-        return self.summed(found, mask_batch, pytorch_base.masked_sum)
 
 
 def _lazy(model: nn.Module) -> list[str]:
@@ -225,4 +204,4 @@ def _device() -> torch.device:
 
 
 def _on_device(tree: Any) -> Any:
-    return pytree.tree_map_only(np.ndarray, lambda x: torch.tensor(x, device=_device()), tree)
+    return pytree.tree_map_only(np.ndarray, functools.partial(torch.tensor, device=_device()), tree)

@@ -9,8 +9,7 @@ from algoperf.flag_fields import split_names
 from algoperf.spec import ParameterType, Shape
 from algoperf.workloads.base import Role
 from algoperf.workloads.own import dataflow
-from algoperf.workloads.own.dataflow import Use
-from algoperf.workloads.own.trace import Trace
+from algoperf.workloads.own.dataflow import Trace, Use
 
 _LINEAR_MAPS = {Use.PRODUCT, Use.CONVOLUTION}
 _MOST_NAMES_SHOWN = 12
