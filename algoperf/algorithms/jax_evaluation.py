@@ -16,33 +16,27 @@ from algoperf.checkpoint.tags import stored_as
 
 def split(batch: Any, parts: int) -> Any:
     """Micro-batches on a new first axis. Each takes every nth row, so no row changes device."""
-    return jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+    return jax.tree.map(lambda rows: rows.reshape(-1, parts, *rows.shape[1:]).swapaxes(0, 1), batch)
 
 
-def schedule_free_params(optimizer_state: optax.OptState) -> Callable[[Any, Any], Any] | None:
-    """How to get the eval weights, if the transform is or holds `optax.contrib.schedule_free`."""
+def states_in(state: optax.OptState, *classes: type) -> list[Any]:
+    """The parts of an optimizer's state that are of these classes."""
+    nodes = jax.tree.leaves(state, lambda node: isinstance(node, classes))
+    return [node for node in nodes if isinstance(node, classes)]
 
-    def find(state: optax.OptState) -> list[Any]:
-        def is_schedule_free(node: Any) -> bool:
-            return isinstance(node, optax.contrib.ScheduleFreeState)
 
-        return list(filter(is_schedule_free, jax.tree.leaves(state, is_schedule_free)))
+def schedule_free_params(state: optax.OptState, params: Any) -> Any:
+    """The eval weights of a transform that is or holds `optax.contrib.schedule_free`."""
 
-    def eval_params(state: optax.OptState, params: Any) -> Any:
-        for found in find(state):
-            # Under `optax.partition`, it holds a stand-in for each parameter that is not its own.
-            params = jax.tree.map(
-                lambda y, z, found=found: (
-                    y
-                    if isinstance(z, optax.MaskedNode)
-                    else optax.contrib.schedule_free_eval_params(found._replace(z=z), y)
-                ),
-                params,
-                found.z,
-            )
-        return params
+    def of_leaf(found: Any, y: jax.Array, z: Any) -> jax.Array:
+        # Under `optax.partition`, it holds a stand-in for each parameter that is not its own.
+        if isinstance(z, optax.MaskedNode):
+            return y
+        return optax.contrib.schedule_free_eval_params(found._replace(z=z), y)
 
-    return eval_params if find(optimizer_state) else None
+    for found in states_in(state, optax.contrib.ScheduleFreeState):
+        params = jax.tree.map(functools.partial(of_leaf, found), params, found.z)
+    return params
 
 
 @stored_as("jax eval weights")

@@ -109,7 +109,9 @@ class JaxSubmission(wrapped.WrappedSubmission):
         (params, model_state), form = weights, setup.calling.param_form
         make, rate = self._maker(workload, setup, form), setup.rate
         optimizer_state = make(rate).init(params)
-        eval_params = self._eval_params or jax_evaluation.schedule_free_params(optimizer_state)
+        eval_params = self._eval_params
+        if jax_evaluation.states_in(optimizer_state, optax.contrib.ScheduleFreeState):
+            eval_params = eval_params or jax_evaluation.schedule_free_params
         recipe = self._settled(setup, has_own_eval_weights=eval_params is not None)
         if form == _FAST_AND_SLOW and not eval_params and recipe.average_decay is None:
             eval_params = _slow_weights

@@ -104,7 +104,9 @@ def _unplaced(rng: jax.Array) -> jax.Array:
 
 
 def _stack(tree: Any) -> Any:
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, (jax.device_count(), *x.shape)), tree)
+    return jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, (jax.device_count(), *leaf.shape)), tree
+    )
 
 
 def _first(tree: Any) -> Any:
@@ -113,7 +115,7 @@ def _first(tree: Any) -> Any:
 
 def _split(batch: dict[str, Any]) -> dict[str, Any]:
     devices = jax.device_count()
-    batch = jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), batch)
+    batch = jax.tree.map(lambda rows: rows.reshape(devices, -1, *rows.shape[1:]), batch)
     if is_graph(graphs := batch.get("inputs")):
         # Each device's edges count from its own first node.
         first = (jnp.arange(devices) * graphs.nodes.shape[1])[:, None]

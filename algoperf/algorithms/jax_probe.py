@@ -12,6 +12,7 @@ import optax
 
 from algoperf.algorithms import delivery, jax_training
 from algoperf.algorithms.delivery import LOWERED, Delivery
+from algoperf.algorithms.jax_evaluation import states_in
 from algoperf.errors import InputError
 
 IN_STATE = "state"
@@ -21,13 +22,21 @@ _WEIGHT_SIZE, _GRADIENT_SIZE = 0.1, 0.01
 def rates_in_state(make: Callable[[Any], Any], rate: float, params: Any) -> dict[int, float]:
     """Finds the scalar leaves of the state that scale with the rate: their values, by index."""
 
-    def scalars(rate: float, params: Any) -> dict[int, Any]:
+    def scalars(params: Any, rate: float) -> dict[int, Any]:
         leaves = enumerate(jax.tree.leaves(make(rate).init(params)))
-        return {i: x for i, x in leaves if jnp.ndim(x) == 0 and jnp.result_type(x).kind == "f"}
+        return {
+            index: leaf
+            for index, leaf in leaves
+            if jnp.ndim(leaf) == 0 and jnp.result_type(leaf).kind == "f"
+        }
 
-    full, lowered = jax.jit(lambda x: (scalars(rate, x), scalars(LOWERED * rate, x)))(params)
-    values = {index: float(value) for index, value in full.items()}
-    return {i: x for i, x in values.items() if delivery.is_lowered(float(lowered.get(i, 0)), x)}
+    at_both_rates = jax.jit(lambda tree: (scalars(tree, rate), scalars(tree, LOWERED * rate)))
+    full, lowered = at_both_rates(params)
+    return {
+        index: float(peak)
+        for index, peak in full.items()
+        if delivery.is_lowered(float(lowered.get(index, 0)), float(peak))
+    }
 
 
 class Probe:
@@ -50,29 +59,26 @@ class Probe:
             return self._find(is_traced=False)._replace(unscheduled=why, places=())
 
     def has_state(self, *classes: type) -> bool:
-        return any(isinstance(node, classes) for node in self._nodes(*classes))
+        return bool(states_in(self._state, *classes))
 
     def has_own_schedule(self) -> bool:
         """A transform that has no rate and reads the loss sets its own step, as Polyak's does."""
-        injected = self._nodes(optax.InjectStatefulHyperparamsState)
+        injected = states_in(self._state, optax.InjectStatefulHyperparamsState)
         return (
             self.has_state(optax.ScaleByScheduleState, optax.contrib.ReduceLROnPlateauState)
-            or any("learning_rate" in getattr(x, "hyperparams_states", ()) for x in injected)
+            or any("learning_rate" in state.hyperparams_states for state in injected)
             or (self._rate is None and self._reads_loss())
         )
 
     def require_shapes(self, name: str) -> None:
         """Adding the updates to the weights would broadcast them."""
-        shapes = (map(jnp.shape, jax.tree.leaves(x)) for x in (self._traced()[0], self._params))
-        if any(ours != theirs for ours, theirs in zip(*shapes, strict=False)):
+        pairs = zip(jax.tree.leaves(self._traced()[0]), jax.tree.leaves(self._params), strict=False)
+        if any(jnp.shape(update) != jnp.shape(param) for update, param in pairs):
             raise InputError(
                 f"The updates of {name} lack the shapes of the weights, as if it took a gradient "
                 "for each example. Take those with jax.vmap(jax.grad(...)), in the update_params "
                 "that `algoperf new submission FOLDER` writes."
             )
-
-    def _nodes(self, *classes: type) -> list[Any]:
-        return jax.tree.leaves(self._state, lambda node: isinstance(node, classes))
 
     @functools.cached_property
     def _state(self) -> Any:

@@ -97,9 +97,11 @@ class Step:
         """The mean loss, its clipped gradient, and the new model state."""
         parts = wrapped.parts_of(batch, self.micro_batches)
 
-        def scaled_loss(*arguments: Any) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-            summed, others = self._loss(*arguments)
-            return summed * loss_scale.factor if loss_scale else summed, others
+        def scaled_loss(params: Any, state: Any, part: Any, rng: jax.Array) -> tuple[Any, Any]:
+            summed, count, state = wrapped.training_loss(
+                self.workload, self.recipe, (params, state), part, rng, update_batch_norm=True
+            )
+            return summed * loss_scale.factor if loss_scale else summed, (count, state)
 
         if parts == 1:
 
@@ -126,18 +128,6 @@ class Step:
             clip = optax.clip_by_global_norm(self.recipe.grad_clip)
             gradients, _ = clip.update(gradients, optax.EmptyState())
         return loss, gradients, model_state
-
-    def _loss(
-        self, params: Any, model_state: Any, batch: Any, rng: spec.RandomState
-    ) -> tuple[jax.Array, tuple[jax.Array, Any]]:
-        mode, recipe = spec.ForwardPassMode.TRAIN, self.recipe
-        logits, model_state = self.workload.model_fn(
-            params, batch, model_state, mode, rng, True, **recipe.dropout
-        )
-        loss = self.workload.loss_fn(
-            batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
-        )
-        return loss["summed"], (loss["n_valid_examples"], model_state)
 
 
 def with_rates(state: Any, peaks: dict[int, float], share: Any) -> Any:

@@ -55,11 +55,11 @@ class Probe:
         places: list[Path] = []
         distances = self._train(scheduled).distances
         is_usual = self._reached(distances).all()
-        for place in [] if is_usual else self._candidates(scheduled, rate):
+        for place in [] if is_usual else self._candidates(scheduled):
             tried = self._train(scheduled, [*places, place]).distances
             if (delivery.responded(tried, distances) & (tried < distances)[distances > 0]).any():
                 places, distances = [*places, place], tried
-        if places and not (places := self._with_their_source(scheduled, places, rate)):
+        if places and not (places := self._with_their_source(scheduled, places)):
             distances = self._train(scheduled).distances
         kept = [path for path, value in full.before.items() if value == rate and path[-1] == "lr"]
         ignores_rate = bool(rate and not (is_usual and kept)) and np.array_equal(
@@ -86,23 +86,21 @@ class Probe:
         its_own = [place for place in places if place[0] == index]
         return bool(self._reached(self._train([index], its_own).distances).any())
 
-    def _candidates(self, scheduled: list[int], rate: float | None) -> list[Path]:
+    def _candidates(self, scheduled: list[int]) -> list[Path]:
         """The numbers that may be a rate: constant ones that scale with it or have its name."""
-        lowered = self._lowered.numbers[-1] if rate else {}
+        lowered = self._lowered.numbers[-1] if self._setup.rate else {}
         paths = (
             path
             for path, value in self._full.numbers[-1].items()
             if path[0] in scheduled and value > 0 and self._full.is_steady(path)
             if delivery.is_lowered(lowered.get(path, 0), value)
-            or _RATE_NAME.fullmatch(next(x for x in place_of(path)[::-1] if isinstance(x, str)))
+            or _RATE_NAME.fullmatch([key for key in place_of(path) if isinstance(key, str)][-1])
         )
         return list(dict.fromkeys(map(place_of, paths)))
 
-    def _with_their_source(
-        self, scheduled: list[int], places: list[Path], rate: float | None
-    ) -> list[Path]:
+    def _with_their_source(self, scheduled: list[int], places: list[Path]) -> list[Path]:
         """A rate that the first step copies into the state must be scheduled before that too."""
-        for source in ([], *([place] for place in self._candidates(scheduled, rate))):
+        for source in ([], *([place] for place in self._candidates(scheduled))):
             tried = list(dict.fromkeys(places + source))
             peaks = self._train(scheduled, tried, start=0).peaks
             full = self._full.numbers[-1]
@@ -128,12 +126,12 @@ class Probe:
         addresses = (map(id, tensors), (tensor.data_ptr() for tensor in tensors))
         numbering = {key: (number,) for keys in addresses for number, key in enumerate(keys)}
 
+        def index_of(key: Any) -> Any:
+            return numbering.get(id(key) if torch.is_tensor(key) else key, key)
+
         def named(numbers: dict[Path, float]) -> dict[Path, float]:
             """Replaces the tensors in each path by indices, which are the same in every run."""
-            return {
-                tuple(numbering.get(id(x) if torch.is_tensor(x) else x, x) for x in path): value
-                for path, value in numbers.items()
-            }
+            return {tuple(map(index_of, path)): value for path, value in numbers.items()}
 
         for optimizer in optimizers:
             enter_train_mode(optimizer)

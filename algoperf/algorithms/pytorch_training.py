@@ -1,6 +1,7 @@
 """The training step around any `torch.optim.Optimizer`."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -55,7 +56,7 @@ class Trainer:
     def schedule(self, steps: int, reaches_zero: bool, delivery: Delivery) -> None:
         self.step_hint, self.reaches_zero = steps, reaches_zero
         self.peak_rates = [
-            [None if index in delivery.left_alone else _rate_of(x) for x in groups_of(optimizer)]
+            [_peak_of(group, index in delivery.left_alone) for group in groups_of(optimizer)]
             for index, optimizer in enumerate(self.optimizers)
         ]
         if delivery.places:
@@ -176,41 +177,25 @@ class Trainer:
         self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
     ) -> torch.Tensor:
         self._drop_gradients()
-        if self.micro_batches > 1:
-            return self._backward_in_parts(weights, batch, rng, update_batch_norm)
-        summed, count = self._loss(weights, batch, rng, update_batch_norm)
-        # DDP averages gradients, so it takes the mean count, not the total.
-        loss = summed / _mean_over_ranks(count)
-        self._scaled(loss).backward(create_graph=self.create_graph)
-        return loss
-
-    def _backward_in_parts(
-        self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
-    ) -> torch.Tensor:
+        loss_of = functools.partial(wrapped.training_loss, self.workload, self.recipe, weights)
+        if self.micro_batches == 1:
+            summed, count, _ = loss_of(batch, rng, update_batch_norm)
+            # DDP averages gradients, so it takes the mean count, not the total.
+            loss = summed / _mean_over_ranks(count)
+            self._scaled(loss).backward(create_graph=self.create_graph)
+            return loss
         model, parts = weights[0], pytorch_evaluation.split(batch, self.micro_batches)
         sums, counts = [], []
         for part in parts:
             holds_back = isinstance(model, DistributedDataParallel) and part is not parts[-1]
             with model.no_sync() if holds_back else contextlib.nullcontext():
-                summed, count = self._loss(weights, part, rng, update_batch_norm)
+                summed, count, _ = loss_of(part, rng, update_batch_norm)
                 self._scaled(summed).backward(create_graph=self.create_graph)
             sums.append(summed.detach())
             counts.append(count)
         count = _mean_over_ranks(torch.stack(counts).sum())
         torch._foreach_div_(self._gradients(), count)
         return torch.stack(sums).sum() / count
-
-    def _loss(
-        self, weights: Weights, batch: Any, rng: spec.RandomState, update_batch_norm: bool
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        (model, model_state), mode, recipe = weights, spec.ForwardPassMode.TRAIN, self.recipe
-        logits, _ = self.workload.model_fn(
-            model, batch, model_state, mode, rng, update_batch_norm, **recipe.dropout
-        )
-        loss = self.workload.loss_fn(
-            batch["targets"], logits, batch.get("weights"), recipe.label_smoothing
-        )
-        return loss["summed"], loss["n_valid_examples"]
 
 
 def _dense_gradient(param: Any) -> torch.Tensor:
@@ -220,8 +205,8 @@ def _dense_gradient(param: Any) -> torch.Tensor:
     return param.grad._values()
 
 
-def _rate_of(group: Mapping[str, Any]) -> float | None:
-    return None if group.get("lr") is None else float(group["lr"])
+def _peak_of(group: Mapping[str, Any], is_left_alone: bool) -> float | None:
+    return None if is_left_alone or group.get("lr") is None else float(group["lr"])
 
 
 def _has_changed(rate: Any, written: float) -> bool:

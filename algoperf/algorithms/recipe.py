@@ -71,11 +71,6 @@ class Recipe(NamedTuple):
     def changes_rate(self) -> bool:
         return self.schedule != "constant" or self.warmup_factor > 0
 
-    @property
-    def dropout(self) -> dict[str, float]:
-        """The keyword for `model_fn`. Without it, the workload's own dropout rate applies."""
-        return {} if self.dropout_rate is None else {"dropout_rate": self.dropout_rate}
-
     def rate_share(
         self, step: Any, step_hint: int, xp: Any = _FLOATS, reaches_zero: bool = False
     ) -> Any:

@@ -297,6 +297,23 @@ class WrappedSubmission(abc.ABC):
         return optimizer_state, *optimizer_state.for_eval(weights, rng)
 
 
+def training_loss(
+    workload: spec.Workload,
+    recipe: Recipe,
+    weights: Weights,
+    batch: Any,
+    rng: spec.RandomState,
+    update_batch_norm: bool,
+) -> tuple[spec.Tensor, spec.Tensor, spec.ModelAuxiliaryState]:
+    """The batch's summed loss, the number of its valid examples, and the new model state."""
+    (params, state), mode = weights, spec.ForwardPassMode.TRAIN
+    # Without the keyword, the workload's own dropout rate applies.
+    dropout = {} if recipe.dropout_rate is None else {"dropout_rate": recipe.dropout_rate}
+    logits, state = workload.model_fn(params, batch, state, mode, rng, update_batch_norm, **dropout)
+    loss = workload.loss_fn(batch["targets"], logits, batch.get("weights"), recipe.label_smoothing)
+    return loss["summed"], loss["n_valid_examples"], state
+
+
 def in_one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().splitlines()[0].rstrip(".: ")
 

@@ -1,6 +1,5 @@
 """A user's definition: a variant of a bundled workload, or one with code of its own."""
 
-import copy
 import re
 from pathlib import Path
 from typing import Any
@@ -139,7 +138,7 @@ def _with_code(
     stated |= (_SMOKE if scale == "smoke" else {}) | _converted(path, scaled)
     fields = _defaults(stated)
     for field, value in stated.items():
-        put(fields, field, copy.deepcopy(value))
+        put(fields, field, value)
     source = (path.parent / files.expanded(stated["code"])).resolve()
     if not source.is_file():
         with at_line(path, scaled.get("code", general["code"]).line):

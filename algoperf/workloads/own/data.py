@@ -76,8 +76,7 @@ def checksum_of_streams(source: Source) -> str:
         if not streams.is_stream(source.dataset(split)):
             continue
         batches = (batch_of(source, split, [item]) for item in source.items(split))
-        with streams.generators_kept():
-            streams.seed_generators(0)
+        with streams.generators_kept(seed=0):
             sums.append(functools.reduce(_checksum, batches, 0))
     return "".join(map(str, sums))
 

@@ -36,8 +36,8 @@ class LinenModel:
                 f"{source.path}: model must return a Flax module, not this {type(model).__name__}."
             )
         self.arguments = calls.passing(source, model.__call__, inputs)
-        _, args, kwargs = self._in_mode(inputs, train=False)
         try:
+            _, args, kwargs = self._in_mode(inputs, train=False)
             inspect.signature(model.__call__).bind(*args, **kwargs)
         except TypeError as error:
             raise InputError(
@@ -50,7 +50,7 @@ class LinenModel:
         model, flags = self._model, jax_layers.mode_flags(train)
         args, kwargs = self.arguments(inputs)
         if taken := accepted(model.__call__, **flags):
-            return model, args, kwargs | taken
+            return model, args, dict(**kwargs, **taken)  # A column must not have a flag's name.
         fields = {
             field.name: flags[field.name]
             for field in dataclasses.fields(model)
@@ -126,7 +126,10 @@ class LinenModel:
 
     def _draws(self, **flags: bool) -> bool:
         """Whether the model uses its random key. Dropout may be written by hand."""
-        forward = functools.partial(self.apply, train=True, **flags)
+
+        def forward(*arguments: Any) -> Any:
+            return calls.opened(self.apply(*arguments, train=True, **flags))
+
         # The flag may need parameters or arguments that the model was not given.
         with contextlib.suppress(Exception):
             return "random_" in str(

@@ -53,7 +53,7 @@ class Metrics:
         """Computes the metrics over batches, each of which is (outputs, targets, weights)."""
 
         def are_alike(parts: Any) -> bool:
-            return len({tuple(shape[1:] for shape in trees.shapes(x)) for x in parts}) == 1
+            return len({tuple(shape[1:] for shape in trees.shapes(part)) for part in parts}) == 1
 
         if not are_alike(batches) and are_alike(weights for _, _, weights in batches):
             raise InputError(
@@ -143,7 +143,8 @@ def _kept_and_masked(targets: Any, weights: np.ndarray) -> tuple[Shape, int, int
     elif (len(counts), counts.shape[1] + 1) in shapes:
         # The loss is shifted by a token, to one side or the other.
         axes = (len(counts), counts.shape[1] + 1)
-        kept, masked = (np.pad(x[:, 1:] & x[:, :-1], [(0, 0), (1, 1)]) for x in (counts, ~counts))
+        in_both = (mask[:, 1:] & mask[:, :-1] for mask in (counts, ~counts))
+        kept, masked = (np.pad(mask, [(0, 0), (1, 1)]) for mask in in_both)
     else:
         axes = next((shape for shape in shapes if len(shape) > 1), shapes[0])
         kept = counts.reshape(math.prod(axes), -1).all(axis=1)

@@ -69,8 +69,7 @@ class Source:
         if split == "train":
             sample = counts["eval_train"] or counts["validation"] or len(self.items("validation"))
             count = min(sample, count or sample)
-        with streams.generators_kept():
-            streams.seed_generators(0)
+        with streams.generators_kept(seed=0):
             items = list(itertools.islice(dataset, count or _MOST_UNCOUNTED))
         if not count and len(items) == _MOST_UNCOUNTED:
             raise InputError(

@@ -32,8 +32,7 @@ def epochs(make: Callable[[], Any], max_items: int | None) -> Iterator[Iterator[
 
 def seeded(items: Iterator[_T], seed: int) -> Iterator[_T]:
     """Gives the stream its own global random state, so that dropout and evals change no item."""
-    with generators_kept():
-        seed_generators(seed)
+    with generators_kept(seed):
         restore = _saved_generators()
     while True:
         with generators_kept():
@@ -45,17 +44,15 @@ def seeded(items: Iterator[_T], seed: int) -> Iterator[_T]:
         yield drawn[0]
 
 
-def seed_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-
-
 @contextlib.contextmanager
-def generators_kept() -> Iterator[None]:
-    """Restores the CPU's global random generators afterwards."""
+def generators_kept(seed: int | None = None) -> Iterator[None]:
+    """Restores the CPU's global random generators afterwards. With a seed, it first seeds them."""
     restore = _saved_generators()
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
     try:
         yield
     finally:
