@@ -84,12 +84,9 @@ class Factory:
         """The arguments that the harness chose, since the user and the defaults did not."""
         words = {"steps": "the length of the schedule", "examples": "the size of the training set"}
         given = {key: words.get(need) for key, need in self.needs.items() if key not in arguments}
-        given |= {
-            key: value
-            for key, value in _CUSTOMARY.items()
-            if key in self._preset and arguments[key] == value
-        }
-        return {name: value for name, value in given.items() if value}
+        customary = (name for name in _CUSTOMARY if name in self._preset)
+        kept = {name: arguments[name] for name in customary if arguments[name] == _CUSTOMARY[name]}
+        return {name: value for name, value in (given | kept).items() if value}
 
     def __call__(self, supplies: Mapping[str, Any], arguments: Mapping[str, Any]) -> Any:
         signature = self.signature

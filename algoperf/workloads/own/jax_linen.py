@@ -124,7 +124,7 @@ class LinenModel:
                     f"but we cannot tell which way is training. {_NAME_THE_FLAG}"
                 )
 
-    def _draws(self, **flags: bool) -> bool:
+    def _draws(self, **flags: Any) -> bool:
         """Whether the model uses its random key. Dropout may be written by hand."""
 
         def forward(*arguments: Any) -> Any:
