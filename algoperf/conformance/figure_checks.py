@@ -20,12 +20,12 @@ _KEPT_SHARE = 0.9  # Of a running statistic, in an update.
 
 def parameters(subject: Subject) -> str:
     """Parameter names, shapes and types; in PyTorch, their order too."""
-    prefix = "params/" if subject.framework == "jax" else ""
     listed = subject.figures[f"{subject.framework}_parameters"]
-    expected = {prefix + name: (shape, kind) for name, shape, kind, *_ in listed}
+    expected = {name: (shape, kind) for name, shape, kind, *_ in listed}
     found = subject.full.parameters()
     require_equal("the parameters", found, expected)
-    require(prefix or list(found) == list(expected), "the parameters are in another order")
+    if subject.framework == "pytorch":
+        require(list(found) == list(expected), "the parameters are in another order")
     return f"{sum(math.prod(shape) for shape, _ in found.values()):,} in {len(found)} arrays"
 
 

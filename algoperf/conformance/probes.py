@@ -37,9 +37,11 @@ class Probe(abc.ABC):
     @abc.abstractmethod
     def initial(self) -> Arrays: ...
 
-    @abc.abstractmethod
     def parameters(self) -> dict[str, tuple[list[int], str]]:
         """Each one's shape and type, as a submission is told them."""
+        types = dict(conversion.leaves(self.workload.model_params_types))
+        shapes = conversion.leaves(self.workload.param_shapes)
+        return {name: (list(shape.shape_tuple), types[name].name) for name, shape in shapes}
 
     @abc.abstractmethod
     def native(self, weights: Arrays) -> spec.ModelInitState: ...
@@ -81,11 +83,6 @@ class PytorchProbe(Probe):
     def initial(self) -> Arrays:
         model, _ = self.workload.init_model_fn(np.zeros(2, np.int32))
         return _from_tensors(_unwrapped(model).state_dict())
-
-    def parameters(self) -> dict[str, tuple[list[int], str]]:
-        types = self.workload.model_params_types
-        shapes = self.workload.param_shapes.items()
-        return {name: (list(shape.shape_tuple), types[name].name) for name, shape in shapes}
 
     @functools.cached_property
     def _model(self) -> Any:
@@ -134,11 +131,6 @@ class JaxProbe(Probe):
 
     def initial(self) -> Arrays:
         return conversion.flatten(*self.workload.init_model_fn(np.zeros(2, np.uint32)))
-
-    def parameters(self) -> dict[str, tuple[list[int], str]]:
-        types = dict(conversion.leaves(self.workload.model_params_types, "params/"))
-        shapes = conversion.leaves(self.workload.param_shapes, "params/")
-        return {name: (list(shape.shape_tuple), types[name].name) for name, shape in shapes}
 
     def native(self, weights: Arrays) -> spec.ModelInitState:
         return conversion.nest(weights)

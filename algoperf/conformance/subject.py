@@ -68,9 +68,7 @@ class Subject:
     def figure_weights(self) -> Arrays:
         listed = self.figures["pytorch_parameters"] + self.figures["pytorch_statistics"]
         weights = {name: recipe.weights(name, shape) for name, shape, *_ in listed}
-        return self.from_pytorch(self.full.workload.definition, weights)
-
-    def from_pytorch(self, definition: Definition, weights: Arrays) -> Arrays:
+        definition = self.full.workload.definition
         return conversion.jax_arrays(definition, weights) if self.framework == "jax" else weights
 
     def to_pytorch(self, definition: Definition, weights: Arrays) -> Arrays:

@@ -2,8 +2,10 @@
 
 import abc
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from algoperf.data import stream
 from algoperf.data.store import Prepared
 from algoperf.definitions import Definition
 from algoperf.engines.base import Engine
+from algoperf.workloads.model_settings import ModelSettings
+from algoperf.workloads.parameter_types import type_by_layer
 
 
 class EvalBatch(NamedTuple):
@@ -101,10 +105,33 @@ class DefinedWorkload(spec.Workload):
     """
 
     framework: str
+    arrays: ModuleType
+    """`torch` or `jax.numpy`."""
+    masked_sum: Callable[..., dict[str, spec.Tensor]]
+    """Makes what `loss_fn` returns from the losses and their mask."""
     precision = "fp32"
+
+    architecture_class: type[ModelSettings] | None = None
+    """It checks the definition's `model` section. Without one, the section is used as it is."""
+    model_class: Callable[[Any], Any]
+    """The framework's module, which is built from the architecture."""
+    output_layer: str
+    """The name of the model's last layer."""
+    weight_types: ClassVar[Mapping[str, spec.ParameterType]] = {}
+    """The type of a layer's weights, by a pattern of its name. See `type_by_layer`."""
 
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
+        checked = self.architecture_class
+        self.architecture: Any = checked.of(definition) if checked else definition.get("model")
+
+    def build_model(self) -> Any:
+        """In PyTorch, the model is on the CPU, and is initialised from the global generator."""
+        return self.model_class(self.architecture)
+
+    def model_inputs(self, batch: Mapping[str, Any], model_state: spec.ModelAuxiliaryState) -> Any:
+        """What the default `model_fn` passes to the model, before the dropout rate."""
+        return batch["inputs"]
 
     def train_in(self, engine: Engine) -> None:
         """Makes `model_fn` train in the engine's precision. Evals stay in 32 bits."""
@@ -145,7 +172,7 @@ class DefinedWorkload(spec.Workload):
         return self.probabilities(logits, self.loss_type is spec.LossType.SIGMOID_CROSS_ENTROPY)
 
     def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.WEIGHT
+        return type_by_layer(path, self.weight_types)
 
     def parameter_role(self, name: str, kind: spec.ParameterType) -> Role:
         """The name is dotted in PyTorch, and joined by slashes in JAX."""
@@ -175,11 +202,23 @@ class DefinedWorkload(spec.Workload):
         """The arrays that `tally` needs, with the batch on axis 0. JAX traces this."""
         logits, _ = self.model_fn(params, batch, model_state, spec.ForwardPassMode.EVAL, rng, False)
         losses = self.loss_fn(batch["targets"], logits, batch.get("weights"))
-        return {"logits": logits, "loss": losses["per_example"]}
+        return self.predictions(logits, batch) | {"loss": losses["per_example"]}
+
+    def predictions(self, logits: Any, batch: Mapping[str, Any]) -> dict[str, spec.Tensor]:
+        """What `tally` needs of the logits. Only this is copied to the host."""
+        return {"logits": logits}
 
     @abc.abstractmethod
     def probabilities(self, logits: spec.Tensor, independent: bool) -> spec.Tensor:
         """The sigmoid if the classes are independent, else the softmax."""
+
+    @abc.abstractmethod
+    def binary_losses(self, labels: spec.Tensor, logits: spec.Tensor) -> spec.Tensor:
+        """The sigmoid cross-entropy of each logit."""
+
+    @abc.abstractmethod
+    def token_losses(self, labels: spec.Tensor, logits: spec.Tensor, smoothing: float) -> Any:
+        """The softmax cross-entropy at each position."""
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         """Gives a batch this framework's axis order, dtypes and keys. It stays in NumPy."""
@@ -191,9 +230,12 @@ class DefinedWorkload(spec.Workload):
     ) -> Any:
         """Runs `eval_outputs` as the framework runs an eval."""
 
-    @abc.abstractmethod
     def tally(self, outputs: Any, batch: EvalBatch) -> Any:
-        """Whatever the metrics need from one batch, padding left out. Picklable."""
+        """Whatever the metrics need from one batch, padding left out. It must be picklable."""
+        losses = outputs["loss"][: batch.real]
+        return float(losses.sum(dtype=np.float64)), losses.size
 
-    @abc.abstractmethod
-    def summarize(self, tallies: Sequence[Any]) -> dict[str, float]: ...
+    def summarize(self, tallies: Sequence[Any]) -> dict[str, float]:
+        """The split's metrics. By default, the mean loss is the only one."""
+        loss, count = (math.fsum(column) for column in zip(*tallies, strict=True))
+        return {"loss": loss / count}

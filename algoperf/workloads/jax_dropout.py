@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from algoperf import spec
-
 
 def dropout(
     module: nn.Module, x: jax.Array, rate: float | jax.Array, shared: Sequence[int] = ()
@@ -45,17 +43,3 @@ def _uniform(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
             y = x ^ (y << turn | y >> 32 - turn)
         x, y = x + words[group % 3], y + words[(group + 1) % 3] + group
     return ((x ^ y) >> 9).astype(jnp.float32) / 2**23
-
-
-def apply(
-    model: nn.Module,
-    params: spec.ParameterContainer,
-    inputs: spec.Tensor,
-    mode: spec.ForwardPassMode,
-    rng: spec.RandomState,
-    rate: float | jax.Array,
-) -> spec.Tensor:
-    """Calls `model(inputs, rate)`, with a rate of 0 in an eval."""
-    training = mode == spec.ForwardPassMode.TRAIN
-    rngs = {"dropout": rng} if training and rng is not None else None
-    return model.apply({"params": params}, inputs, rate if training else 0.0, rngs=rngs)

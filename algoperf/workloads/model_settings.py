@@ -1,7 +1,7 @@
 """A definition's `model` section as a checked, hashable object, which Flax modules can hold."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from algoperf.definitions import Definition
 from algoperf.errors import InputError
@@ -32,6 +32,6 @@ def require_all(requirements: Mapping[str, bool]) -> None:
             raise InputError(f"The field {requirement}.")
 
 
-def setting(name: str) -> property:
+def setting(name: str, *default: Any) -> property:
     """Shows submissions one field of a workload's `architecture`."""
-    return property(lambda workload: getattr(workload.architecture, name))
+    return property(lambda workload: getattr(workload.architecture, name, *default))

@@ -1,14 +1,13 @@
 """What all PyTorch workloads share."""
 
-import abc
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from algoperf import spec
@@ -20,14 +19,41 @@ _TRUNCATED_STDDEV = 0.87962566103423978
 _Layer = TypeVar("_Layer", nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
 
+def model_fn_with(default_rate: float) -> Callable[..., tuple[spec.Tensor, None]]:
+    """The `model_fn` of a model without batch norm. Its signature shows the default rate."""
+
+    def model_fn(
+        self: "PytorchWorkload",
+        params: nn.Module,
+        augmented_and_preprocessed_input_batch: Mapping[str, spec.Tensor],
+        model_state: None,
+        mode: spec.ForwardPassMode,
+        rng: spec.RandomState,
+        update_batch_norm: bool,
+        dropout_rate: float = default_rate,
+    ) -> tuple[spec.Tensor, None]:
+        inputs = self.model_inputs(augmented_and_preprocessed_input_batch, model_state)
+        return forward(params, mode, inputs, dropout_rate), None
+
+    return model_fn
+
+
+def masked_sum(losses: Tensor, mask: Tensor | None) -> dict[str, Tensor]:
+    """What `loss_fn` returns, from a loss for each example."""
+    if mask is None:
+        count = torch.full((), len(losses), device=losses.device)
+    else:
+        losses, count = losses * mask, mask.sum()
+    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}
+
+
 class PytorchWorkload(DefinedWorkload):
     framework = "pytorch"
+    arrays = torch
+    model_fn = model_fn_with(0.0)
+    masked_sum = staticmethod(masked_sum)
     has_unused_parameters = False
     """Whether a step may leave some without a gradient, which DDP must then look for."""
-
-    @abc.abstractmethod
-    def build_model(self) -> nn.Module:
-        """On the CPU, initialised from the global generator."""
 
     def init_model_fn(self, rng: spec.RandomState) -> spec.ModelInitState:
         words = np.asarray(rng).astype(np.uint32).reshape(-1)
@@ -54,21 +80,22 @@ class PytorchWorkload(DefinedWorkload):
     def model_params_types(self) -> spec.ParameterTypeTree:
         return {name: self.parameter_type(name.split(".")) for name in self.param_shapes}
 
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, spec.Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = 0.0,
-    ) -> tuple[spec.Tensor, None]:
-        """This suits a model that takes the inputs and a dropout rate, and has no batch norm."""
-        inputs = augmented_and_preprocessed_input_batch["inputs"]
-        return forward(params, mode, inputs, dropout_rate), None
+    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
+        return param_key in (f"{self.output_layer}.weight", f"{self.output_layer}.bias")
 
-    def probabilities(self, logits: torch.Tensor, independent: bool) -> torch.Tensor:
+    def binary_losses(self, labels: Tensor, logits: Tensor) -> Tensor:
+        targets = labels.to(logits.dtype)
+        return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+    def token_losses(self, labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+        return functional.cross_entropy(
+            logits.reshape(-1, logits.shape[-1]),
+            labels.reshape(-1).long(),
+            reduction="none",
+            label_smoothing=smoothing,
+        ).view(labels.shape)
+
+    def probabilities(self, logits: Tensor, independent: bool) -> Tensor:
         return logits.sigmoid() if independent else logits.softmax(dim=-1)
 
     def predict(self, params: nn.Module, model_state: spec.ModelAuxiliaryState, batch: Any) -> Any:
@@ -104,22 +131,13 @@ def lecun_normal_(layer: _Layer) -> _Layer:
 
 
 def softmax_cross_entropy(
-    label_batch: torch.Tensor,
-    logits_batch: torch.Tensor,
-    mask_batch: torch.Tensor | None = None,
+    label_batch: Tensor,
+    logits_batch: Tensor,
+    mask_batch: Tensor | None = None,
     label_smoothing: float = 0.0,
-) -> dict[str, torch.Tensor]:
+) -> dict[str, Tensor]:
     """A `loss_fn` whose labels are integers, or rows of probabilities."""
     losses = functional.cross_entropy(
         logits_batch, label_batch, reduction="none", label_smoothing=label_smoothing
     )
     return masked_sum(losses, mask_batch)
-
-
-def masked_sum(losses: torch.Tensor, mask: torch.Tensor | None) -> dict[str, torch.Tensor]:
-    """What `loss_fn` returns, from a loss for each example."""
-    if mask is None:
-        count = torch.full((), len(losses), device=losses.device)
-    else:
-        losses, count = losses * mask, mask.sum()
-    return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}

@@ -11,14 +11,14 @@ from algoperf.datasets import labelled_images
 from algoperf.datasets.cifar import raw_files, reference
 from algoperf.definitions import Definition
 from algoperf.workloads.base import WorkloadData
-from algoperf.workloads.images import checks
+from algoperf.workloads.images.base import check_data_settings
 from algoperf.workloads.images.pixels import Normaliser
 from algoperf.workloads.model_settings import require_all
 
 
 class Data(WorkloadData):
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
-        checks.check_data_settings(definition)
+        check_data_settings(definition)
         super().__init__(definition, prepared)
         self._normalise = Normaliser(definition, full_scale=1)
         source = reference if prepared.by_reference else labelled_images

@@ -1,5 +1,5 @@
 """The residual network that the definition describes, in JAX."""
 
-from algoperf.workloads.images.jax_resnet import Workload
+from algoperf.workloads.imagenet_resnet.jax_workload import Workload
 
 __all__ = ["Workload"]

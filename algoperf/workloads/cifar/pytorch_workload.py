@@ -1,5 +1,5 @@
 """The residual network that the definition describes, in PyTorch."""
 
-from algoperf.workloads.images.pytorch_resnet import Workload
+from algoperf.workloads.imagenet_resnet.pytorch_workload import Workload
 
 __all__ = ["Workload"]

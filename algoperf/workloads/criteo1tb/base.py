@@ -1,17 +1,14 @@
-"""What the PyTorch and the JAX workload share: the model's settings, and the metric."""
+"""What the PyTorch and the JAX workload share: the model's settings, and the loss."""
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
-import numpy as np
-
+from algoperf import spec
 from algoperf.datasets.criteo1tb import parsing
-from algoperf.definitions import Definition
-from algoperf.workloads.base import DefinedWorkload, EvalBatch
+from algoperf.spec import ParameterType
+from algoperf.workloads.base import DefinedWorkload
 from algoperf.workloads.model_settings import ModelSettings, require, setting
 
-DROPOUT_RATE = 0.0
 NORM_EPSILON = 1e-6
 CHUNKS = 4
 """PyTorch holds the embedding table as this many parameters."""
@@ -46,6 +43,14 @@ class Architecture(ModelSettings):
 
 
 class Clicks(DefinedWorkload):
+    architecture_class = Architecture
+    # In PyTorch, the benchmark types the table and the other norms as plain weights and biases.
+    weight_types: ClassVar = {
+        "embedding_table": ParameterType.EMBEDDING,
+        "embed_ln": ParameterType.LAYER_NORM_SCALE,
+        "layernorm*": ParameterType.LAYER_NORM_SCALE,
+    }
+
     num_dense_features = parsing.NUMBERS
     vocab_size = setting("vocab_size")
     embed_dim = setting("embed_dim")
@@ -55,13 +60,15 @@ class Clicks(DefinedWorkload):
     use_resnet = setting("use_resnet")
     embedding_init_multiplier = setting("embedding_init_multiplier")
 
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
-
-    def tally(self, outputs: Mapping[str, np.ndarray], batch: EvalBatch) -> tuple[float, int]:
-        return float(outputs["loss"][: batch.real].sum(dtype=np.float64)), batch.real
-
-    def summarize(self, tallies: Sequence[tuple[float, int]]) -> dict[str, float]:
-        loss, count = (math.fsum(column) for column in zip(*tallies, strict=True))
-        return {"loss": loss / count}
+    def loss_fn(
+        self,
+        label_batch: spec.Tensor,
+        logits_batch: spec.Tensor,
+        mask_batch: spec.Tensor | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, spec.Tensor]:
+        """It ignores label smoothing, as the benchmark's does."""
+        count = len(logits_batch)
+        losses = self.binary_losses(label_batch.reshape(count), logits_batch.reshape(count))
+        mask = self.arrays.ones_like(losses) if mask_batch is None else mask_batch.reshape(count)
+        return self.masked_sum(losses, mask)

@@ -1,11 +1,10 @@
-"""DLRM and its loss in JAX."""
+"""DLRM in JAX."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import linen as nn
 from jax import Array
 
@@ -13,7 +12,7 @@ from algoperf import spec
 from algoperf.datasets.criteo1tb.parsing import FEATURES, NUMBERS
 from algoperf.workloads import jax_base
 from algoperf.workloads.criteo1tb import base
-from algoperf.workloads.jax_dropout import apply, dropout
+from algoperf.workloads.jax_dropout import dropout
 
 _BOTTOM_INIT = nn.initializers.glorot_uniform()
 # This is not glorot_normal, which is truncated.
@@ -65,42 +64,10 @@ def _linear(width: int, initialise: jax.nn.initializers.Initializer) -> nn.Dense
 
 
 class Workload(base.Clicks, jax_base.JaxWorkload):
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
-        return Dlrm(self.architecture).init(rng, jnp.zeros((1, FEATURES)), 0.0)["params"], None
+    model_class = Dlrm
 
-    def model_fn(
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float | Array = base.DROPOUT_RATE,
-    ) -> tuple[spec.Tensor, None]:
-        inputs = augmented_and_preprocessed_input_batch["inputs"]
-        return apply(Dlrm(self.architecture), params, inputs, mode, rng, dropout_rate), None
-
-    def loss_fn(
-        self,
-        label_batch: Array,
-        logits_batch: Array,
-        mask_batch: Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, Array]:
-        """It ignores label smoothing, as the benchmark's does."""
-        count = len(logits_batch)
-        logits, labels = logits_batch.reshape(count), label_batch.reshape(count)
-        mask = jnp.ones(count) if mask_batch is None else mask_batch.reshape(count)
-        losses = optax.sigmoid_binary_cross_entropy(logits, labels) * mask
-        return {"summed": losses.sum(), "n_valid_examples": mask.sum(), "per_example": losses}
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        if path[0] == "embedding_table":
-            return spec.ParameterType.EMBEDDING
-        if path[0].startswith("LayerNorm"):
-            return spec.ParameterType[f"LAYER_NORM_{path[-1].upper()}"]
-        return super().parameter_type(path)
+    def blank_inputs(self) -> Array:
+        return jnp.zeros((1, FEATURES))
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key == f"Dense_{len(self.mlp_bottom_dims) + len(self.mlp_top_dims) - 1}"

@@ -1,4 +1,4 @@
-"""DLRM and its loss in PyTorch."""
+"""DLRM in PyTorch."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -79,7 +79,7 @@ class Dlrm(nn.Module):
         blocks = [Block(layers, residual=index > 0) for index, layers in enumerate(hidden)]
         return Stack(*blocks, *(Block([layer], residual=False) for layer in output))
 
-    def forward(self, inputs: Tensor, dropout_rate: float = base.DROPOUT_RATE) -> Tensor:
+    def forward(self, inputs: Tensor, dropout_rate: float = 0.0) -> Tensor:
         dense = self.bot_mlp(inputs[:, :NUMBERS])
         embedded = self.embed_ln(self._look_up(inputs[:, NUMBERS:]))
         if self.architecture.use_resnet:
@@ -115,32 +115,10 @@ def _norm(width: int) -> nn.LayerNorm:
 
 
 class Workload(base.Clicks, pytorch_base.PytorchWorkload):
-    def build_model(self) -> nn.Module:
-        return Dlrm(self.architecture)
+    model_class = Dlrm
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch | {"weights": np.ones_like(batch["targets"])}
-
-    def loss_fn(
-        self,
-        label_batch: Tensor,
-        logits_batch: Tensor,
-        mask_batch: Tensor | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, Tensor]:
-        """It ignores label smoothing, as the benchmark's does."""
-        logits = logits_batch.reshape(len(logits_batch))
-        labels = label_batch.reshape(len(logits)).to(logits.dtype)
-        losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
-        mask = torch.ones_like(losses) if mask_batch is None else mask_batch.reshape(len(logits))
-        losses = losses * mask
-        return {"summed": losses.sum(), "n_valid_examples": mask.sum(), "per_example": losses}
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        """The benchmark types the table and the other norms as plain weights and biases."""
-        if path[0] != "embed_ln":
-            return super().parameter_type(path)
-        return spec.ParameterType["LAYER_NORM_BIAS" if path[-1] == "bias" else "LAYER_NORM_SCALE"]
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         layer = weights.linear_layers(self.architecture)[-1]

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
 from algoperf import spec
-from algoperf.definitions import Definition
+from algoperf.spec import ParameterType
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.fastmri.ssim import ssim
 from algoperf.workloads.model_settings import ModelSettings, require, setting
@@ -29,8 +30,12 @@ class Architecture(ModelSettings):
 
 
 class Reconstruction(DefinedWorkload):
-    masked_sum: Callable[..., dict[str, spec.Tensor]]
-    """The framework's."""
+    architecture_class = Architecture
+    # In PyTorch, the benchmark types the scales of layer norms as convolution weights.
+    weight_types: ClassVar = {
+        "layernorm*": ParameterType.LAYER_NORM_SCALE,
+        "*conv*": ParameterType.CONV_WEIGHT,
+    }
 
     num_channels = setting("width")
     num_pool_layers = setting("levels")
@@ -38,10 +43,6 @@ class Reconstruction(DefinedWorkload):
     use_layer_norm = setting("use_layer_norm")
     center_fractions = property(lambda self: (self.definition.data.center_fraction,))
     accelerations = property(lambda self: (self.definition.data.acceleration,))
-
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
 
     def loss_fn(
         self,
@@ -54,19 +55,12 @@ class Reconstruction(DefinedWorkload):
         losses = abs(logits_batch - label_batch).reshape(len(label_batch), -1).mean(1)
         return self.masked_sum(losses, mask_batch)
 
-    def eval_outputs(
-        self,
-        params: spec.ParameterContainer,
-        model_state: spec.ModelAuxiliaryState,
-        batch: Mapping[str, spec.Tensor],
-        rng: spec.RandomState,
-    ) -> dict[str, spec.Tensor]:
-        outputs = super().eval_outputs(params, model_state, batch, rng)
-        return {"ssim": ssim(outputs["logits"], batch), "loss": outputs["loss"]}
+    def predictions(self, logits: Any, batch: Mapping[str, Any]) -> dict[str, spec.Tensor]:
+        return {"ssim": ssim(logits, batch)}
 
     def tally(self, outputs: dict[str, np.ndarray], batch: EvalBatch) -> dict[str, list[float]]:
         return {name: outputs[name][: batch.real].tolist() for name in ("ssim", "loss")}
 
     def summarize(self, tallies: Sequence[dict[str, list[float]]]) -> dict[str, float]:
-        values = {name: [x for tally in tallies for x in tally[name]] for name in tallies[0]}
+        values = {name: [row for tally in tallies for row in tally[name]] for name in tallies[0]}
         return {name: math.fsum(scores) / len(scores) for name, scores in values.items()}

@@ -1,19 +1,15 @@
 """The U-Net, in JAX."""
 
-from collections.abc import Mapping, Sequence
-
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from algoperf import spec
-from algoperf.workloads import jax_base, jax_dropout
+from algoperf.workloads import jax_base
 from algoperf.workloads.fastmri import base
 from algoperf.workloads.jax_dropout import dropout
 
 _POSITIONS = (1, 2)
-_Type = spec.ParameterType
 
 
 def _activate(x: Array, config: base.Architecture) -> Array:
@@ -80,30 +76,8 @@ class UNet(nn.Module):
 
 
 class Workload(base.Reconstruction, jax_base.JaxWorkload):
-    masked_sum = staticmethod(jax_base.masked_sum)
+    model_class = UNet
+    output_layer = "Conv_0"
 
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
-        smallest = jnp.zeros((1, *[2**self.num_pool_layers] * 2))
-        return UNet(self.architecture).init(rng, smallest, 0.0)["params"], None
-
-    def model_fn(
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float | Array = 0.0,
-    ) -> tuple[spec.Tensor, None]:
-        model, slices = UNet(self.architecture), augmented_and_preprocessed_input_batch["inputs"]
-        return jax_dropout.apply(model, params, slices, mode, rng, dropout_rate), None
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        is_bias = path[-1] == "bias"
-        if path[-2].startswith("LayerNorm"):
-            return _Type.LAYER_NORM_BIAS if is_bias else _Type.LAYER_NORM_SCALE
-        return _Type.BIAS if is_bias else _Type.CONV_WEIGHT
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "Conv_0"
+    def blank_inputs(self) -> Array:
+        return jnp.zeros((1, *[2**self.num_pool_layers] * 2))

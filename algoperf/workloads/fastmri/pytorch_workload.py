@@ -1,7 +1,5 @@
 """The U-Net, in PyTorch."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -89,14 +87,7 @@ class UNet(nn.Module):
 
 
 class Workload(base.Reconstruction, pytorch_base.PytorchWorkload):
-    masked_sum = staticmethod(pytorch_base.masked_sum)
-
-    def build_model(self) -> nn.Module:
-        return UNet(self.architecture)
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        # As in the benchmark, this takes in the scales of layer norms.
-        return spec.ParameterType.BIAS if path[-1] == "bias" else spec.ParameterType.CONV_WEIGHT
+    model_class = UNet
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         last = f"up_conv.{self.num_pool_layers - 1}.1"

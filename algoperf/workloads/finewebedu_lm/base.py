@@ -4,13 +4,14 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from algoperf import spec
 from algoperf.data import stream
-from algoperf.definitions import Definition
-from algoperf.workloads.base import DefinedWorkload, EvalBatch
+from algoperf.spec import ParameterType
+from algoperf.workloads.language.base import TokenPrediction
 from algoperf.workloads.model_settings import ModelSettings, require
 
 EPSILON = 1e-6
@@ -59,17 +60,24 @@ def rotated(x: spec.Tensor, rotations: spec.Tensor) -> tuple[spec.Tensor, spec.T
     return even * cos - odd * sin, odd * cos + even * sin
 
 
-class LanguageModelling(DefinedWorkload):
+class LanguageModelling(TokenPrediction):
+    architecture_class = Architecture
+    # In JAX, the benchmark types all that is in a block as a plain weight.
+    weight_types: ClassVar = {
+        "embed": ParameterType.EMBEDDING,
+        "embed_tokens": ParameterType.EMBEDDING,
+        "w_qkv": ParameterType.ATTENTION_QKV,
+        "w_out": ParameterType.ATTENTION_OUT,
+        "out_ln": ParameterType.LAYER_NORM_SCALE,
+        "*_norm": ParameterType.LAYER_NORM_SCALE,
+    }
+
     # The benchmark shows these to submissions. They do not affect the model.
     pre_ln = True
     attention_temp = 1.0
     activation = "silu"
     glu = True
     warmup_factor = 0.1
-
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
 
     def init_model_fn(
         self,
@@ -104,11 +112,7 @@ class LanguageModelling(DefinedWorkload):
         losses = self.in_parts(lambda part: outputs(params, model_state, part, rng)["loss"], batch)
         return {"loss": losses}
 
-    def tally(self, outputs: Mapping[str, np.ndarray], batch: EvalBatch) -> tuple[float, int]:
-        losses = outputs["loss"][: batch.real]
-        return float(losses.sum(dtype=np.float64)), losses.size
-
     def summarize(self, tallies: Sequence[tuple[float, int]]) -> dict[str, float]:
-        total, tokens = (math.fsum(column) for column in zip(*tallies, strict=True))
+        loss = super().summarize(tallies)["loss"]
         with np.errstate(over="ignore"):
-            return {"loss": total / tokens, "ppl": float(np.exp(total / tokens))}
+            return {"loss": loss, "ppl": float(np.exp(loss))}

@@ -2,18 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from algoperf import spec
 from algoperf.data import stream
+from algoperf.workloads import jax_base
 from algoperf.workloads.finewebedu_lm import base
 from algoperf.workloads.finewebedu_lm.base import Architecture
-from algoperf.workloads.language.jax_base import JaxLanguage
 
 _NORMAL = nn.initializers.normal(base.STDDEV)
 _Norm = functools.partial(nn.RMSNorm, base.EPSILON)
@@ -73,7 +72,7 @@ class Transformer(nn.Module):
     architecture: Architecture
 
     @nn.compact
-    def __call__(self, tokens: Array) -> Array:
+    def __call__(self, tokens: Array, dropout_rate: float = 0.0) -> Array:
         settings = self.architecture
         embed = nn.Embed(settings.vocab_size, settings.width, embedding_init=_NORMAL, name="embed")
         x = embed(tokens.argmax(-1) if tokens.ndim == 3 else tokens)
@@ -87,24 +86,13 @@ def _into_residual(settings: Architecture, name: str | None = None) -> nn.Dense:
     return nn.Dense(settings.width, use_bias=False, kernel_init=initialise, name=name)
 
 
-class Workload(base.LanguageModelling, JaxLanguage):
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
-        one_token = jnp.zeros((1, 1), jnp.int32)
-        return Transformer(self.architecture).init(rng, one_token)["params"], None
+class Workload(base.LanguageModelling, jax_base.JaxWorkload):
+    model_class = Transformer
+    output_layer = "embed"
+    has_dropout = False
 
-    def model_fn(
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float | Array = 0.0,
-    ) -> tuple[spec.Tensor, None]:
-        """The model has no dropout."""
-        tokens = augmented_and_preprocessed_input_batch["inputs"]
-        return Transformer(self.architecture).apply({"params": params}, tokens), None
+    def blank_inputs(self) -> Array:
+        return jnp.zeros((1, 1), jnp.int32)
 
     def in_parts(self, function: Callable[[stream.Batch], Array], batch: stream.Batch) -> Array:
         rows, length = batch["targets"].shape
@@ -113,11 +101,3 @@ class Workload(base.LanguageModelling, JaxLanguage):
         # A part takes every count-th row, so that rows stay on their devices.
         parts = jax.tree.map(lambda array: array.reshape(-1, count, length).swapaxes(0, 1), batch)
         return jax.lax.map(function, parts).swapaxes(0, 1).reshape(rows, length)
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        """The benchmark types all that is in a block as a plain weight."""
-        kinds = {"embed": "EMBEDDING", "out_ln": "LAYER_NORM_SCALE"}
-        return spec.ParameterType[kinds.get(path[0], "WEIGHT")]
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "embed"

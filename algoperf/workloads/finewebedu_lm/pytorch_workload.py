@@ -1,6 +1,6 @@
 """The language model in PyTorch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,11 @@ from torch.nn import functional
 
 from algoperf import spec
 from algoperf.data import stream
+from algoperf.workloads import pytorch_base
 from algoperf.workloads.finewebedu_lm import base
 from algoperf.workloads.finewebedu_lm.base import Architecture
-from algoperf.workloads.language.pytorch_base import PytorchLanguage
 
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
-_TYPES_BY_LAYER = {
-    "embed_tokens": spec.ParameterType.EMBEDDING,
-    "w_qkv": spec.ParameterType.ATTENTION_QKV,
-    "w_out": spec.ParameterType.ATTENTION_OUT,
-    **dict.fromkeys(("attn_norm", "mlp_norm", "out_norm"), spec.ParameterType.LAYER_NORM_SCALE),
-}
 
 
 class Attention(nn.Module):
@@ -107,9 +101,8 @@ def _linear(fan_in: int, fan_out: int, stddev: float) -> nn.Linear:
     return layer
 
 
-class Workload(base.LanguageModelling, PytorchLanguage):
-    def build_model(self) -> nn.Module:
-        return Transformer(self.architecture)
+class Workload(base.LanguageModelling, pytorch_base.PytorchWorkload):
+    model_class = Transformer
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return batch | {"targets": batch["targets"].astype(np.int64)}
@@ -117,9 +110,6 @@ class Workload(base.LanguageModelling, PytorchLanguage):
     def in_parts(self, function: Callable[[stream.Batch], Tensor], batch: stream.Batch) -> Tensor:
         parts = zip(*(tensor.split(base.EVAL_ROWS) for tensor in batch.values()), strict=True)
         return torch.cat([function(dict(zip(batch, part, strict=True))) for part in parts])
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        return _TYPES_BY_LAYER.get(path[-2], spec.ParameterType.WEIGHT)
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key in (_EMBEDDING, _HEAD)

@@ -14,7 +14,7 @@ from algoperf.processes.pool import Pool
 from algoperf.processes.system import cores_for_this_rank
 from algoperf.workloads.base import WorkloadData
 from algoperf.workloads.imagenet.crops import Cropping, cropped
-from algoperf.workloads.images import checks
+from algoperf.workloads.images.base import check_data_settings
 from algoperf.workloads.images.pixels import Normaliser
 
 _PHOTOS_PER_JOB = 8
@@ -35,7 +35,7 @@ class Data(WorkloadData):
     """All decoders share each batch, so few batches need be under way, whatever their number."""
 
     def __init__(self, definition: Definition, prepared: Prepared) -> None:
-        checks.check_data_settings(definition)
+        check_data_settings(definition)
         super().__init__(definition, prepared)
         in_memory = labelled_images.read(prepared.folder) if definition.scale == "mini" else {}
         self._splits: dict[str, _InMemory | listings.Listing] = {

@@ -34,6 +34,9 @@ class Architecture(ModelSettings):
 
 
 class Transformer(ImageClassification):
+    architecture_class = Architecture
+    output_layer = "head"
+
     use_glu = setting("use_glu")
     use_post_layer_norm = setting("use_post_layer_norm")
     use_map = setting("use_map")
@@ -43,7 +46,6 @@ class Transformer(ImageClassification):
 
     def __init__(self, definition: Definition) -> None:
         super().__init__(definition)
-        self.architecture = Architecture.of(definition)
         divides = self.crop_size % self.architecture.patch_size == 0
         require(divides, "patch_size", "a divisor of data.crop_size")
 

@@ -8,7 +8,6 @@ from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
-from algoperf.workloads import jax_dropout
 from algoperf.workloads.imagenet_vit import base
 from algoperf.workloads.images.jax_base import JaxImages, refuse_misplaced_rate
 from algoperf.workloads.jax_dropout import dropout
@@ -86,8 +85,7 @@ class ViT(nn.Module):
 
 
 class Workload(base.Transformer, JaxImages):
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
-        return ViT(self.architecture).init(rng, self.blank_image(), 0.0)["params"], None
+    model_class = ViT
 
     def model_fn(  # type: ignore[override]
         self,
@@ -101,8 +99,5 @@ class Workload(base.Transformer, JaxImages):
         dropout_rate: float | Array = 0.0,
     ) -> tuple[spec.Tensor, None]:
         refuse_misplaced_rate(use_running_average_bn)
-        model, images = ViT(self.architecture), augmented_and_preprocessed_input_batch["inputs"]
-        return jax_dropout.apply(model, params, images, mode, rng, dropout_rate), None
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "head"
+        batch = augmented_and_preprocessed_input_batch
+        return super().model_fn(params, batch, None, mode, rng, update_batch_norm, dropout_rate)

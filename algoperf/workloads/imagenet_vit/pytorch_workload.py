@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from algoperf import spec
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.imagenet_vit import base
 from algoperf.workloads.images.pytorch_base import PytorchImages
@@ -23,8 +22,8 @@ def _layer_norm(config: base.Architecture) -> nn.LayerNorm:
     return nn.LayerNorm(config.width, base.LAYER_NORM_EPSILON)
 
 
-def _attend(heads: int, *projections: Tensor) -> Tensor:
-    queries, keys, values = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projections)
+def _attend(heads: int, *parts: Tensor) -> Tensor:
+    queries, keys, values = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in parts)
     return functional.scaled_dot_product_attention(queries, keys, values).transpose(1, 2).flatten(2)
 
 
@@ -142,8 +141,4 @@ class ViT(nn.Module):
 
 
 class Workload(base.Transformer, PytorchImages):
-    def build_model(self) -> nn.Module:
-        return ViT(self.architecture)
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key in ("head.weight", "head.bias")
+    model_class = ViT

@@ -1,20 +1,14 @@
 """What the image classifiers have in both frameworks: settings and parameter types."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-from algoperf import spec
 from algoperf.definitions import Definition
+from algoperf.spec import ParameterType
 from algoperf.workloads.classification import Classification
-from algoperf.workloads.images.checks import check_data_settings
-
-_Type = spec.ParameterType
-_ATTENTION_TYPES = {
-    "query": _Type.ATTENTION_Q,
-    "key": _Type.ATTENTION_K,
-    "value": _Type.ATTENTION_V,
-    "out": _Type.ATTENTION_OUT,
-}
+from algoperf.workloads.model_settings import require_all
+from algoperf.workloads.parameter_types import SPLIT_ATTENTION
 
 
 def _data_setting(name: str) -> Any:
@@ -26,6 +20,14 @@ def _frozen(value: Any) -> Any:
 
 
 class ImageClassification(Classification):
+    weight_types: ClassVar = {
+        "bn*": ParameterType.BATCH_NORM_SCALE,
+        "batchnorm*": ParameterType.BATCH_NORM_SCALE,
+        "*norm*": ParameterType.LAYER_NORM_SCALE,
+        "conv*": ParameterType.CONV_WEIGHT,
+        **SPLIT_ATTENTION,
+    }
+
     crop_size = center_crop_size = _data_setting("crop_size")
     padding_size = _data_setting("padding_size")
     resize_size = _data_setting("resize_size")
@@ -41,14 +43,29 @@ class ImageClassification(Classification):
     def _fact(self, name: str) -> Any:
         return _frozen(super()._fact(name))
 
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        layer, is_bias = path[-2].lower(), path[-1] == "bias"
-        if layer.startswith(("bn", "batchnorm")):
-            return _Type.BATCH_NORM_BIAS if is_bias else _Type.BATCH_NORM_SCALE
-        if "norm" in layer:
-            return _Type.LAYER_NORM_BIAS if is_bias else _Type.LAYER_NORM_SCALE
-        if layer in _ATTENTION_TYPES:
-            return _Type.ATTENTION_BIAS if is_bias else _ATTENTION_TYPES[layer]
-        if is_bias:
-            return _Type.BIAS
-        return _Type.CONV_WEIGHT if layer.startswith("conv") else _Type.WEIGHT
+
+def check_data_settings(definition: Definition) -> None:
+    """Refuses overrides from which no batch can be built."""
+    data = definition.data
+    requirements = {
+        "data.crop_size must be above 0": data.crop_size > 0,
+        "train_mean must be three numbers": _are_numbers(definition.train_mean, 3),
+        "train_stddev must be three numbers above 0": (
+            _are_numbers(definition.train_stddev, 3) and min(definition.train_stddev) > 0
+        ),
+    }
+    if "resize_size" in data:
+        requirements["data.resize_size must be at least data.crop_size"] = (
+            data.resize_size >= data.crop_size
+        )
+        for name in ("scale_ratio_range", "aspect_ratio_range"):
+            requirements[f"data.{name} must be [low, high], both above 0"] = (
+                _are_numbers(data[name], 2) and 0 < data[name][0] <= data[name][1]
+            )
+    require_all(requirements)
+
+
+def _are_numbers(values: Sequence[Any], count: int) -> bool:
+    return len(values) == count and all(
+        type(value) in (int, float) and math.isfinite(value) for value in values
+    )

@@ -12,7 +12,7 @@ from algoperf.workloads.images.base import ImageClassification
 class JaxImages(ImageClassification, jax_base.JaxWorkload):
     loss_fn = staticmethod(jax_base.softmax_cross_entropy)
 
-    def blank_image(self) -> Array:
+    def blank_inputs(self) -> Array:
         return jnp.zeros((1, self.crop_size, self.crop_size, 3))
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:

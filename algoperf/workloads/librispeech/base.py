@@ -3,16 +3,18 @@
 import collections
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from algoperf import spec
 from algoperf.datasets.librispeech import mini
 from algoperf.definitions import Definition
+from algoperf.spec import ParameterType
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.librispeech import features, metrics
-from algoperf.workloads.model_settings import require_all
+from algoperf.workloads.model_settings import require_all, setting
+from algoperf.workloads.parameter_types import ATTENTION
 
 DROPOUT_RATE = 0.1
 LAYER_NORM_EPSILON = 1e-6
@@ -22,68 +24,43 @@ KERNEL = 5
 # Makes the learned factor on the queries, softplus(scale) times this, start at 1.
 QUERY_SCALE = 1 / math.log(2)
 
-_Type = spec.ParameterType
-_ATTENTION_TYPES = {
-    "in_proj": _Type.ATTENTION_QKV,
-    "out_proj": _Type.ATTENTION_OUT,
-    "query": _Type.ATTENTION_Q,
-    "key": _Type.ATTENTION_K,
-    "value": _Type.ATTENTION_V,
-    "out": _Type.ATTENTION_OUT,
-}
-
-
-def _model_setting(name: str, *default: Any) -> Any:
-    return property(lambda workload: getattr(workload.definition.model, name, *default))
-
 
 class Speech(DefinedWorkload):
-    use_specaug = _model_setting("use_specaug")
-    freq_mask_count = _model_setting("freq_mask_count")
-    time_mask_count = _model_setting("time_mask_count")
+    # As in the benchmark, the linear layers of a convolution module count as convolutions.
+    weight_types: ClassVar = {
+        "bn*": ParameterType.BATCH_NORM_SCALE,
+        "batchnorm*": ParameterType.BATCH_NORM_SCALE,
+        "ln": ParameterType.LAYER_NORM_SCALE,
+        "*norm*": ParameterType.LAYER_NORM_SCALE,
+        "conv*": ParameterType.CONV_WEIGHT,
+        **ATTENTION,
+    }
+
+    use_specaug = setting("use_specaug")
+    freq_mask_count = setting("freq_mask_count")
+    time_mask_count = setting("time_mask_count")
     # The Conformer's. The benchmark shows them on DeepSpeech too, where they do nothing.
-    use_post_layer_norm = _model_setting("use_post_layer_norm", True)
-    use_gelu = _model_setting("use_gelu", False)
-    attention_temperature = _model_setting("attention_temperature", 1.0)
+    use_post_layer_norm = setting("use_post_layer_norm", True)
+    use_gelu = setting("use_gelu", False)
+    attention_temperature = setting("attention_temperature", 1.0)
     # DeepSpeech's.
-    use_tanh = _model_setting("use_tanh")
-    enable_residual_connections = _model_setting("enable_residual_connections")
-    enable_decoder_layer_norm = _model_setting("enable_decoder_layer_norm")
-    layernorm_everywhere = _model_setting("layernorm_everywhere")
+    use_tanh = setting("use_tanh")
+    enable_residual_connections = setting("enable_residual_connections")
+    enable_decoder_layer_norm = setting("enable_decoder_layer_norm")
+    layernorm_everywhere = setting("layernorm_everywhere")
 
     def __init__(self, definition: Definition) -> None:
         check_definition(definition)
         super().__init__(definition)
-
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        layer, is_bias = path[-2], path[-1].startswith("bias")
-        if layer.startswith(("bn", "BatchNorm")):
-            return _Type.BATCH_NORM_BIAS if is_bias else _Type.BATCH_NORM_SCALE
-        if layer.startswith(("ln", "normalization_layer", "LayerNorm")):
-            return _Type.LAYER_NORM_BIAS if is_bias else _Type.LAYER_NORM_SCALE
-        if layer in _ATTENTION_TYPES:
-            return _Type.ATTENTION_BIAS if is_bias else _ATTENTION_TYPES[layer]
-        if is_bias:
-            return _Type.BIAS
-        # As in the benchmark, this takes in the linear layers of a convolution module.
-        in_convolution = any(part.lower().startswith("conv") for part in path)
-        return _Type.CONV_WEIGHT if in_convolution else _Type.WEIGHT
 
     def output_activation_fn(self, logits: spec.Tensor, framework: str) -> spec.Tensor:
         """Takes the logits alone, or the pair that `model_fn` returns."""
         scores = logits[0] if isinstance(logits, tuple | list) else logits
         return super().output_activation_fn(scores, framework)
 
-    def eval_outputs(
-        self,
-        params: spec.ParameterContainer,
-        model_state: spec.ModelAuxiliaryState,
-        batch: Mapping[str, spec.Tensor],
-        rng: spec.RandomState,
-    ) -> dict[str, spec.Tensor]:
-        outputs = super().eval_outputs(params, model_state, batch, rng)
-        logits, paddings = outputs["logits"]
-        return {"best": logits.argmax(-1), "paddings": paddings, "loss": outputs["loss"]}
+    def predictions(self, logits: Any, batch: Mapping[str, Any]) -> dict[str, spec.Tensor]:
+        scores, paddings = logits
+        return {"best": scores.argmax(-1), "paddings": paddings}
 
     def tally(self, outputs: dict[str, Any], batch: EvalBatch) -> dict[str, float]:
         """The batch's context turns tokens into text."""

@@ -1,12 +1,10 @@
 """The forward pass and the loss of both speech workloads, in JAX."""
 
-import abc
 from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
@@ -16,8 +14,7 @@ from algoperf.workloads.librispeech.jax_layers import Pass
 
 
 class JaxSpeech(base.Speech, jax_base.JaxWorkload):
-    @abc.abstractmethod
-    def build_model(self) -> nn.Module: ...
+    output_layer = "Dense_0"
 
     def init_variables(self, rng: Array) -> spec.ModelInitState:
         config = self.definition.model
@@ -73,6 +70,3 @@ class JaxSpeech(base.Speech, jax_base.JaxWorkload):
             losses, tokens = losses * mask_batch, jnp.where(mask_batch != 0, tokens, 0)
         count = jnp.maximum(tokens.sum(), 1)
         return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "Dense_0"

@@ -14,6 +14,8 @@ from algoperf.workloads.librispeech import base, metrics
 
 
 class PytorchSpeech(base.Speech, pytorch_base.PytorchWorkload):
+    output_layer = "lin"
+
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return {name: list(pair) for name, pair in batch.items()}
 
@@ -61,6 +63,3 @@ class PytorchSpeech(base.Speech, pytorch_base.PytorchWorkload):
             losses = losses * mask_batch
         count = tokens.sum().clamp(min=1)
         return {"summed": losses.sum(), "n_valid_examples": count, "per_example": losses}
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key in ("lin.weight", "lin.bias")

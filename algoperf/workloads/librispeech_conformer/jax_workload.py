@@ -119,5 +119,4 @@ class Conformer(nn.Module):
 
 
 class Workload(JaxSpeech):
-    def build_model(self) -> nn.Module:
-        return Conformer(self.definition.model)
+    model_class = Conformer

@@ -8,8 +8,7 @@ from algoperf.workloads.librispeech_conformer.librispeech_pytorch import models
 
 
 class Workload(PytorchSpeech):
-    def build_model(self) -> nn.Module:
-        return models.Conformer(self.definition.model)
+    model_class = models.Conformer
 
     def align_ranks(self, params: nn.Module) -> None:
         distribute_batch_norm(params)

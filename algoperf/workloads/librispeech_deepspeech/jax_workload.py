@@ -66,5 +66,4 @@ class DeepSpeech(nn.Module):
 
 
 class Workload(JaxSpeech):
-    def build_model(self) -> nn.Module:
-        return DeepSpeech(self.definition.model)
+    model_class = DeepSpeech

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from algoperf import spec
 from algoperf.data import stream
 from algoperf.datasets.mnist.raw_files import CLASSES, SIDE
 from algoperf.workloads import pytorch_base
@@ -29,10 +28,11 @@ class Perceptron(nn.Module):
 
 
 class Workload(Classification, pytorch_base.PytorchWorkload):
+    output_layer = "net.layer2"
     loss_fn = staticmethod(pytorch_base.softmax_cross_entropy)
 
     def build_model(self) -> nn.Module:
-        return Perceptron(self.definition.model.width)
+        return Perceptron(self.architecture.width)
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return {
@@ -40,6 +40,3 @@ class Workload(Classification, pytorch_base.PytorchWorkload):
             "targets": batch["targets"].astype(np.int64),
             "weights": np.ones(len(batch["targets"]), bool),
         }
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key in ("net.layer2.weight", "net.layer2.bias")

@@ -1,15 +1,15 @@
-"""What the PyTorch and the JAX workload share: the model's settings, and the metrics."""
+"""What the PyTorch and the JAX workload share: the model's settings, the loss and the metrics."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from algoperf import spec
 from algoperf.datasets.ogbg.layout import UNKNOWN
-from algoperf.definitions import Definition
+from algoperf.spec import ParameterType
 from algoperf.workloads.base import DefinedWorkload, EvalBatch
 from algoperf.workloads.model_settings import ModelSettings, require, setting
 from algoperf.workloads.ogbg import metrics
@@ -46,37 +46,40 @@ class Tally(NamedTuple):
     labels: np.ndarray
 
 
-def smoothed_targets(
-    labels: spec.Tensor, logits: spec.Tensor, mask: spec.Tensor | None, smoothing: float
-) -> spec.Tensor:
-    shapes = [None if array is None else tuple(array.shape) for array in (labels, logits, mask)]
-    if len(set(shapes)) > 1 or logits.ndim != 2:
-        raise ValueError(f"Labels, logits and mask need one two-dimensional shape, not {shapes}")
-    return (1 - smoothing) * labels + smoothing / _SMOOTHING_CLASSES
-
-
-def require_no_state(model_state: spec.ModelAuxiliaryState) -> None:
-    if model_state is not None:
-        raise ValueError("This model has no state, so model_state must be None")
-
-
 class Assays(DefinedWorkload):
+    architecture_class = Architecture
+    weight_types: ClassVar = {
+        "*norm*": ParameterType.LAYER_NORM_SCALE,
+        "*embed*": ParameterType.EMBEDDING,
+    }
+
     activation_fn_name = setting("activation_fn_name")
     hidden_dims = setting("hidden_dims")
     latent_dim = setting("latent_dim")
     num_message_passing_steps = setting("num_message_passing_steps")
 
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
+    def model_inputs(self, batch: Mapping[str, Any], model_state: spec.ModelAuxiliaryState) -> Any:
+        if model_state is not None:
+            raise ValueError("This model has no state, so model_state must be None")
+        return batch["inputs"]
 
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        layer, is_bias = path[-2].lower(), path[-1] == "bias"
-        if "norm" in layer:
-            return spec.ParameterType["LAYER_NORM_BIAS" if is_bias else "LAYER_NORM_SCALE"]
-        if "embed" in layer and not is_bias:
-            return spec.ParameterType.EMBEDDING
-        return super().parameter_type(path)
+    def loss_fn(
+        self,
+        label_batch: spec.Tensor,
+        logits_batch: spec.Tensor,
+        mask_batch: spec.Tensor | None = None,
+        label_smoothing: float = 0.0,
+    ) -> dict[str, spec.Tensor]:
+        """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
+        given = label_batch, logits_batch, mask_batch
+        shapes = [None if array is None else tuple(array.shape) for array in given]
+        if mask_batch is None or len(set(shapes)) > 1 or logits_batch.ndim != 2:
+            raise ValueError(
+                f"Labels, logits and mask need one two-dimensional shape, not {shapes}"
+            )
+        targets = (1 - label_smoothing) * label_batch + label_smoothing / _SMOOTHING_CLASSES
+        losses = self.arrays.where(mask_batch != 0, self.binary_losses(targets, logits_batch), 0)
+        return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
 
     def tally(self, outputs: Mapping[str, np.ndarray], batch: EvalBatch) -> Tally:
         targets, is_known = batch.batch["targets"], batch.batch["weights"]

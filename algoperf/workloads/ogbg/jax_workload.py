@@ -1,11 +1,8 @@
-"""The graph network and its loss in JAX."""
-
-from collections.abc import Mapping
+"""The graph network in JAX."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import linen as nn
 from jax import Array
 from jax.ops import segment_sum
@@ -14,7 +11,7 @@ from algoperf import spec
 from algoperf.data import stream
 from algoperf.datasets.ogbg.layout import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import jax_base
-from algoperf.workloads.jax_dropout import apply, dropout
+from algoperf.workloads.jax_dropout import dropout
 from algoperf.workloads.ogbg import base
 from algoperf.workloads.ogbg.batching import GraphsTuple
 
@@ -51,11 +48,13 @@ class GraphNetwork(nn.Module):
 
 
 class Workload(base.Assays, jax_base.JaxWorkload):
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
+    model_class = GraphNetwork
+    model_fn = jax_base.model_fn_with(base.DROPOUT_RATE)
+
+    def blank_inputs(self) -> GraphsTuple:
         nodes, edges = jnp.zeros((1, NODE_FEATURES)), jnp.zeros((1, EDGE_FEATURES))
         zero, one = jnp.zeros(1, int), jnp.ones(1, int)
-        graphs = GraphsTuple(nodes, edges, zero, zero, {}, one, one)
-        return GraphNetwork(self.architecture).init(rng, graphs, 0.0)["params"], None
+        return GraphsTuple(nodes, edges, zero, zero, {}, one, one)
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         """The processes' shards become one array, so node numbers count from the first's."""
@@ -63,33 +62,6 @@ class Workload(base.Assays, jax_base.JaxWorkload):
         first = jax.process_index() * len(graphs.nodes)
         graphs = graphs._replace(senders=graphs.senders + first, receivers=graphs.receivers + first)
         return batch | {"inputs": graphs, "weights": batch["weights"].astype(np.float32)}
-
-    def model_fn(
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, GraphsTuple],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float | Array = base.DROPOUT_RATE,
-    ) -> tuple[spec.Tensor, None]:
-        base.require_no_state(model_state)
-        graphs = augmented_and_preprocessed_input_batch["inputs"]
-        return apply(GraphNetwork(self.architecture), params, graphs, mode, rng, dropout_rate), None
-
-    def loss_fn(
-        self,
-        label_batch: Array,
-        logits_batch: Array,
-        mask_batch: Array | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, Array]:
-        """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
-        targets = base.smoothed_targets(label_batch, logits_batch, mask_batch, label_smoothing)
-        assert mask_batch is not None
-        losses = jnp.where(mask_batch, optax.sigmoid_binary_cross_entropy(logits_batch, targets), 0)
-        return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
         return param_key == f"Dense_{self.architecture.blocks}"

@@ -1,14 +1,13 @@
-"""The graph network and its loss in PyTorch."""
+"""The graph network in PyTorch."""
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from algoperf import spec
 from algoperf.datasets.ogbg.layout import EDGE_FEATURES, NODE_FEATURES
 from algoperf.workloads import pytorch_base
 from algoperf.workloads.ogbg import base
@@ -95,38 +94,6 @@ def _sums(rows: Tensor, groups: Tensor, count: int) -> Tensor:
 
 
 class Workload(base.Assays, pytorch_base.PytorchWorkload):
-    def build_model(self) -> nn.Module:
-        return GraphNetwork(self.architecture)
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, GraphsTuple],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = base.DROPOUT_RATE,
-    ) -> tuple[Tensor, None]:
-        base.require_no_state(model_state)
-        graphs = augmented_and_preprocessed_input_batch["inputs"]
-        return pytorch_base.forward(params, mode, graphs, dropout_rate), None
-
-    def loss_fn(
-        self,
-        label_batch: Tensor,
-        logits_batch: Tensor,
-        mask_batch: Tensor | None = None,
-        label_smoothing: float = 0.0,
-    ) -> dict[str, Tensor]:
-        """Sigmoid cross-entropy. It needs the mask, and counts known labels as its examples."""
-        targets = base.smoothed_targets(label_batch, logits_batch, mask_batch, label_smoothing)
-        assert mask_batch is not None
-        unmasked = functional.binary_cross_entropy_with_logits(
-            logits_batch, targets, reduction="none"
-        )
-        losses = torch.where(mask_batch.bool(), unmasked, 0)
-        return {"summed": losses.sum(), "n_valid_examples": mask_batch.sum(), "per_example": losses}
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key in ("decoder.weight", "decoder.bias")
+    model_class = GraphNetwork
+    output_layer = "decoder"
+    model_fn = pytorch_base.model_fn_with(base.DROPOUT_RATE)

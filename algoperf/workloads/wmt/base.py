@@ -4,34 +4,23 @@ import abc
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from algoperf import spec
-from algoperf.definitions import Definition
 from algoperf.errors import missing_extra
-from algoperf.workloads.base import DefinedWorkload, EvalBatch
+from algoperf.spec import ParameterType
+from algoperf.workloads.base import EvalBatch
+from algoperf.workloads.language.base import TokenPrediction
 from algoperf.workloads.model_settings import ModelSettings, require, setting
+from algoperf.workloads.parameter_types import ATTENTION
 
 DROPOUT_RATE = 0.1
 NORM_EPSILON = 1e-6
 BIAS_STDDEV = 1e-6
 BLOCKED = -1e9
 """The score of a key that a query may not see. Finite, so that padding gives no NaN."""
-
-_Type = spec.ParameterType
-_TYPES_BY_LAYER = {
-    "shared_embedding": _Type.EMBEDDING,
-    "in_proj": _Type.ATTENTION_QKV,
-    "kv_proj": _Type.ATTENTION_KV,
-    "q_proj": _Type.ATTENTION_Q,
-    "out_proj": _Type.ATTENTION_OUT,
-    "query": _Type.ATTENTION_Q,
-    "key": _Type.ATTENTION_K,
-    "value": _Type.ATTENTION_V,
-    "out": _Type.ATTENTION_OUT,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,20 +78,25 @@ def corpus_bleu(translations: Sequence[str], references: Sequence[str]) -> float
     return bleu.corpus_score(translations, [references]).score
 
 
-class Translation(DefinedWorkload):
+class Translation(TokenPrediction):
+    architecture_class = Architecture
+    output_layer = "shared_embedding"
+    weight_types: ClassVar = {
+        "shared_embedding": ParameterType.EMBEDDING,
+        "*norm*": ParameterType.LAYER_NORM_SCALE,
+        **ATTENTION,
+    }
+
     pre_ln = setting("pre_ln")
     attention_temp = setting("attention_temp")
     activation = setting("activation")
     glu = setting("glu")
 
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
+    def model_inputs(self, batch: Mapping[str, Any], model_state: spec.ModelAuxiliaryState) -> Any:
+        return batch
 
-    def parameter_type(self, path: Sequence[str]) -> spec.ParameterType:
-        if "norm" in path[-2].lower():
-            return _Type.LAYER_NORM_BIAS if path[-1] == "bias" else _Type.LAYER_NORM_SCALE
-        return _TYPES_BY_LAYER.get(path[-2], super().parameter_type(path))
+    def predictions(self, logits: Any, batch: Mapping[str, Any]) -> dict[str, spec.Tensor]:
+        return {"best": logits.argmax(-1)}
 
     @abc.abstractmethod
     def translate(
@@ -118,8 +112,7 @@ class Translation(DefinedWorkload):
         rng: spec.RandomState,
     ) -> dict[str, spec.Tensor]:
         outputs = super().eval_outputs(params, model_state, batch, rng)
-        # Popping the logits frees gigabytes before the search.
-        outputs["best"] = outputs.pop("logits").argmax(-1)
+        # The logits, which take gigabytes, are gone before the search starts.
         outputs["translations"] = self.translate(params, batch["inputs"], self.architecture.length)
         return outputs
 

@@ -1,6 +1,5 @@
 """Translation in JAX."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,8 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from algoperf import spec
-from algoperf.workloads.jax_dropout import apply
-from algoperf.workloads.language.jax_base import JaxLanguage
+from algoperf.workloads import jax_base
 from algoperf.workloads.wmt import base, beam_search
 from algoperf.workloads.wmt.beam_search import BEAMS
 from algoperf.workloads.wmt.jax_model import Transformer
@@ -19,29 +17,16 @@ OPERATIONS = beam_search.Operations(
 )
 
 
-class Workload(base.Translation, JaxLanguage):
-    def init_variables(self, rng: Array) -> spec.ModelInitState:
-        batch = dict.fromkeys(("inputs", "targets"), jnp.ones((1, 1), jnp.int32))
-        return Transformer(self.architecture).init(rng, batch, 0.0)["params"], None
+class Workload(base.Translation, jax_base.JaxWorkload):
+    model_class = Transformer
+    model_fn = jax_base.model_fn_with(base.DROPOUT_RATE)
 
-    def model_fn(
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float | Array = base.DROPOUT_RATE,
-    ) -> tuple[spec.Tensor, None]:
-        batch = augmented_and_preprocessed_input_batch
-        return apply(Transformer(self.architecture), params, batch, mode, rng, dropout_rate), None
+    def blank_inputs(self) -> dict[str, Array]:
+        return dict.fromkeys(("inputs", "targets"), jnp.ones((1, 1), jnp.int32))
 
     def translate(self, params: spec.ParameterContainer, inputs: Array, length: int) -> Array:
         def call(method: str, *arguments: Any) -> Any:
-            return Transformer(self.architecture).apply(
-                {"params": params}, *arguments, method=method
-            )
+            return self.build_model().apply({"params": params}, *arguments, method=method)
 
         sources = call("encode", {"inputs": inputs}, 0.0)
 
@@ -55,6 +40,3 @@ class Workload(base.Translation, JaxLanguage):
 
         caches = jax.tree.map(slots, sources)
         return beam_search.search(OPERATIONS, decode, caches, len(inputs), length)[0]
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "shared_embedding"

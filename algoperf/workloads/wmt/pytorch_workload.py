@@ -1,17 +1,15 @@
 """Translation in PyTorch."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from algoperf import spec
 from algoperf.data import stream
 from algoperf.workloads import pytorch_base
-from algoperf.workloads.language.pytorch_base import PytorchLanguage
 from algoperf.workloads.wmt import base, beam_search
 from algoperf.workloads.wmt.beam_search import BEAMS
 from algoperf.workloads.wmt.pytorch_model import Cache, Transformer
@@ -32,25 +30,12 @@ def operations(device: torch.device) -> beam_search.Operations:
     )
 
 
-class Workload(base.Translation, PytorchLanguage):
-    def build_model(self) -> nn.Module:
-        return Transformer(self.architecture)
+class Workload(base.Translation, pytorch_base.PytorchWorkload):
+    model_class = Transformer
+    model_fn = pytorch_base.model_fn_with(base.DROPOUT_RATE)
 
     def lay_out(self, batch: stream.Batch) -> stream.Batch:
         return {name: array.astype(np.int64) for name, array in batch.items()}
-
-    def model_fn(
-        self,
-        params: nn.Module,
-        augmented_and_preprocessed_input_batch: Mapping[str, Tensor],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        dropout_rate: float = base.DROPOUT_RATE,
-    ) -> tuple[Tensor, None]:
-        batch = augmented_and_preprocessed_input_batch
-        return pytorch_base.forward(params, mode, batch, dropout_rate), None
 
     @torch.no_grad()
     def translate(self, params: Transformer, inputs: Tensor, length: int) -> Tensor:
@@ -73,6 +58,3 @@ class Workload(base.Translation, PytorchLanguage):
 
         caches = [Cache(*map(slots, pair)) for pair in sources]
         return beam_search.search(operations(inputs.device), decode, caches, len(inputs), length)[0]
-
-    def is_output_params(self, param_key: spec.ParameterKey) -> bool:
-        return param_key == "shared_embedding.weight"

@@ -36,13 +36,11 @@ class Architecture(ModelSettings):
 
 
 class Residual(ImageClassification):
+    architecture_class = Architecture
+
     use_silu = setting("use_silu")
     use_gelu = setting("use_gelu")
     bn_init_scale = setting("bn_init_scale")
-
-    def __init__(self, definition: Definition) -> None:
-        super().__init__(definition)
-        self.architecture = Architecture.of(definition)
 
 
 class Conv(NamedTuple):
