@@ -1,1 +1,1 @@
-"""Checks that a workload computes what the benchmark's does. See docs/conformance.md."""
+"""Checks a workload against the benchmark's. See docs/reference/conformance.md."""

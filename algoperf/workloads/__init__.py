@@ -10,6 +10,9 @@ A definition's `code` names a package here, which is all that makes a workload k
     conformance.py        `TRAITS`, for the conformance checks
     figures/              the figures measured on the reference, in one file for each variant
 
+A `Workload` names its `model_class` and `output_layer`, and has a `loss_fn`. In JAX, it also gives
+`blank_inputs`. `DefinedWorkload` in `base.py` lists what else it may override.
+
 The packages `images`, `imagenet`, `language` and `librispeech` hold what several workloads share.
 """
 

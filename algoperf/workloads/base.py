@@ -181,7 +181,7 @@ class DefinedWorkload(spec.Workload):
         return Role(self.is_output_params(name.partition("/")[0]), is_embedding)
 
     def init_scale(self, param_key: spec.ParameterKey, leaf_name: str, axes: int) -> float:
-        """What a mini definition multiplies a parameter's initial value by; see docs/mini.md."""
+        """The factor on a parameter's initial value at mini scale; see docs/reference/mini.md."""
         scales = self.definition.get("init_scale", {})
         if leaf_name == "bias":
             return scales.get("bias", 1)

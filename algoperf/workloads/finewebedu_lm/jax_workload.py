@@ -73,6 +73,7 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(self, tokens: Array, dropout_rate: float = 0.0) -> Array:
+        """The model has no dropout."""
         settings = self.architecture
         embed = nn.Embed(settings.vocab_size, settings.width, embedding_init=_NORMAL, name="embed")
         x = embed(tokens.argmax(-1) if tokens.ndim == 3 else tokens)

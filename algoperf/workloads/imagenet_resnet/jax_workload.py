@@ -1,14 +1,13 @@
 """ResNet-18 and ResNet-50, in JAX."""
 
 import itertools
-from collections.abc import Mapping
 
 from flax import linen as nn
 from jax import Array
 
 from algoperf import spec
 from algoperf.workloads.imagenet_resnet import resnet
-from algoperf.workloads.images.jax_base import JaxImages, refuse_misplaced_rate
+from algoperf.workloads.images.jax_base import JaxImages
 
 
 def _conv_and_norm(
@@ -66,32 +65,10 @@ class ResNet(nn.Module):
 
 
 class Workload(resnet.Residual, JaxImages):
+    has_batch_norm = True
     model_class = ResNet
     output_layer = "Dense_0"
 
     def init_variables(self, rng: Array) -> spec.ModelInitState:
         variables = dict(self.build_model().init(rng, self.blank_inputs(), True))
         return variables.pop("params"), variables
-
-    def model_fn(  # type: ignore[override]
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: spec.ModelAuxiliaryState,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        use_running_average_bn: bool | None = None,
-        dropout_rate: float | Array = 0.0,
-    ) -> tuple[Array, spec.ModelAuxiliaryState]:
-        """As in the benchmark, `mode` has no say in which statistics normalise the batch."""
-        refuse_misplaced_rate(use_running_average_bn)
-        if use_running_average_bn is None:
-            use_running_average_bn = not update_batch_norm
-        logits, updated = self.build_model().apply(
-            {"params": params, **model_state},
-            augmented_and_preprocessed_input_batch["inputs"],
-            use_running_average_bn,
-            mutable=["batch_stats"],
-        )
-        return logits, updated if update_batch_norm else model_state

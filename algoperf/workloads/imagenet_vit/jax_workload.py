@@ -1,15 +1,13 @@
 """The vision transformer, in JAX."""
 
 import functools
-from collections.abc import Mapping
 
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from algoperf import spec
 from algoperf.workloads.imagenet_vit import base
-from algoperf.workloads.images.jax_base import JaxImages, refuse_misplaced_rate
+from algoperf.workloads.images.jax_base import JaxImages
 from algoperf.workloads.jax_dropout import dropout
 
 _XAVIER = nn.initializers.xavier_uniform()
@@ -86,18 +84,3 @@ class ViT(nn.Module):
 
 class Workload(base.Transformer, JaxImages):
     model_class = ViT
-
-    def model_fn(  # type: ignore[override]
-        self,
-        params: spec.ParameterContainer,
-        augmented_and_preprocessed_input_batch: Mapping[str, Array],
-        model_state: None,
-        mode: spec.ForwardPassMode,
-        rng: spec.RandomState,
-        update_batch_norm: bool,
-        use_running_average_bn: bool | None = None,
-        dropout_rate: float | Array = 0.0,
-    ) -> tuple[spec.Tensor, None]:
-        refuse_misplaced_rate(use_running_average_bn)
-        batch = augmented_and_preprocessed_input_batch
-        return super().model_fn(params, batch, None, mode, rng, update_batch_norm, dropout_rate)

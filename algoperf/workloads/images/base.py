@@ -1,4 +1,4 @@
-"""What the image classifiers have in both frameworks: settings and parameter types."""
+"""What the image classifiers have in both frameworks: checked settings and parameter types."""
 
 import math
 from collections.abc import Sequence

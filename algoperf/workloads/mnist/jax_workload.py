@@ -16,6 +16,7 @@ class Perceptron(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, dropout_rate: float = 0.0) -> jax.Array:
+        """The model has no dropout."""
         hidden = nn.sigmoid(nn.Dense(self.width)(images.reshape(len(images), -1)))
         return nn.Dense(CLASSES)(hidden)
 
