@@ -79,13 +79,15 @@ class JaxSubmission(wrapped.WrappedSubmission):
             delivery = probe.delivery()
             if form == _FAST_AND_SLOW and not factory.rate_argument:
                 delivery = Delivery(unscheduled="scaling its updates would part its two weights")
-            if probe.has_own_schedule() or factory.knows_length(arguments):
-                delivery = setup.with_own_schedule(delivery)
+            has_own_schedule = probe.has_own_schedule()
         except InputError:
             raise
         except Exception as error:  # If the trial meets it too, it will show the traceback.
             fault = type(error).__name__
             delivery = unchecked(f"{fault} on a made-up loss")._replace(fault=fault)
+            has_own_schedule = False
+        if has_own_schedule or factory.knows_length(arguments):
+            delivery = setup.with_own_schedule(delivery)
         return delivery._replace(decisions=tuple(decisions.items()))
 
     def _maker(self, workload: spec.Workload, setup: Setup, form: str) -> Callable[[Any], Any]:

@@ -290,3 +290,18 @@ def test_a_sweep_may_have_points_that_need_no_decay(flags, space):
     with pytest.raises(InputError, match="end_factor would have no effect"):
         algoperf.run(**flags | space(points[:1]), optimizer="adamw", overwrite=True)
     assert all(result.error is None and result.folder.exists() for result in results)
+
+
+def test_a_transform_that_knows_the_length_keeps_its_schedule_if_the_probe_fails(
+    mine, flags, monkeypatch
+):
+    monkeypatch.setattr("algoperf.algorithms.jax_probe.Probe.delivery", lambda _: 1 / 0)
+    path = mine("""
+        import optax
+
+        def decaying(total_steps, learning_rate=0.1):
+            return optax.sgd(lambda step: learning_rate * (1 - step / total_steps))
+    """)
+    flags |= {"framework": "jax", "optimizer": f"{path}:decaying", "max_global_steps": 1}
+    (result,) = algoperf.run(**flags)
+    assert result.provenance["schedule"] == "unscheduled: it has a schedule of its own"
