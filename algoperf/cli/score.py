@@ -13,10 +13,8 @@ from algoperf.errors import InputError
 from algoperf.scoring.settings import COSTS, ScoreSettings
 
 if TYPE_CHECKING:
-    from algoperf.scoring.results import Results
     from algoperf.scoring.scorer import Scoring
     from algoperf.scoring.tables import Table
-    from algoperf.scoring.tuned.findings import Findings
 
 _USAGE = """
     Scores logs, says whether each submission is faster than the baseline, and writes a report.
@@ -45,20 +43,28 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def show(scoring: "Scoring") -> None:
-    if scoring.findings:
-        _show_findings(scoring.findings)
-    else:
-        _show_results(scoring.results)
+    from algoperf.scoring import tables
+    from algoperf.scoring.tuned import sentences
+    from algoperf.scoring.tuned import tables as tuned_tables
 
-
-def _show_findings(findings: "Findings") -> None:
-    from algoperf.scoring.tuned import sentences, tables
-
-    _print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
-    _print(tables.verdicts(findings))
-    _print(tables.by_workload(findings))
-    beside = sentences.remarks(findings, [cost for cost in COSTS if cost != findings.cost])
-    _print_text([*beside, *sentences.notes(findings), " ".join(sentences.captions(findings))])
+    results, findings = scoring
+    # The verdicts already give the reasons for their own cost.
+    other_costs = [cost for cost in COSTS if cost != results.cost]
+    if findings:
+        _print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
+        _print(tuned_tables.verdicts(findings))
+        _print(tuned_tables.by_workload(findings))
+        _print_text(tables.remarks(findings.rivals, results.cost, other_costs))
+        _print_text([*sentences.notes(findings), " ".join(sentences.captions(findings))])
+        return
+    print(" ".join(tables.captions(results)))
+    print(f"\n{tables.times_caption(results)}")
+    _print(tables.times(results))
+    _print(tables.leaderboard(results))
+    for standing in results.submissions:
+        if standing.name != results.pool.baseline:
+            print(tables.sentence(results, standing))
+    _print_text(tables.remarks(results.submissions, results.cost, other_costs))
 
 
 def _print_text(paragraphs: Iterable[str]) -> None:
@@ -68,19 +74,6 @@ def _print_text(paragraphs: Iterable[str]) -> None:
         bound = re.sub(r"(?<=\d\N{MULTIPLICATION SIGN}) to ", "\0to\0", paragraph)
         lines = textwrap.fill(bound, width, break_long_words=False, break_on_hyphens=False)
         print(lines.replace("\0", " "))
-
-
-def _show_results(results: "Results") -> None:
-    from algoperf.scoring import tables
-
-    print(" ".join(tables.captions(results)))
-    print(f"\n{tables.times_caption(results)}")
-    _print(tables.times(results))
-    _print(tables.leaderboard(results))
-    for standing in results.submissions:
-        if standing.name != results.pool.baseline:
-            print(tables.sentence(results, standing))
-    _print_text(tables.remarks(results, [cost for cost in COSTS if cost != results.cost]))
 
 
 def _print(table: "Table") -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from algoperf.errors import InputError
-from algoperf.runlog.measurements import EVALS
+from algoperf.runlog.measurements import EVALS, Table
 from algoperf.runlog.versioned import read_text
 
 _ORDER = ("score", "global_step")
@@ -45,11 +45,7 @@ class Curve(NamedTuple):
 
 def eval_rows(folder: Path) -> list[dict[str, str]]:
     """A trial's evals as text, without the empty cells."""
-    if not (path := folder / EVALS).exists():
-        return []
-    header, rows = _split(path, read_text(path))
-    named = (zip(header, row, strict=False) for row in rows.values())
-    return [{name: cell for name, cell in row if cell} for row in named]
+    return list(Table(folder / EVALS).rows())
 
 
 def read_curve(path: Path, metric: str, skipped: list[str]) -> Curve:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import matplotlib.style
 import numpy as np
@@ -12,6 +12,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from algoperf.runlog.layout import printable
 from algoperf.scoring import official, tables
@@ -20,16 +21,19 @@ from algoperf.scoring.results import Results
 from algoperf.scoring.times import LEAST_COST, Winner
 from algoperf.scoring.trials import Target
 
+Look: TypeAlias = dict[str, Any]
+Estimate: TypeAlias = tuple[float, Interval | None]
+
 # Okabe and Ito's palette for colour-blind readers.
 _BLUE, _RED, _GREEN, _PINK, _ORANGE = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
-BASELINE: dict[str, Any] = {"color": "black", "linestyle": "-", "marker": "o"}
-RIVALS: list[dict[str, Any]] = [
+BASELINE: Look = {"color": "black", "linestyle": "-", "marker": "o"}
+RIVALS: list[Look] = [
     {"color": _BLUE, "linestyle": (0, (5, 1.5)), "marker": "s"},
     {"color": _RED, "linestyle": (0, (1, 1)), "marker": "^"},
     {"color": _GREEN, "linestyle": (0, (5, 1.2, 1, 1.2)), "marker": "D"},
     {"color": _PINK, "linestyle": (0, (2.5, 2.5)), "marker": "v"},
 ]
-_VERDICTS: dict[Verdict, dict[str, Any]] = {
+_VERDICTS: dict[Verdict, Look] = {
     Verdict.FASTER: {"color": _BLUE, "marker": ">"},
     Verdict.SLOWER: {"color": _RED, "marker": "<"},
     Verdict.UNKNOWN: {"color": "0.4", "marker": "o", "markerfacecolor": "white"},
@@ -38,6 +42,7 @@ _VERDICTS: dict[Verdict, dict[str, Any]] = {
 _STYLE = {
     "text.parse_math": False,  # A name may hold dollar signs.
     "font.size": 9,
+    "figure.constrained_layout.use": True,
     "figure.constrained_layout.h_pad": 0.08,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -46,6 +51,7 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "grid.color": "0.92",
     "legend.frameon": False,
+    "legend.columnspacing": 1,
     "legend.fontsize": 8.5,
     "legend.handlelength": 3.2,
     "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
@@ -67,57 +73,46 @@ def style() -> Iterator[None]:
         yield
 
 
-class Mark(NamedTuple):
-    """A speed-up in a figure. If there is none, the text is written in its place."""
-
-    y: float
-    speedup: float | None
-    interval: Interval | None
-    look: dict[str, Any]
-    text: str | None
-
-
 def speedups(results: Results) -> Figure:
     standings = results.submissions
-    figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)), layout="constrained")
-    marks = [
-        Mark(
-            row,
-            entry.speedup,
-            entry.speedup_interval,
-            _VERDICTS.get(entry.verdict, {}),
-            entry.verdict,
-        )
-        for row, entry in enumerate(standings)
-    ]
-    draw_speedups(figure, marks, [standing.name for standing in standings], margin=0.0)
-    figure.axes[0].set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
+    figure = Figure((_WIDTH, 1.1 + 0.26 * len(standings)))
+    shown = [(entry.speedup, entry.speedup_interval) for entry in standings if entry.speedup]
+    axes = speedup_axes(figure, [entry.name for entry in standings], shown, margin=0.0)
+    axes.set_xlabel(f"Speed-up in {results.cost} over {short(results.pool.baseline)}")
+    for row, entry in enumerate(standings):
+        if entry.speedup:
+            draw_speedup(axes, row, entry.speedup, entry.speedup_interval, _VERDICTS[entry.verdict])
+        else:
+            write_in_row(axes, row, entry.verdict)
     drawn = {entry.verdict for entry in standings if entry.speedup}
     looks = [(name, look | {"linestyle": ""}) for name, look in _VERDICTS.items() if name in drawn]
     add_legend(figure, looks, ncols=4, handlelength=1)
     return figure
 
 
-def draw_speedups(figure: Figure, marks: list[Mark], labels: list[str], margin: float) -> None:
+def speedup_axes(figure: Figure, labels: list[str], shown: list[Estimate], margin: float) -> Axes:
     """Each label names a whole value of y, from 0 at the top. A band shows the margin around 1."""
     axes = figure.subplots()
     axes.axvspan(1 - margin, 1 + margin, color="0.92", zorder=0)
     axes.axvline(1, color="black", linewidth=0.8)
-    limits = speedup_limits([(x.speedup, x.interval) for x in marks if x.speedup], margin)
-    for y, speedup, interval, look, text in marks:
-        if interval:
-            axes.plot(np.clip(interval, *limits), [y, y], color=look["color"], linewidth=1.6)
-        if speedup:
-            axes.plot(speedup, y, **look)
-        elif text:
-            place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "va": "center"}
-            axes.text(0.01, y, text, color="0.3", style="italic", **place)
     axes.set_yticks(range(len(labels)), map(short, labels))
-    axes.set(xscale="log", xlim=limits, ylim=(len(labels) - 0.5, -0.5))
+    axes.set(xscale="log", xlim=speedup_limits(shown, margin), ylim=(len(labels) - 0.5, -0.5))
     label_plainly(axes.xaxis)
+    return axes
 
 
-def speedup_limits(speedups: list[tuple[float, Interval | None]], margin: float) -> Interval:
+def draw_speedup(axes: Axes, y: float, value: float, interval: Interval | None, look: Look) -> None:
+    if interval:
+        axes.plot(np.clip(interval, *axes.get_xlim()), [y, y], color=look["color"], linewidth=1.6)
+    axes.plot(value, y, **look)
+
+
+def write_in_row(axes: Axes, y: float, text: str) -> None:
+    row = axes.get_yaxis_transform()
+    axes.text(0.01, y, text, transform=row, va="center", color="0.3", style="italic")
+
+
+def speedup_limits(speedups: list[Estimate], margin: float) -> Interval:
     """Cuts off wide intervals, since one from two runs would flatten all the rest."""
     points = [1 - margin, 1 + margin, *(speedup for speedup, _ in speedups)]
     ends = [end for _, interval in speedups for end in interval or () if 0 < end < math.inf]
@@ -125,10 +120,11 @@ def speedup_limits(speedups: list[tuple[float, Interval | None]], margin: float)
     return max(low, min(points) / 3) / 1.15, min(high, max(points) * 3) * 1.15
 
 
-def add_legend(figure: Figure, looks: Iterable[tuple[str, dict[str, Any]]], **options: Any) -> None:
+def add_legend(owner: Figure | Axes, looks: Iterable[tuple[str, Look]], **options: Any) -> None:
+    """Is given its labels, because matplotlib drops those of lines that begin with `_`."""
     labels, styles = zip(*looks, strict=True)
     handles = [Line2D([], [], **{"markersize": 5} | style) for style in styles]
-    figure.legend(handles, labels, loc="outside upper center", **options)
+    owner.legend(handles, labels, **{"loc": "outside upper center"} | options)
 
 
 def profiles(results: Results) -> Figure:
@@ -136,8 +132,8 @@ def profiles(results: Results) -> Figure:
     for axes, looks in panels:
         for index, (name, look) in enumerate(looks.items()):
             # Staggered markers tell lines apart where they coincide.
-            marks: dict[str, Any] = {"markevery": (2 + 4 * index, 20), "markersize": 5}
-            axes.step(official.TAUS, results.profiles[name], where="post", **marks, **look)
+            marks: Look = {"markevery": (2 + 4 * index, 20), "markersize": 5}
+            axes.step(official.TAUS, results.profile(name), where="post", **marks, **look)
         axes.set(xlim=(1, official.MAX_RATIO), ylim=(-0.04, 1.04), ylabel="Share of workloads")
         axes.set_xlabel(f"{results.cost.title()} to target, as a multiple of the best")
     return figure
@@ -145,37 +141,26 @@ def profiles(results: Results) -> Figure:
 
 def curves(results: Results, workload: str) -> Figure | None:
     cells = {entry.name: results.grid[entry.name][workload] for entry in results.submissions}
-    lines = {
-        name: _run(cell.middle[-1], results.cost) for name, cell in cells.items() if cell.winners
-    }
-    values = np.concatenate([[], *(line.values for line in lines.values())])
+    middles = {name: cell.middle[-1] for name, cell in cells.items() if cell.winners}
+    lines = {name: _values(winner) for name, winner in middles.items()}
+    values = np.concatenate([[], *lines.values()])
     if np.isnan(values).all():
         return None
     target = results.pool.workloads[workload].target
-    worst, best = near(target, values[~np.isnan(values)])
-    low, high = sorted((worst - 0.06 * (best - worst), best + 0.12 * (best - worst)))
-    unseen = [
-        name
-        for name, line in lines.items()
-        if not any((low <= line.values) & (line.values <= high))
-    ]
+    view = near(target, values[~np.isnan(values)])
+    low, high = _with_room(*view)
+    unseen = [name for name, line in lines.items() if not any((low <= line) & (line <= high))]
     figure, panels = _panels(results, list(lines), unseen)
     for axes, looks in panels:
-        axes.axhline(target.value, color="0.35", linewidth=0.9)
-        beside: dict[str, Any] = {
-            "transform": axes.get_yaxis_transform(),
-            "va": "center",
-            "fontsize": 8,
-        }
-        axes.text(1.01, target.value, f"target\n{target.value:g}", **beside)
+        show_target(axes, target, view)
         for name, look in looks.items():
-            runs = [_run(winner, results.cost) for winner in cells[name].winners]
-            _draw_spread(axes, [run for run in runs if run.costs.size], look["color"])
-            axes.plot(lines[name].costs, lines[name].values, markevery=lines[name].hits, **look)
-        axes.set(xlabel=results.cost.title(), ylabel=f"Validation {target.metric}")
-        axes.set_ylim(low, high)
+            _draw_spread(axes, cells[name].winners, results.cost, look)
+            trial, row, *_ = middles[name]
+            hits = [] if row is None else [row]
+            axes.plot(trial.curve.costs(results.cost), lines[name], markevery=hits, **look)
+        axes.set_xlabel(results.cost.title())
         # Trials may run on long after the target, for the test target's sake.
-        slowest = max(cells[name].middle[-1].time for name in looks)
+        slowest = max(middles[name].time for name in looks)
         axes.set_xlim(0, min(axes.get_xlim()[1], 1.5 * slowest))
     return figure
 
@@ -201,16 +186,13 @@ def _hyperparameters_of(results: Results, submission: str) -> Figure | None:
     ratios = [ratio for points in outcomes.values() for _, ratio in points]
     worst = max([1.2, *filter(math.isfinite, ratios)])
     step = (worst - 1) / 5
-    columns = min(len(varied), 4)
-    rows = math.ceil(len(varied) / columns)
-    figure = Figure((_WIDTH, 0.6 + 2.2 * rows), layout="constrained")
+    figure, panels = _grid(len(varied), most_columns=4, row_height=2.6)
     colours, markers = (_BLUE, _RED, _GREEN, _PINK, _ORANGE), "os^Dv<>phP*X"
-    looks: list[dict[str, Any]] = [
+    looks: list[Look] = [
         {"color": colours[index % 5], "marker": markers[index % 12], **_HOLLOW_POINT}
         for index in range(len(outcomes))
     ]
-    for number, name in enumerate(varied):
-        axes = figure.add_subplot(rows, columns, number + 1)
+    for axes, name in zip(panels, varied, strict=True):
         place = _place_values(axes, [point[name] for point in settings if name in point])
         axes.axhspan(worst + step / 2, worst + 2.5 * step, color="0.93", zorder=0)
         for index, (points, look) in enumerate(zip(outcomes.values(), looks, strict=True)):
@@ -218,20 +200,20 @@ def _hyperparameters_of(results: Results, submission: str) -> Figure | None:
             xs = [place[str(point[name])] for point, _ in points if name in point]
             ys = [min(ratio, miss) for point, ratio in points if name in point]
             axes.plot(xs, ys, **look)
-        ticks = [1 + x for x in _round_ticks(5).tick_values(0, worst - 1) if 0 <= x <= worst - 1]
+        ticks = [
+            tick for tick in 1 + _round_ticks(5).tick_values(0, worst - 1) if 1 <= tick <= worst
+        ]
         labels = [*map(tables.factor, ticks), "miss"]
         axes.set_yticks([*ticks, worst + 1.5 * step], labels)
         axes.set(xlabel=short(name), ylim=(1 - step / 3, worst + 2.5 * step))
-        axes.tick_params(labelleft=not number % columns)
-        if not number % columns:
-            axes.set_ylabel(f"{results.cost.title()} over the best trial's")
+    figure.supylabel(f"{results.cost.title()} over the best trial's", fontsize="medium")
     add_legend(figure, zip(outcomes, looks, strict=True), ncols=5, handlelength=1)
     return figure
 
 
 def _panels(
     results: Results, names: list[str], unseen: Sequence[str] = ()
-) -> tuple[Figure, list[tuple[Axes, dict[str, dict[str, Any]]]]]:
+) -> tuple[Figure, list[tuple[Axes, dict[str, Look]]]]:
     """Each panel has the baseline and up to four others, since more lines cannot be told apart."""
     baseline = results.pool.baseline
     rivals = [entry.name for entry in results.submissions if entry.name != baseline]
@@ -247,50 +229,58 @@ def _panels(
         for entry in results.submissions
         if any(entry.workloads[name].incomplete for name in results.pool.counted)
     }
-    columns = min(len(groups), 2)
-    rows = math.ceil(len(groups) / columns)
-    figure = Figure((_WIDTH, 3.4 * rows), layout="constrained")
-    panels = []
-    for number, looks in enumerate(groups, 1):
-        axes = figure.add_subplot(rows, columns, number)
-        axes.legend(
-            [Line2D([], [], markersize=5, **look) for look in looks.values()],
-            [
-                short(name)
-                + " (incomplete)" * (name in incomplete)
-                + " (out of view)" * (name in unseen)
-                for name in looks
-            ],
-            loc="lower left",
-            bbox_to_anchor=(0, 1),
-            ncols=2 if columns > 1 else 3,
-            borderaxespad=0.1,
-            columnspacing=1,
-        )
-        panels.append((axes, looks))
-    return figure, panels
+    figure, panels = _grid(len(groups), most_columns=2, row_height=3.4)
+    for axes, looks in zip(panels, groups, strict=True):
+        labels = [
+            short(name)
+            + " (incomplete)" * (name in incomplete)
+            + " (out of view)" * (name in unseen)
+            for name in looks
+        ]
+        above = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.1}
+        columns = 2 if len(groups) > 1 else 3
+        add_legend(axes, zip(labels, looks.values(), strict=True), ncols=columns, **above)
+    return figure, list(zip(panels, groups, strict=True))
 
 
-class _Run(NamedTuple):
-    costs: np.ndarray
-    values: np.ndarray
-    hits: list[int]
+def _grid(count: int, most_columns: int, row_height: float) -> tuple[Figure, list[Axes]]:
+    columns = min(count, most_columns)
+    rows = math.ceil(count / columns)
+    figure = Figure((_WIDTH, row_height * rows))
+    return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
-def _run(winner: Winner, cost: str) -> _Run:
-    curve = winner.trial.curve
-    values = np.where(np.isfinite(curve.values), curve.values, np.nan)
-    return _Run(np.array(curve.costs(cost)), values, [] if winner.row is None else [winner.row])
+def _values(winner: Winner) -> np.ndarray:
+    values = winner.trial.curve.values
+    return np.where(np.isfinite(values), values, np.nan)
 
 
-def _draw_spread(axes: Axes, runs: list[_Run], colour: str) -> None:
+def _draw_spread(axes: Axes, winners: Sequence[Winner], cost: str, look: Look) -> None:
     """Shades from the lowest to the highest of the studies that are still running at each cost."""
+    runs = [
+        (costs, _values(winner)) for winner in winners if (costs := winner.trial.curve.costs(cost))
+    ]
     if len(runs) < 2:
         return
-    costs = np.linspace(min(r.costs[0] for r in runs), max(r.costs[-1] for r in runs), 150)
-    values = [np.interp(costs, run.costs, run.values, np.nan, np.nan) for run in runs]
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    axes.fill_between(costs, low, high, color=colour, alpha=0.15, linewidth=0)
+    grid = np.linspace(min(costs[0] for costs, _ in runs), max(costs[-1] for costs, _ in runs), 150)
+    spread = [np.interp(grid, costs, values, np.nan, np.nan) for costs, values in runs]
+    shade(axes, grid, np.fmin.reduce(spread), np.fmax.reduce(spread), look)
+
+
+def shade(axes: Axes, places: ArrayLike, low: ArrayLike, high: ArrayLike, look: Look) -> None:
+    axes.fill_between(places, low, high, color=look["color"], alpha=0.15, linewidth=0)
+
+
+def show_target(axes: Axes, target: Target, view: tuple[float, float]) -> None:
+    """Makes the vertical axis that of the target's metric. `view` comes from `near`."""
+    axes.axhline(target.value, color="0.35", linewidth=0.9)
+    label, beside = f"target\n{target.value:g}", axes.get_yaxis_transform()
+    axes.text(1.01, target.value, label, transform=beside, va="center", fontsize=8)
+    axes.set(ylim=_with_room(*view), ylabel=f"Validation {target.metric}")
+
+
+def _with_room(worst: float, best: float) -> list[float]:
+    return sorted((worst - 0.06 * (best - worst), best + 0.12 * (best - worst)))
 
 
 def near(target: Target, values: Iterable[float]) -> tuple[float, float]:

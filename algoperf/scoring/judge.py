@@ -2,15 +2,24 @@
 
 import math
 import statistics
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from algoperf.scoring import evidence
 from algoperf.scoring.audit import count
+from algoperf.scoring.equality import Inequality, ways_out
 from algoperf.scoring.evidence import Interval, Verdict
-from algoperf.scoring.obstacles import Obstacles
+from algoperf.scoring.interleaving import Span, are_interleaved
+from algoperf.scoring.notes import first_of
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import ScoreSettings
-from algoperf.scoring.times import Cell, Grid
+from algoperf.scoring.times import Cell, Grid, measure
+
+
+class Obstacle(NamedTuple):
+    verdict: Verdict
+    reason: str
+    """It also says what to do."""
 
 
 class Judgement(NamedTuple):
@@ -24,11 +33,15 @@ class Judgement(NamedTuple):
 
 class Judge:
     def __init__(
-        self, pool: Pool, grids: dict[str, Grid], obstacles: Obstacles, settings: ScoreSettings
+        self, pool: Pool, grids: dict[str, Grid], unequal: list[Inequality], settings: ScoreSettings
     ) -> None:
-        self._pool, self._obstacles, self._cost = pool, obstacles, settings.cost
+        self._pool, self._grids, self._unequal, self._cost = pool, grids, unequal, settings.cost
         self._minds_trials = not (pool.is_as_planned or "trials" in settings.allow_unequal)
-        self._grids = grids
+        # A verdict leaves out the seconds of compiling again after a resume.
+        self.net_grids = dict(grids)
+        if any(trial.curve.net_seconds != trial.curve.seconds for trial in pool.trials):
+            net_seconds = measure(pool, "seconds", settings.as_published, for_verdict=True)
+            self.net_grids["seconds"] = net_seconds
 
     def speedups(self, name: str) -> dict[str, float]:
         """The speed-up in each cost, even where an obstacle withholds it from the results."""
@@ -41,9 +54,9 @@ class Judge:
     def judgement(self, name: str) -> Judgement:
         pool, figures = self._pool, self.speedups(name)
         if name == pool.baseline:
-            gap = self._obstacles.gap(name, self._cost, pool.scored)
+            gap = self._gap(name, self._cost, pool.scored)
             return Judgement(1.0, None, dict(figures), Verdict.BASELINE, gap or "", {})
-        found = {cost: self._obstacles.first(name, cost, pool.scored) for cost in figures}
+        found = {cost: self.obstacle(name, cost, pool.scored) for cost in figures}
         withheld = {cost: obstacle.reason for cost, obstacle in found.items() if obstacle}
         speedups = {cost: None if cost in withheld else figures[cost] for cost in figures}
         if obstacle := found[self._cost]:
@@ -57,8 +70,62 @@ class Judge:
             verdict = Verdict.UNKNOWN
         return Judgement(figures[self._cost], interval, speedups, verdict, reason, withheld)
 
+    def obstacle(self, name: str, cost: str, workloads: Sequence[str]) -> Obstacle | None:
+        """What keeps an entry from being compared with the baseline. It then gets no speed-up."""
+        for side in (name, self._pool.baseline):
+            if gap := self._gap(side, cost, workloads):
+                return Obstacle(Verdict.INCOMPLETE, gap)
+        doubt = next(self._doubts(name, cost, workloads), None)
+        return Obstacle(Verdict.UNKNOWN, doubt) if doubt else None
+
+    def _gap(self, name: str, cost: str, workloads: Sequence[str]) -> str | None:
+        """Why one entry's own trials are incomplete."""
+        pool = self._pool
+        if name in pool.published:
+            return None
+        if pool.comparison and not pool.comparison.is_finished:
+            return "the comparison is unfinished, so run its command again"
+        cells = {workload: self._grids[cost][name][workload] for workload in workloads}
+        if trials := [trial for cell in cells.values() for trial in cell.unfinished]:
+            fault = trials[0].fault
+            folders = [pool.relative(trial) for trial in trials if trial.fault == fault]
+            return f"trials of {name} {fault} ({first_of(folders)}), so resume or repeat them"
+        if absent := [workload for workload, cell in cells.items() if not cell.winners]:
+            return f"{name} was not run on {', '.join(absent)}, so run it or choose --workloads"
+        return None
+
+    def _doubts(self, name: str, cost: str, workloads: Sequence[str]) -> Iterator[str]:
+        pool = self._pool
+        if faults := [fault for fault in self._unequal if fault.spoils(cost)]:
+            yield f"the trials differ in {faults[0].subject}, so {ways_out(faults)}"
+        if cost == "seconds" and pool.is_ours(name) != pool.is_ours(pool.baseline):
+            yield (
+                "algoperf's seconds do not compare with the reference's, so score the logs of "
+                "both with --cost=steps"
+            )
+        for side in (name, pool.baseline):
+            if shared := [w for w in workloads if self._grids[cost][side][w].shares_seeds]:
+                yield (
+                    f"studies of {side} repeat a seed on {', '.join(shared)}, so give each its "
+                    "own --rng_seed"
+                )
+        if cost == "seconds" and pool.scale != "full":
+            sides = name, pool.baseline
+            if apart := [w for w in workloads if not are_interleaved(*self._spans(sides, w))]:
+                yield (
+                    f"the trials of {name} and {pool.baseline} were not interleaved on "
+                    f"{', '.join(apart)}, so the machine may have been busier for one of them. "
+                    "Use --cost=examples, or run `algoperf compare --cost=seconds`, which "
+                    "alternates their trials"
+                )
+
+    def _spans(self, names: Sequence[str], workload: str) -> Iterator[dict[tuple[str, int], Span]]:
+        for name in names:
+            trials = self._pool.trials_of(name, workload)
+            yield {(trial.place.study, trial.place.number): trial.span for trial in trials}
+
     def _sides(self, name: str, cost: str) -> tuple[list[Cell], list[Cell]]:
-        ours, theirs = self._grids[cost][name], self._grids[cost][self._pool.baseline]
+        ours, theirs = self.net_grids[cost][name], self.net_grids[cost][self._pool.baseline]
         return [ours[x] for x in self._pool.scored], [theirs[x] for x in self._pool.scored]
 
     def _advantage(self, name: str, verdict: Verdict) -> str:

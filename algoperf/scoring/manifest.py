@@ -5,7 +5,6 @@ from pathlib import Path
 
 from algoperf.rules import ADAPTIVE
 from algoperf.runlog import versioned
-from algoperf.scoring.notes import shareable
 
 FORMAT_VERSION = 1
 _NAME = "comparison.json"
@@ -31,11 +30,6 @@ class Manifest:
     @property
     def is_adaptive(self) -> bool:
         return self.tuning_ruleset == ADAPTIVE
-
-    def shareable(self, root: Path) -> "Manifest":
-        sentences = {name: shareable(text, root) for name, text in self.calibrations.items()}
-        command = shareable(self.command, root)
-        return dataclasses.replace(self, command=command, calibrations=sentences)
 
 
 def write(root: Path, manifest: Manifest) -> None:

@@ -36,7 +36,7 @@ def write_scores(results: Results, content: dict[str, Any], folder: Path) -> Non
     _write_csv(
         folder / "performance_profile_score.csv",
         official.TAUS.tolist(),
-        ([entry.name, *results.profiles[entry.name]] for entry in standings),
+        ([entry.name, *results.profile(entry.name)] for entry in standings),
     )
     for name in results.pool.studies:
         unfinished = {id(x) for cell in results.grid[name].values() for x in cell.unfinished}
@@ -66,9 +66,9 @@ def as_json(results: Results) -> dict[str, Any]:
         "tuning_ruleset": pool.tuning_ruleset,
         "scale": pool.scale,
         "cost": results.cost,
-        "as_published": results.as_published,
+        "as_published": results.settings.as_published,
         "development": results.development,
-        "allow_unequal": results.allow_unequal,
+        "allow_unequal": results.settings.allow_unequal,
         "unequal": results.unequal,
         "baseline": pool.baseline,
         "credit": published.CREDIT if pool.published else None,

@@ -18,13 +18,10 @@ from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.figures import Drawer
 from algoperf.scoring.tuned.findings import Findings
 from algoperf.scoring.tuned.records import NEAR_BEST
-from algoperf.scoring.tuned.tidy import Row
 from algoperf.version import __version__
 
 
-def write_report(
-    results: Results, findings: Findings | None, data: dict[str, list[Row]], folder: Path
-) -> Path:
+def write_report(results: Results, findings: Findings | None, folder: Path) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -38,7 +35,7 @@ def write_report(
     template = environment.get_template("tuned/report.html" if findings else "report.html")
     content: dict[str, Any] = {"figures": figures}
     if findings:
-        content = {"findings": findings, "figures": Drawer(findings, data), "near_best": NEAR_BEST}
+        content = {"findings": findings, "figures": Drawer(findings), "near_best": NEAR_BEST}
         content |= {"sentences": sentences, "tuned_tables": tuned_tables}
     with figures.style():
         write_text(folder / "report.html", template.render(content))

@@ -1,19 +1,17 @@
-"""Everything that a scoring finds. The fields are those of `scores.json`."""
+"""Everything that a scoring finds. The records' fields are those of `scores.json`."""
 
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from algoperf.errors import InputError
 from algoperf.scoring import audit, equality, evidence, official, setups
-from algoperf.scoring.equality import Inequality
 from algoperf.scoring.evidence import Interval, Verdict
 from algoperf.scoring.judge import Judge
 from algoperf.scoring.notes import Notes, listing
-from algoperf.scoring.obstacles import Obstacles
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import COSTS, ScoreSettings
 from algoperf.scoring.times import Grid, Winner, measure
@@ -74,141 +72,99 @@ class Relaxed:
     ranks: dict[str, int]
 
 
-@dataclasses.dataclass(frozen=True)
 class Results:
-    cost: str
-    as_published: bool
-    development: list[str]
-    has_shortfalls: bool
-    allow_unequal: Sequence[str]
-    unequal: list[Inequality]
-    submissions: list[Standing]
-    """The best first."""
-    relaxed: list[Relaxed]
-    notes: Notes
-    pool: Pool
-    grid: Grid
-    net_grids: dict[str, Grid]
-    """By cost, as verdicts count it: without the seconds of compiling again after a resume."""
-    obstacles: Obstacles
-    profiles: dict[str, list[float]]
+    def __init__(self, pool: Pool, settings: ScoreSettings, notes: Notes) -> None:
+        self.pool, self.settings, self.notes, self.cost = pool, settings, notes, settings.cost
+        self.unequal = equality.check(pool, settings)
+        logs_examples = all(trial.curve.examples for trial in pool.trials if trial.curve.seconds)
+        costs = [cost for cost in COSTS if cost != "examples" or logs_examples]
+        self._grids = {cost: measure(pool, cost, settings.as_published) for cost in costs}
+        self.grid = self._grids[self.cost]
+        self.shortfalls = audit.shortfalls(pool)
+        faults = [*notes.skipped, *audit.unfinished(self.grid), *self.shortfalls]
+        if settings.strict and faults:
+            heading = f"--strict refuses these logs under rules {pool.rules}:"
+            raise InputError(listing(heading, faults, most=200))
+        self.development = audit.development_reasons(pool, self.cost, self.unequal)
+        self.judge = Judge(pool, self._grids, self.unequal, settings)
+        self._ratios = dict(zip(self.grid, self._to_ratios(self._times(self.grid)), strict=True))
+        self.submissions = sorted(self._standings(), key=lambda entry: (entry.rank, entry.name))
+        self.relaxed = [self._relaxed(share) for share in RELAXATIONS]
+        notes.warnings += self._warnings()
 
+    def profile(self, name: str) -> list[float]:
+        return official.profiles(self._ratios[name]).tolist()
 
-def compute(pool: Pool, settings: ScoreSettings, notes: Notes) -> Results:
-    unequal = equality.check(pool, settings)
-    logs_examples = all(trial.curve.examples for trial in pool.trials if trial.curve.seconds)
-    costs = [cost for cost in COSTS if cost != "examples" or logs_examples]
-    grids = {cost: measure(pool, cost, settings.as_published) for cost in costs}
-    grid, shortfalls = grids[settings.cost], audit.shortfalls(pool)
-    if settings.strict and (faults := [*notes.skipped, *audit.unfinished(grid), *shortfalls]):
-        heading = f"--strict refuses these logs under rules {pool.rules}:"
-        raise InputError(listing(heading, faults, most=200))
-    development = audit.development_reasons(pool, settings.cost, unequal)
-    notes.warnings += audit.warnings(pool, grid, unequal)
-    if shortfalls and not development:
-        notes.warnings.append(
-            "The numbers of workloads, studies or trials are not the rules' in "
-            f"{audit.count(len(shortfalls), 'place')}; --strict lists them. First: {shortfalls[0]}"
-        )
-    net_grids = dict(grids)
-    if any(trial.curve.net_seconds != trial.curve.seconds for trial in pool.trials):
-        net_grids["seconds"] = measure(pool, "seconds", settings.as_published, for_verdict=True)
-    obstacles = Obstacles(pool, grids, unequal)
-    judge = Judge(pool, net_grids, obstacles, settings)
-    board = _Leaderboard(pool, grids, settings.cost, judge)
-    standings = [board.standing(name) for name in grid]
-    if not pool.is_tuned:  # A tuned comparison counts examples, which show what a step does.
-        shown = (entry.name for entry in standings if entry.speedups.get("steps"))
-        notes.warnings += audit.unlike_steps({name: judge.speedups(name) for name in shown})
-    return Results(
-        cost=settings.cost,
-        as_published=settings.as_published,
-        development=development,
-        has_shortfalls=bool(shortfalls),
-        allow_unequal=settings.allow_unequal,
-        unequal=unequal,
-        submissions=sorted(standings, key=lambda standing: (standing.rank, standing.name)),
-        relaxed=[_relaxed(pool, settings, grid, share) for share in RELAXATIONS],
-        notes=notes,
-        pool=pool,
-        grid=grid,
-        net_grids=net_grids,
-        obstacles=obstacles,
-        profiles={name: official.profiles(row).tolist() for name, row in board.ratios.items()},
-    )
+    def _warnings(self) -> Iterator[str]:
+        yield from audit.warnings(self.pool, self.grid, self.unequal)
+        if self.shortfalls and not self.development:
+            places = audit.count(len(self.shortfalls), "place")
+            yield (
+                f"The numbers of workloads, studies or trials are not the rules' in {places}; "
+                f"--strict lists them. First: {self.shortfalls[0]}"
+            )
+        if not self.pool.is_tuned:  # A tuned comparison counts examples, which show a step's work.
+            shown = sorted(entry.name for entry in self.submissions if entry.speedups.get("steps"))
+            yield from audit.unlike_steps({name: self.judge.speedups(name) for name in shown})
 
+    def _times(self, grid: Grid) -> np.ndarray:
+        return np.array([[row[name].time for name in self.pool.counted] for row in grid.values()])
 
-def _ratios(pool: Pool, times: np.ndarray) -> np.ndarray:
-    column = pool.counted.index
-    pairs = [(column(base), column(variant)) for base, variant in pool.held_out.items()]
-    return official.ratios(times, len(pool.scored), pairs)
+    def _to_ratios(self, times: np.ndarray) -> np.ndarray:
+        column = self.pool.counted.index
+        pairs = [(column(base), column(variant)) for base, variant in self.pool.held_out.items()]
+        return official.ratios(times, len(self.pool.scored), pairs)
 
+    def _scores(self, times: np.ndarray) -> np.ndarray:
+        return official.scores(self._to_ratios(times))
 
-def _times(pool: Pool, grid: Grid, names: Sequence[str]) -> np.ndarray:
-    return np.array([[grid[name][workload].time for workload in pool.counted] for name in names])
+    def _relaxed(self, share: float) -> Relaxed:
+        if share:
+            grid = measure(self.pool, self.cost, self.settings.as_published, share)
+        else:
+            grid = {name: self.grid[name] for name in self.pool.studies}
+        scores = self._scores(self._times(grid)).tolist()
+        ranks = dict(zip(grid, official.ranks(scores), strict=True))
+        return Relaxed(share, dict(zip(grid, scores, strict=True)), ranks)
 
-
-def _relaxed(pool: Pool, settings: ScoreSettings, unrelaxed: Grid, share: float) -> Relaxed:
-    names = list(pool.studies)
-    grid = measure(pool, settings.cost, settings.as_published, share) if share else unrelaxed
-    scores = official.scores(_ratios(pool, _times(pool, grid, names))).tolist()
-    ranks = official.ranks(scores)
-    return Relaxed(share, *(dict(zip(names, values, strict=True)) for values in (scores, ranks)))
-
-
-class _Leaderboard:
-    """What depends on the whole pool, worked out once."""
-
-    def __init__(self, pool: Pool, grids: dict[str, Grid], cost: str, judge: Judge) -> None:
-        self.grid = grid = grids[cost]
-        self._pool, self._grids, self._judge = pool, grids, judge
-        names = list(grid)
-        ratios = _ratios(pool, _times(pool, grid, names))
-        scores = official.scores(ratios).tolist()
-        intervals = evidence.score_intervals(
-            [[grid[name][workload] for workload in pool.counted] for name in names],
-            lambda times: official.scores(_ratios(pool, times)),
-        )
-        self.ratios = dict(zip(names, ratios, strict=True))
-        placings = zip(official.ranks(scores), scores, intervals, strict=True)
-        self._placings = dict(zip(names, placings, strict=True))
-        self._fastest = {
-            workload: min((cells[workload] for cells in grid.values()), key=lambda cell: cell.time)
-            for workload in pool.workloads
-        }
-
-    def standing(self, name: str) -> Standing:
-        pool = self._pool
-        cells, baseline = ([self.grid[x][w] for w in pool.scored] for x in (name, pool.baseline))
-        trials = pool.trials_of(name)
-        conditions = setups.conditions(trials, pool.root)
-        if entry := pool.published.get(name):
-            conditions["framework"] = [entry.framework]
-        rank, score, score_interval = self._placings[name]
-        judgement = self._judge.judgement(name)
-        return Standing(
-            name=name,
-            rank=rank,
-            score=score,
-            score_interval=None if judgement.speedup is None else score_interval,
-            **judgement._asdict(),
-            official_speedup=evidence.speedup(cells, baseline) if pool.scale == "full" else None,
-            targets_reached=sum(math.isfinite(cell.time) for cell in cells),
-            published_score=entry.score if entry else None,
-            conditions=conditions,
-            versions=setups.versions(trials, pool.root),
-            workloads={workload: self._on(name, workload) for workload in pool.workloads},
-        )
+    def _standings(self) -> Iterator[Standing]:
+        pool, grid = self.pool, self.grid
+        scores = self._scores(self._times(grid)).tolist()
+        counted = [[row[workload] for workload in pool.counted] for row in grid.values()]
+        intervals = evidence.score_intervals(counted, self._scores)
+        baseline = [grid[pool.baseline][workload] for workload in pool.scored]
+        placings = zip(grid, official.ranks(scores), scores, intervals, strict=True)
+        for name, rank, score, interval in placings:
+            cells, trials = [grid[name][workload] for workload in pool.scored], pool.trials_of(name)
+            conditions = setups.conditions(trials, pool.root)
+            if entry := pool.published.get(name):
+                conditions["framework"] = [entry.framework]
+            judgement = self.judge.judgement(name)
+            by_the_rules = evidence.speedup(cells, baseline) if pool.scale == "full" else None
+            yield Standing(
+                name=name,
+                rank=rank,
+                score=score,
+                score_interval=None if judgement.speedup is None else interval,
+                **judgement._asdict(),
+                official_speedup=by_the_rules,
+                targets_reached=sum(math.isfinite(cell.time) for cell in cells),
+                published_score=entry.score if entry else None,
+                conditions=conditions,
+                versions=setups.versions(trials, pool.root),
+                workloads={workload: self._on(name, workload) for workload in pool.workloads},
+            )
 
     def _on(self, name: str, workload: str) -> WorkloadResult:
-        pool, cell, fastest = self._pool, self.grid[name][workload], self._fastest[workload]
+        pool, cell = self.pool, self.grid[name][workload]
+        fastest = min((cells[workload] for cells in self.grid.values()), key=lambda cell: cell.time)
         target = pool.workloads[workload].target
         trials = pool.trials_of(name, workload)
         if missed := math.isinf(cell.time):
             # Only the studies that missed: a lucky one's value would show no gap at all.
             trials = [winner.trial for winner in cell.winners if winner.row is None]
         best = target.best(value for trial in trials for value in trial.curve.values)
-        ratios = dict(zip(pool.scored, self.ratios[name].tolist(), strict=True))
+        ratios = dict(zip(pool.scored, self._ratios[name].tolist(), strict=True))
         is_fastest = not missed and cell.time == fastest.time
         return WorkloadResult(
             time=cell.time,

@@ -10,9 +10,11 @@ from algoperf.errors import InputError
 from algoperf.scoring import manifest, outputs, tables
 from algoperf.scoring.notes import Notes
 from algoperf.scoring.pool import gather
-from algoperf.scoring.results import Results, compute
+from algoperf.scoring.results import Results
 from algoperf.scoring.settings import ScoreSettings
 from algoperf.scoring.tuned import outputs as tuned_outputs
+from algoperf.scoring.tuned import sentences, tidy
+from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.findings import Findings
 
 
@@ -50,15 +52,14 @@ def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
     is_mixed = len(set(map(pool.is_ours, pool.studies))) > 1 and not pool.published
     cost = settings.cost or ("steps" if is_mixed else "seconds")
     settings = dataclasses.replace(settings, cost=cost)
-    results = compute(pool, settings, notes)
-    findings = None
+    results, findings = Results(pool, settings, notes), None
     if comparison and comparison.is_adaptive:
-        margin = comparison.margin if settings.margin is None else settings.margin
-        findings = Findings(comparison.shareable(root), results, margin)
+        findings = Findings(comparison, results)
     elif settings.margin is not None:
         raise InputError("--margin is for a comparison that was tuned adaptively. Drop it.")
     notes.log()
-    return Scoring(dataclasses.replace(results, notes=notes.shareable(root)), findings)
+    results.notes = notes.shareable(root)
+    return Scoring(results, findings)
 
 
 def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
@@ -69,15 +70,18 @@ def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
     outputs.write_scores(results, scoring.as_json(), folder)
-    data = {}
     if findings:
-        data = tuned_outputs.write_tables(findings, folder)
+        captions = [*sentences.captions(findings), *tables.remarks(findings.rivals, results.cost)]
+        outputs.write_table(folder, "leaderboard", tuned_tables.verdicts(findings), captions)
+        outputs.write_table(folder, "by_workload", tuned_tables.by_workload(findings), captions)
+        for name, rows in tidy.tables(findings).items():
+            outputs.write_rows(folder / f"{name}.csv", rows)
     else:
-        captions = [*tables.captions(results), *tables.remarks(results)]
+        captions = [*tables.captions(results), *tables.remarks(results.submissions, results.cost)]
         outputs.write_table(folder, "leaderboard", tables.leaderboard(results), captions)
     if not settings.report:
         return folder / "leaderboard.md"
     # The import is late, because matplotlib takes longer to load than a small scoring takes.
     from algoperf.scoring.report import write_report
 
-    return write_report(results, findings, data, folder)
+    return write_report(results, findings, folder)

@@ -3,7 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from algoperf.scoring.audit import count
@@ -11,6 +11,7 @@ from algoperf.scoring.evidence import CONFIDENCE, Interval, Verdict
 from algoperf.scoring.published import CREDIT
 from algoperf.scoring.results import Results, Standing, WorkloadResult
 from algoperf.scoring.settings import COSTS
+from algoperf.scoring.tuned.findings import Entry
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -39,31 +40,26 @@ def captions(results: Results) -> list[str]:
     """What kind of result this is. It goes wherever the leaderboard goes."""
     pool = results.pool
     parts = [f"Rules {pool.rules}", f"{pool.tuning_ruleset} tuning"]
-    if results.as_published:
+    if results.settings.as_published:
         parts.append("trials chosen as published")
     if results.development:
         label = f"Development result ({'; '.join(results.development)}). {', '.join(parts)}."
     else:
         label = f"{', '.join(parts)}, full scale, {count(len(pool.scored), 'workload')}."
-        label += " The numbers of studies or trials are not the rules'." * results.has_shortfalls
+        if results.shortfalls:
+            label += " The numbers of studies or trials are not the rules'."
     return [label, f"Speed-ups are over {pool.baseline}.", *([CREDIT] if pool.published else [])]
 
 
-def remarks(results: Results, costs: Sequence[str] = COSTS) -> Iterator[str]:
-    """Why the leaderboard lacks speed-ups in these costs."""
-    withheld = {entry.name: entry.withheld for entry in results.submissions}
-    return why_withheld(withheld, results.cost, costs)
-
-
-def why_withheld(
-    withheld: Mapping[str, Mapping[str, str]], chosen: str, costs: Sequence[str]
+def remarks(
+    entries: Iterable[Standing | Entry], chosen: str, costs: Sequence[str] = COSTS
 ) -> Iterator[str]:
-    """Gives each reason once. If the chosen cost has no speed-up, the other costs are left out."""
+    """Why speed-ups in these costs are withheld. If the chosen one is, the others are left out."""
     names: dict[tuple[str, str], list[str]] = {}
-    for name, reasons in withheld.items():
-        for cost in [chosen] if chosen in reasons else reasons:
+    for entry in entries:
+        for cost in [chosen] if chosen in entry.withheld else entry.withheld:
             if cost in costs:
-                names.setdefault((cost, reasons[cost]), []).append(name)
+                names.setdefault((cost, entry.withheld[cost]), []).append(entry.name)
     for (cost, reason), some in names.items():
         yield f"No speed-up in {cost} for {', '.join(some)}: {reason}."
 

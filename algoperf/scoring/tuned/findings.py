@@ -3,14 +3,14 @@
 import dataclasses
 import statistics
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from algoperf.scoring.evidence import Verdict
+from algoperf.scoring.judge import Obstacle
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.manifest import Manifest
-from algoperf.scoring.obstacles import Obstacle
+from algoperf.scoring.notes import shareable
 from algoperf.scoring.results import Results
 from algoperf.scoring.settings import COSTS
 from algoperf.scoring.times import LEAST_COST
@@ -56,25 +56,21 @@ class Entry:
         return paired.speedup([self.contrasts.get(workload)])
 
 
-class AtTarget(NamedTuple):
-    target: float
-    speedup: Speedup | None
-
-
 class Findings:
-    def __init__(self, manifest: Manifest, results: Results, margin: float) -> None:
-        self.manifest, self.margin, self.cost = manifest, margin, results.cost
+    def __init__(self, manifest: Manifest, results: Results) -> None:
+        self.manifest, self.cost, self.unequal = manifest, results.cost, results.unequal
         self.pool = pool = results.pool
-        self.unequal, self._obstacles = results.unequal, results.obstacles
-        self._grids = results.net_grids
+        self.margin = (
+            manifest.margin if results.settings.margin is None else results.settings.margin
+        )
+        self.command = shareable(manifest.command, pool.root)
+        self._judge = results.judge
         in_order = dict.fromkeys((pool.baseline, *manifest.algorithms, *pool.studies))
         names = [name for name in in_order if name in pool.studies]
-        self._on = {
-            name: dict(self._workloads(name, records.read(pool.root / name))) for name in names
-        }
+        self._on = {name: self._workloads(name) for name in names}
         self.baseline, *self.rivals = self.entries = [self._entry(name) for name in names]
 
-    def by_target(self, name: str, workload: str) -> list[AtTarget]:
+    def by_target(self, name: str, workload: str) -> Iterator[tuple[float, Speedup | None]]:
         """The speed-up at the target, and at easier values that the baseline passes on its way."""
         target, baseline = self.pool.workloads[workload].target, self._on[self.pool.baseline]
         trials = baseline[workload].trials.values() if workload in baseline else ()
@@ -86,38 +82,32 @@ class Findings:
             ]
             levels += [] if None in bests else [statistics.median(x or 0 for x in bests)]
         easier = [level for level in dict.fromkeys(levels) if target.first_hit([level]) is None]
-        targets = [target._replace(value=level) for level in (*easier, target.value)]
-        contrasts = [self._contrast(name, workload, self.cost, goal) for goal in targets]
-        return [
-            AtTarget(goal.value, paired.speedup([found]))
-            for goal, found in zip(targets, contrasts, strict=True)
-        ]
+        for level in (*easier, target.value):
+            contrast = self._contrast(name, workload, self.cost, target._replace(value=level))
+            yield level, paired.speedup([contrast])
 
-    def _workloads(
-        self, name: str, tunings: dict[str, TuningRecord]
-    ) -> Iterator[tuple[str, OnWorkload]]:
+    def _workloads(self, name: str) -> dict[str, OnWorkload]:
+        tunings, found = records.read(self.pool.root / name), {}
         for workload, facts in self.pool.workloads.items():
             if workload not in tunings or not (trials := self.pool.trials_of(name, workload)):
                 continue
             tuning = tunings[workload]
             sound = {trial.place.study: trial for trial in trials if not trial.fault}
             examples = sum(max(trial.curve.examples, default=0) for trial in trials)
-            yield (
-                workload,
-                OnWorkload(
-                    tuning=tuning,
-                    trials=sound,
-                    runs=self._runs(list(sound.values()), tuning, self.cost, facts.target),
-                    is_incomplete=len(sound) < len(trials) or tuning.status == Status.FAILED,
-                    budgets=examples / facts.budget + sum(trial.budgets for trial in tuning.trials),
-                ),
+            found[workload] = OnWorkload(
+                tuning=tuning,
+                trials=sound,
+                runs=self._runs(list(sound.values()), tuning, self.cost, facts.target),
+                is_incomplete=len(sound) < len(trials) or tuning.status == Status.FAILED,
+                budgets=examples / facts.budget + sum(trial.budgets for trial in tuning.trials),
             )
+        return found
 
     def _runs(self, trials: list[Trial], tuning: TuningRecord, cost: str, target: Target) -> Runs:
         column = self.pool.column(cost, for_verdict=True)
         costs = (target.crossing(trial.curve.costs(column), trial.curve.values) for trial in trials)
-        places = (trial.place for trial in trials)
-        miss_costs = (self._grids[cost][x.submission][x.workload].miss_cost for x in places)
+        grid, places = self._judge.net_grids[cost], (trial.place for trial in trials)
+        miss_costs = (grid[place.submission][place.workload].miss_cost for place in places)
         return Runs(
             costs=[max(spent, LEAST_COST) for spent in costs],
             miss_cost=max(next(miss_costs, 0), LEAST_COST),
@@ -169,7 +159,7 @@ class Findings:
         if gaps:
             reason = f"trials of {', '.join(gaps)} failed or are missing"
             return Obstacle(Verdict.INCOMPLETE, f"{reason}, so run the command again")
-        return self._obstacles.first(name, cost, workloads)
+        return self._judge.obstacle(name, cost, workloads)
 
     def _verdict(self, name: str, by_the_figures: Verdict) -> Verdict:
         ours, theirs = self._on[name], self._on[self.pool.baseline]

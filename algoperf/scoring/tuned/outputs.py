@@ -1,10 +1,9 @@
-"""What a tuned comparison adds to `scores.json`, and its tables and data as files."""
+"""What a tuned comparison adds to `scores.json`."""
 
-from pathlib import Path
 from typing import Any
 
 from algoperf.scoring import outputs
-from algoperf.scoring.tuned import sentences, tables, tidy
+from algoperf.scoring.tuned import sentences
 from algoperf.scoring.tuned.findings import Entry, Findings
 from algoperf.scoring.tuned.paired import Speedup
 
@@ -14,7 +13,7 @@ def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, An
     content = under_the_rules | {
         "tuning_ruleset": findings.manifest.tuning_ruleset,
         "margin": findings.margin,
-        "command": findings.manifest.command,
+        "command": findings.command,
         "notes": list(sentences.notes(findings)),
         "submissions": [
             _submission(findings, entries[standing["name"]], standing)
@@ -22,18 +21,6 @@ def as_json(findings: Findings, under_the_rules: dict[str, Any]) -> dict[str, An
         ],
     }
     return outputs.plain(content)
-
-
-def write_tables(findings: Findings, folder: Path) -> dict[str, list[tidy.Row]]:
-    """Also writes the data of each figure, and returns its rows by the figure's name."""
-    captions = [*sentences.captions(findings), *sentences.remarks(findings)]
-    outputs.write_table(folder, "leaderboard", tables.verdicts(findings), captions)
-    outputs.write_table(folder, "by_workload", tables.by_workload(findings), captions)
-    sources = tidy.speedups, tidy.tuning, tidy.curves, tidy.speedups_by_target
-    data = {source.__name__: list(source(findings)) for source in sources}
-    for name, rows in data.items():
-        outputs.write_rows(folder / f"{name}.csv", rows)
-    return data
 
 
 def _submission(findings: Findings, entry: Entry, standing: dict[str, Any]) -> dict[str, Any]:

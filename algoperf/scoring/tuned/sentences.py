@@ -1,13 +1,12 @@
 """The verdicts in words: what was found, on what terms, and what would settle it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from algoperf.scoring.audit import count, how_optimizers_ran
 from algoperf.scoring.evidence import Verdict
 from algoperf.scoring.notes import shareable
-from algoperf.scoring.settings import COSTS
-from algoperf.scoring.tables import INTERVAL, factor, why_withheld
+from algoperf.scoring.tables import INTERVAL, factor
 from algoperf.scoring.tuned import paired
 from algoperf.scoring.tuned.findings import Entry, Findings
 from algoperf.scoring.tuned.paired import Contrast, Speedup
@@ -80,16 +79,10 @@ def reason(findings: Findings, entry: Entry) -> str:
     return _what_would_settle(contrasts, findings.margin)
 
 
-def remarks(findings: Findings, costs: Sequence[str] = COSTS) -> Iterator[str]:
-    """Why the tables lack speed-ups in these costs."""
-    withheld = {entry.name: entry.withheld for entry in findings.rivals}
-    return why_withheld(withheld, findings.cost, costs)
-
-
 def notes(findings: Findings) -> Iterator[str]:
     """What a reader of the tables must also know."""
-    yield from findings.manifest.calibrations.values()
-    yield from (shareable(x, findings.pool.root) for x in how_optimizers_ran(findings.pool))
+    for note in (*findings.manifest.calibrations.values(), *how_optimizers_ran(findings.pool)):
+        yield shareable(note, findings.pool.root)
     for entry in findings.entries:
         if names := entry.with_status(Status.UNFINISHED):
             yield (

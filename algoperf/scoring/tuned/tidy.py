@@ -11,6 +11,12 @@ Row: TypeAlias = dict[str, Any]
 OVERALL = "all workloads"
 
 
+def tables(findings: Findings) -> dict[str, list[Row]]:
+    """The rows of each figure, by the name of its CSV file."""
+    sources = speedups, tuning, curves, speedups_by_target
+    return {source.__name__: list(source(findings)) for source in sources}
+
+
 def speedups(findings: Findings) -> Iterator[Row]:
     for entry in findings.rivals:
         found = {OVERALL: entry.speedups[findings.cost]}
