@@ -71,19 +71,17 @@ def show_results(results: Sequence[TrialResult]) -> None:
         table.add_column("Hyperparameters", overflow="fold")
     for result in results:
         reached = result.steps_to_target is not None
-        point = result.hyperparameters or {}
-        table.add_row(
+        cells = [
             str(result.trial),
             _seconds(result.time_to_target) if reached else "missed",
             f"{result.steps_to_target:,}" if reached else "-",
             _number(result.best_value),
             f"{result.outcome.replace('_', ' ')} at step {result.global_step:,}",
-            *(
-                [" ".join(f"{name}={_number(point.get(name))}" for name in varied)]
-                if varied
-                else []
-            ),
-        )
+        ]
+        if varied:
+            point = result.hyperparameters or {}
+            cells.append(" ".join(f"{name}={_number(point.get(name))}" for name in varied))
+        table.add_row(*cells)
     official = "official" if about["official"] else "unofficial"
     print(
         f"\n{about['submission']} on {about['workload']} ({about['framework']}): {about['scale']} "

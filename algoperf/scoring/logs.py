@@ -5,7 +5,8 @@ import functools
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from algoperf.definitions import load_definition, workload_names
@@ -13,12 +14,12 @@ from algoperf.errors import DamagedFileError, InputError, suggest
 from algoperf.rules import DEFAULT_RULES, RULES, SCALES, TUNING_RULESETS
 from algoperf.runlog import records
 from algoperf.runlog.curves import Curve, read_curve
+from algoperf.runlog.identity import Record
 from algoperf.runlog.layout import Place
 from algoperf.runlog.measurements import EVALS
 from algoperf.runlog.records import Outcome
 from algoperf.runlog.versioned import UnsupportedFormatError
 from algoperf.scoring.interleaving import Span
-from algoperf.scoring.notes import Notes
 
 _CHOICES = {"scale": SCALES, "rules": RULES, "tuning_ruleset": TUNING_RULESETS}
 _FACTS: dict[str, type | tuple[type, ...]] = {
@@ -29,6 +30,8 @@ _FACTS: dict[str, type | tuple[type, ...]] = {
     "workload.eval_period_time_sec": (int, float),
 }
 _SMALL_SCALE_FACTS = {"workload.step_hint": int, "workload.batch_size": int}
+_WITHOUT_RESULT = "The trial counts as far as its evals go."
+_WITHOUT_HYPERPARAMETERS = "The trial counts, without its hyperparameters."
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -65,24 +68,24 @@ def defined_facts(workload: str, scale: str, rules: str) -> dict[str, Any] | Non
     return {f"workload.{name}": value for name, value in definition.items()}
 
 
-def read_trials(places: Iterable[Place], notes: Notes) -> list[Trial]:
+def read_trials(places: Iterable[Place], skipped: list[str]) -> list[Trial]:
     """Keeps unreadable trials too, since otherwise their studies could drop out of the median."""
     setups: dict[str, Mapping[str, Any]] = {}
-    return [_read_trial(place, setups, notes) for place in places]
+    return [_read_trial(place, setups, skipped) for place in places]
 
 
-def _read_trial(place: Place, setups: dict[str, Mapping[str, Any]], notes: Notes) -> Trial:
+def _read_trial(place: Place, setups: dict[str, Mapping[str, Any]], skipped: list[str]) -> Trial:
     setup: dict[str, Any] = {}
     result: dict[str, Any] = {}
     curve, fault = Curve(), None
     try:
         setup = _read_setup(place)
-        result = _read_result(place, notes)
-        curve = _read_evals(place, setup, result, notes)
+        result = _unless_damaged(records.read_result_fields, place, skipped, _WITHOUT_RESULT)
+        curve = _read_evals(place, setup, result, skipped)
     except UnsupportedFormatError:
         raise
     except InputError as error:
-        notes.skipped.append(str(error))
+        skipped.append(str(error))
         fault = "have no evals that can be used"
     seed = setup.pop("rng_seed", None)
     setup.pop("run_seed", None)
@@ -90,7 +93,7 @@ def _read_trial(place: Place, setups: dict[str, Mapping[str, Any]], notes: Notes
     return Trial(
         place,
         curve,
-        _read_hyperparameters(place, notes),
+        _unless_damaged(records.read_hyperparameters, place, skipped, _WITHOUT_HYPERPARAMETERS),
         setups.setdefault(json.dumps(setup), setup),
         None if seed is None else str(seed),
         outcome if isinstance(outcome, str) else None,
@@ -100,7 +103,7 @@ def _read_trial(place: Place, setups: dict[str, Mapping[str, Any]], notes: Notes
     )
 
 
-def _read_evals(place: Place, setup: dict[str, Any], result: dict[str, Any], notes: Notes) -> Curve:
+def _read_evals(place: Place, setup: Record, result: Record, skipped: list[str]) -> Curve:
     if not os.path.lexists(path := place.folder / EVALS):
         outcome = result.get("outcome")
         spent_it_at_once = outcome == Outcome.BUDGET and result.get("global_step") == 1
@@ -109,7 +112,7 @@ def _read_evals(place: Place, setup: dict[str, Any], result: dict[str, Any], not
         if not os.path.exists(place.folder):
             raise InputError(f"{place.folder.parent} holds no trial.")
         raise InputError(f"{place.folder} has no {EVALS}.")
-    curve = read_curve(path, _metric(place, setup), notes.skipped)
+    curve = read_curve(path, _metric(place, setup), skipped)
     if curve.examples and not setup:  # Only our logs count examples.
         raise InputError(
             f"{place.folder} has lost its meta_data_<p>.json, so its scale and target are unknown."
@@ -117,11 +120,13 @@ def _read_evals(place: Place, setup: dict[str, Any], result: dict[str, Any], not
     return curve
 
 
-def _read_result(place: Place, notes: Notes) -> dict[str, Any]:
+def _unless_damaged(
+    read: Callable[[Path], dict[str, Any] | None], place: Place, skipped: list[str], effect: str
+) -> dict[str, Any]:
     try:
-        return records.read_result_fields(place.folder)
+        return read(place.folder) or {}
     except DamagedFileError as error:
-        notes.skipped.append(f"{error}. The trial counts as far as its evals go.")
+        skipped.append(f"{error}. {effect}")
         return {}
 
 
@@ -159,14 +164,6 @@ def _are_changes(changes: Any) -> bool:
         and {"before", "after"} <= change.keys()
         for change in changes
     )
-
-
-def _read_hyperparameters(place: Place, notes: Notes) -> dict[str, Any]:
-    try:
-        return records.read_hyperparameters(place.folder) or {}
-    except DamagedFileError as error:
-        notes.skipped.append(f"{error}. The trial counts, without its hyperparameters.")
-        return {}
 
 
 def _metric(place: Place, setup: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """What the reader of a result must be told: on the terminal, and in files that are shared."""
 
-import dataclasses
 import getpass
 import os
 import re
@@ -16,21 +15,12 @@ _WORD_START = r"""(?<![^\s=,'"`(\[{])"""
 _REST_OF_PATH = r"""[^\s,'"`()\[\]{}]"""
 
 
-@dataclasses.dataclass
-class Notes:
-    skipped: list[str] = dataclasses.field(default_factory=list)
-    warnings: list[str] = dataclasses.field(default_factory=list)
-
-    def log(self) -> None:
-        lines = [f"Skipped: {line}" for line in self.skipped[:_MOST_LOGGED]]
-        if rest := self.skipped[_MOST_LOGGED:]:
-            lines.append(f"Skipped {len(rest):,} more. scores.json lists them all.")
-        for line in (*lines, *self.warnings):
-            logging.warning("%s", printable(line))
-
-    def shareable(self, root: Path) -> "Notes":
-        both = self.skipped, self.warnings
-        return Notes(*([shareable(line, root) for line in lines] for lines in both))
+def log(skipped: Sequence[str], warnings: Sequence[str]) -> None:
+    lines = [f"Skipped: {line}" for line in skipped[:_MOST_LOGGED]]
+    if rest := skipped[_MOST_LOGGED:]:
+        lines.append(f"Skipped {len(rest):,} more. scores.json lists them all.")
+    for line in (*lines, *warnings):
+        logging.warning("%s", printable(line))
 
 
 def shareable(text: str, root: Path) -> str:

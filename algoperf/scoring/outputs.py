@@ -14,18 +14,22 @@ from algoperf.runlog.layout import printable
 from algoperf.scoring import official, published, tables
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
-from algoperf.scoring.results import Results
 from algoperf.version import __version__
+from algoperf.scoring.results import Results, Standing
+from algoperf.scoring.tuned import sentences, tidy
+from algoperf.scoring.tuned import tables as tuned_tables
+from algoperf.scoring.tuned.findings import Findings
+from algoperf.scoring.tuned.paired import Speedup
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_scores(results: Results, content: dict[str, Any], folder: Path) -> None:
-    """Writes the files that every scoring has. `content` is that of `scores.json`."""
+def write_scores(results: Results, findings: Findings | None, folder: Path) -> None:
+    content = as_json(results, findings)
     files.write_json(folder / "scores.json", content)
     verdicts = [_verdict(entry, results.cost) for entry in content["submissions"]]
-    write_rows(folder / "verdicts.csv", verdicts)
+    _write_rows(folder / "verdicts.csv", verdicts)
     standings, workloads = results.submissions, results.pool.workloads
     _write_csv(folder / "scores.csv", ["score"], ([entry.name, entry.score] for entry in standings))
     _write_csv(
@@ -39,24 +43,39 @@ def write_scores(results: Results, content: dict[str, Any], folder: Path) -> Non
         ([entry.name, *results.profile(entry.name)] for entry in standings),
     )
     for name in results.pool.studies:
-        unfinished = {id(x) for cell in results.grid[name].values() for x in cell.unfinished}
+        unfinished = {
+            id(trial) for cell in results.grid[name].values() for trial in cell.unfinished
+        }
         trials = results.pool.trials_of(name)
         rows = [_summary(results.pool, trial, id(trial) in unfinished) for trial in trials]
-        write_rows(folder / f"{name}_summary.csv", rows)
+        _write_rows(folder / f"{name}_summary.csv", rows)
 
 
-def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_tables(results: Results, findings: Findings | None, folder: Path) -> None:
+    """For a tuned comparison, also writes the data of each figure."""
+    if findings:
+        captions = [*sentences.captions(findings), *tables.remarks(findings.rivals, results.cost)]
+        _write_table(folder, "leaderboard", tuned_tables.verdicts(findings), captions)
+        _write_table(folder, "by_workload", tuned_tables.by_workload(findings), captions)
+        for name, rows in tidy.tables(findings).items():
+            _write_rows(folder / f"{name}.csv", rows)
+    else:
+        captions = [*tables.captions(results), *tables.remarks(results.submissions, results.cost)]
+        _write_table(folder, "leaderboard", tables.leaderboard(results), captions)
+
+
+def _write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     """The first field of each row must be its submission."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     _write_csv(path, columns[1:], (list(map(row.get, columns)) for row in rows))
 
 
-def write_table(folder: Path, name: str, table: tables.Table, captions: Sequence[str]) -> None:
+def _write_table(folder: Path, name: str, table: tables.Table, captions: Sequence[str]) -> None:
     write_text(folder / f"{name}.md", tables.markdown(table, captions))
     write_text(folder / f"{name}.tex", tables.latex(table, captions))
 
 
-def as_json(results: Results) -> dict[str, Any]:
+def as_json(results: Results, findings: Findings | None) -> dict[str, Any]:
     pool = results.pool
     roles = dict.fromkeys(pool.scored, "scored") | dict.fromkeys(pool.held_out.values(), "held out")
     content = {
@@ -85,10 +104,50 @@ def as_json(results: Results) -> dict[str, Any]:
         },
         "submissions": results.submissions,
         "relaxed": results.relaxed,
-        "warnings": results.notes.warnings,
-        "skipped": results.notes.skipped,
+        "warnings": results.warnings,
+        "skipped": results.skipped,
     }
-    return plain(content)
+    if findings:
+        content |= {
+            "tuning_ruleset": findings.manifest.tuning_ruleset,
+            "margin": findings.margin,
+            "command": findings.command,
+            "notes": list(sentences.notes(findings)),
+            "submissions": [_as_confirmed(entry, findings) for entry in results.submissions],
+        }
+    return _plain(content)
+
+
+def _as_confirmed(standing: Standing, findings: Findings) -> dict[str, Any]:
+    """In a tuned comparison, what the confirmation runs show replaces what the rules give."""
+    entry = next(entry for entry in findings.entries if entry.name == standing.name)
+    workloads = {name: vars(result) for name, result in standing.workloads.items()}
+    for name, found in entry.workloads.items():
+        workloads[name] = workloads[name] | _figures(entry.speedup_on(name))
+        workloads[name] |= {
+            "hyperparameters": found.tuning.chosen,
+            "tuning": found.tuning.status,
+            "tuning_trials": len(found.tuning.trials),
+            "near_best_rates": found.tuning.near_best_rates,
+            "budgets": found.budgets,
+        }
+    return (
+        vars(standing)
+        | _figures(entry.speedups[findings.cost])
+        | {
+            "speedups": {cost: found and found.value for cost, found in entry.speedups.items()},
+            "verdict": entry.verdict,
+            "reason": sentences.reason(findings, entry),
+            "withheld": entry.withheld,
+            "targets_reached": entry.targets_reached,
+            "workloads": workloads,
+        }
+    )
+
+
+def _figures(speedup: Speedup | None) -> dict[str, Any]:
+    names = "speedup", "speedup_interval", "speedup_bound"
+    return dict(zip(names, speedup or (None, None, None), strict=True))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -96,14 +155,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def plain(value: Any) -> Any:
+def _plain(value: Any) -> Any:
     """Converts a value to JSON's own types, in which infinity becomes None."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_plain(item) for item in value]
     if isinstance(value, str):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from algoperf.runlog.layout import LAYOUT
 from algoperf.scoring import endings, published
 from algoperf.scoring.logs import Trial, defined_facts, read_trials
 from algoperf.scoring.manifest import Manifest
-from algoperf.scoring.notes import Notes, listing
+from algoperf.scoring.notes import listing
 from algoperf.scoring.selection import Selection
 from algoperf.scoring.settings import ScoreSettings
 from algoperf.scoring.setups import agreed
@@ -36,6 +36,7 @@ class Pool:
     baseline: str
     root: Path = Path()
     comparison: Manifest | None = None
+    skipped: Sequence[str] = ()
 
     @property
     def is_tuned(self) -> bool:
@@ -71,18 +72,14 @@ class Pool:
         return str(trial.place.folder.relative_to(self.root))
 
 
-def gather(
-    root: Path, settings: ScoreSettings, notes: Notes, comparison: Manifest | None = None
-) -> Pool:
+def gather(root: Path, settings: ScoreSettings, comparison: Manifest | None) -> Pool:
     selection = Selection(root, settings, comparison)
-    notes.skipped += [stray.message for stray in selection.strays]
-    trials = read_trials(selection.places, notes)
+    skipped = [stray.message for stray in selection.strays]
+    trials = read_trials(selection.places, skipped)
     # A trial that left nothing to read is taken to be like the others.
     legible = [trial for trial in trials if trial.is_ours or trial.curve.seconds]
     if not legible:
-        raise InputError(
-            listing(f"{root} holds no trial to score. Logs lie in {LAYOUT}.", notes.skipped)
-        )
+        raise InputError(listing(f"{root} holds no trial to score. Logs lie in {LAYOUT}.", skipped))
     scale, rules, ruleset = terms = Terms(
         agreed(legible, "scale", lambda trial: trial.setup.get("scale", "full")),
         _setting(legible, "rules", settings.rules) or DEFAULT_RULES,
@@ -127,6 +124,7 @@ def gather(
         baseline=selection.baseline([*sorted(studies), *entries]),
         root=root,
         comparison=comparison,
+        skipped=skipped,
     )
 
 

@@ -11,7 +11,7 @@ from algoperf.errors import InputError
 from algoperf.scoring import audit, equality, evidence, official, setups
 from algoperf.scoring.evidence import Interval, Verdict
 from algoperf.scoring.judge import Judge
-from algoperf.scoring.notes import Notes, listing
+from algoperf.scoring.notes import listing, log, shareable
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.settings import COSTS, ScoreSettings
 from algoperf.scoring.times import Grid, Winner, measure
@@ -73,15 +73,15 @@ class Relaxed:
 
 
 class Results:
-    def __init__(self, pool: Pool, settings: ScoreSettings, notes: Notes) -> None:
-        self.pool, self.settings, self.notes, self.cost = pool, settings, notes, settings.cost
+    def __init__(self, pool: Pool, settings: ScoreSettings) -> None:
+        self.pool, self.settings, self.cost = pool, settings, settings.cost
         self.unequal = equality.check(pool, settings)
         logs_examples = all(trial.curve.examples for trial in pool.trials if trial.curve.seconds)
         costs = [cost for cost in COSTS if cost != "examples" or logs_examples]
         self._grids = {cost: measure(pool, cost, settings.as_published) for cost in costs}
         self.grid = self._grids[self.cost]
         self.shortfalls = audit.shortfalls(pool)
-        faults = [*notes.skipped, *audit.unfinished(self.grid), *self.shortfalls]
+        faults = [*pool.skipped, *audit.unfinished(self.grid), *self.shortfalls]
         if settings.strict and faults:
             heading = f"--strict refuses these logs under rules {pool.rules}:"
             raise InputError(listing(heading, faults, most=200))
@@ -90,7 +90,10 @@ class Results:
         self._ratios = dict(zip(self.grid, self._to_ratios(self._times(self.grid)), strict=True))
         self.submissions = sorted(self._standings(), key=lambda entry: (entry.rank, entry.name))
         self.relaxed = [self._relaxed(share) for share in RELAXATIONS]
-        notes.warnings += self._warnings()
+        warnings = list(self._warnings())
+        log(pool.skipped, warnings)
+        self.skipped = [shareable(line, pool.root) for line in pool.skipped]
+        self.warnings = [shareable(line, pool.root) for line in warnings]
 
     def profile(self, name: str) -> list[float]:
         return official.profiles(self._ratios[name]).tolist()

@@ -7,14 +7,10 @@ from typing import Any, NamedTuple
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.scoring import manifest, outputs, tables
-from algoperf.scoring.notes import Notes
+from algoperf.scoring import manifest, outputs
 from algoperf.scoring.pool import gather
 from algoperf.scoring.results import Results
 from algoperf.scoring.settings import ScoreSettings
-from algoperf.scoring.tuned import outputs as tuned_outputs
-from algoperf.scoring.tuned import sentences, tidy
-from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.findings import Findings
 
 
@@ -24,8 +20,7 @@ class Scoring(NamedTuple):
     """Only an adaptive comparison has findings. Their verdicts replace those of `results`."""
 
     def as_json(self) -> dict[str, Any]:
-        content = outputs.as_json(self.results)
-        return tuned_outputs.as_json(self.findings, content) if self.findings else content
+        return outputs.as_json(self.results, self.findings)
 
 
 def score(directory: str | os.PathLike[str] | None = None, **flags: Any) -> dict[str, Any]:
@@ -40,7 +35,7 @@ def score(directory: str | os.PathLike[str] | None = None, **flags: Any) -> dict
 
 
 def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
-    root, notes = files.expanded(directory).absolute(), Notes()
+    root = files.expanded(directory).absolute()
     comparison = manifest.read(root)
     if comparison and comparison.is_adaptive and not comparison.is_finished:
         raise InputError(
@@ -48,18 +43,13 @@ def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
         )
     if comparison:
         settings = dataclasses.replace(settings, cost=settings.cost or comparison.cost)
-    pool = gather(root, settings, notes, comparison)
+    pool = gather(root, settings, comparison)
     is_mixed = len(set(map(pool.is_ours, pool.studies))) > 1 and not pool.published
     cost = settings.cost or ("steps" if is_mixed else "seconds")
-    settings = dataclasses.replace(settings, cost=cost)
-    results, findings = Results(pool, settings, notes), None
-    if comparison and comparison.is_adaptive:
-        findings = Findings(comparison, results)
-    elif settings.margin is not None:
+    if settings.margin is not None and not pool.is_tuned:
         raise InputError("--margin is for a comparison that was tuned adaptively. Drop it.")
-    notes.log()
-    results.notes = notes.shareable(root)
-    return Scoring(results, findings)
+    results = Results(pool, dataclasses.replace(settings, cost=cost))
+    return Scoring(results, Findings(comparison, results) if comparison and pool.is_tuned else None)
 
 
 def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
@@ -69,16 +59,8 @@ def write_files(scoring: Scoring, settings: ScoreSettings) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"--output_dir: cannot use {folder}: {error.strerror}.") from None
-    outputs.write_scores(results, scoring.as_json(), folder)
-    if findings:
-        captions = [*sentences.captions(findings), *tables.remarks(findings.rivals, results.cost)]
-        outputs.write_table(folder, "leaderboard", tuned_tables.verdicts(findings), captions)
-        outputs.write_table(folder, "by_workload", tuned_tables.by_workload(findings), captions)
-        for name, rows in tidy.tables(findings).items():
-            outputs.write_rows(folder / f"{name}.csv", rows)
-    else:
-        captions = [*tables.captions(results), *tables.remarks(results.submissions, results.cost)]
-        outputs.write_table(folder, "leaderboard", tables.leaderboard(results), captions)
+    outputs.write_scores(results, findings, folder)
+    outputs.write_tables(results, findings, folder)
     if not settings.report:
         return folder / "leaderboard.md"
     # The import is late, because matplotlib takes longer to load than a small scoring takes.

@@ -17,7 +17,6 @@ _TARGET = (
 
 
 class Workload(NamedTuple):
-    name: str
     target: Target
     budget_unit: str
     """Seconds at full scale, and otherwise examples."""
@@ -38,7 +37,7 @@ class Terms(NamedTuple):
         """Our logs record their workload. For the reference's logs, the rules define it."""
 
         def of(trial: Trial) -> Workload:
-            return self._workload(name, trial.setup) if trial.is_ours else self.defined(name)
+            return self._workload(trial.setup) if trial.is_ours else self.defined(name)
 
         agreed(trials, f"the target of {name}", lambda trial: of(trial).target[:2])
         agreed(trials, f"the budget of {name}", lambda trial: float(of(trial).budget))
@@ -50,15 +49,14 @@ class Terms(NamedTuple):
             raise InputError(
                 f"{name} is no workload of the benchmark. Leave it out with --workloads."
             )
-        return self._workload(name, facts)
+        return self._workload(facts)
 
-    def _workload(self, name: str, facts: Mapping[str, Any]) -> Workload:
+    def _workload(self, facts: Mapping[str, Any]) -> Workload:
         unit, budget = "seconds", facts["workload.max_allowed_runtime_sec"]
         if self.scale != "full":
             unit, budget = "examples", facts["workload.step_hint"] * facts["workload.batch_size"]
         multiplier = RULES[self.rules].budget_multiplier(self.tuning_ruleset)
         return Workload(
-            name,
             Target(*(facts[fact] for fact in _TARGET)),
             unit,
             budget * multiplier,

@@ -42,9 +42,7 @@ def simulate(random, gain, workloads=9, trials=1, evals=25, typical=0.6, shared=
             }
             for name, runs in zip(names, seen.tolist(), strict=True)
         }
-    facts = {
-        name: Workload(name, Target("m", 1, True), "seconds", BUDGET, period) for name in names
-    }
+    facts = {name: Workload(Target("m", 1, True), "seconds", BUDGET, period) for name in names}
     pool = Pool("full", "v1.0", "external", facts, names, {}, [], studies, {}, "baseline")
     return [list(cells.values()) for cells in measure(pool, "seconds", False).values()]
 
