@@ -87,9 +87,9 @@ def read_columns(
             )
     columns = {name: _numbers(path, name, rows, index) for name, index in used.items()}
     for name in _ORDER:
-        if not _are_counts(columns[name]):
-            line = next(n for n, x in zip(rows, columns[name], strict=True) if not _are_counts([x]))
-            raise InputError(f"{path}, line {line}: {name} must be a number from 0 up.")
+        for line, number in zip(rows, columns[name], strict=True):
+            if not 0 <= number < math.inf:
+                raise InputError(f"{path}, line {line}: {name} must be a number from 0 up.")
     keys = list(zip(columns["score"], columns["global_step"], strict=True))
     order = sorted(range(len(keys)), key=keys.__getitem__)
     ordered = {name: array("d", [cells[i] for i in order]) for name, cells in columns.items()}

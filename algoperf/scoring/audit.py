@@ -81,12 +81,12 @@ def warnings(pool: Pool, grid: Grid, unequal: Sequence[Inequality]) -> Iterator[
 
 def unlike_steps(speedups: Mapping[str, Mapping[str, float]]) -> Iterator[str]:
     """Two entries of the first competition make hundreds of updates in what is logged as a step."""
-    ratios = {
-        name: costs["steps"] / costs["seconds"]
-        for name, costs in speedups.items()
-        if "steps" in costs
-    }
-    if names := [name for name, x in ratios.items() if max(x, 1 / x) > _MOST_STEP_RATIO]:
+    names = []
+    for name, by_cost in speedups.items():
+        ratio = by_cost["steps"] / by_cost["seconds"]
+        if max(ratio, 1 / ratio) > _MOST_STEP_RATIO:
+            names.append(name)
+    if names:
         yield (
             f"The steps of {', '.join(names)} differ from the baseline's in length by more than "
             f"{_MOST_STEP_RATIO} times. A step is one call of update_params, which may make many "

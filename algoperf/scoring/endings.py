@@ -23,7 +23,8 @@ def judged(trial: Trial, workload: Workload) -> Trial:
     curve = trial.curve
     if workload.budget_unit == "seconds" and curve.seconds and curve.seconds[-1] > workload.budget:
         end = bisect.bisect_right(curve.seconds, workload.budget)
-        within, late = Curve(*(x[:end] for x in curve)), Curve(*(x[end:] for x in curve))
+        within = Curve(*(column[:end] for column in curve))
+        late = Curve(*(column[end:] for column in curve))
         trial = dataclasses.replace(trial, curve=within, overtime=late)
     fault = trial.fault or _fault(trial, workload)
     return dataclasses.replace(trial, fault=fault) if fault else trial

@@ -48,7 +48,8 @@ def check(pool: Pool, settings: ScoreSettings) -> list[Inequality]:
         dataclasses.replace(item, allowed=item.allowed or item.name in settings.allow_unequal)
         for item in _inequalities(pool)
     ]
-    if not pool.is_as_planned and (faults := [x for x in found if x.spoils(settings.cost)]):
+    faults = [item for item in found if item.spoils(settings.cost)]
+    if faults and not pool.is_as_planned:
         raise InputError(_refusal(faults, has_steps=not pool.published))
     return [
         dataclasses.replace(
@@ -82,16 +83,21 @@ def _refusal(faults: list[Inequality], has_steps: bool) -> str:
 
 def _inequalities(pool: Pool) -> Iterator[Inequality]:
     for name in pool.counted:
-        trials = [x for entry in pool.studies for x in pool.trials_of(entry, name) if x.has_trained]
+        trials = [trial for entry in pool.studies for trial in _trained(pool, entry, name)]
         yield from _of_identity(name, trials)
         yield from _of_harness(pool, name, trials)
         yield from _of_machine(pool, name, trials)
         yield from _of_rules(pool, name, [trial for trial in trials if not trial.is_ours])
     for entry in pool.studies:
-        trials = [trial for trial in pool.trials_of(entry) if trial.has_trained]
+        trials = _trained(pool, entry)
         for subject, values in setups.code_variants(trials).items():
             if subject.kind == Kind.CODE:
                 yield _of_code(entry, subject, values, trials)
+
+
+def _trained(pool: Pool, entry: str, workload: str | None = None) -> list[Trial]:
+    trials = pool.trials_of(entry, workload)
+    return [trial for trial in trials if trial.curve.seconds or not trial.fault]
 
 
 def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
@@ -135,20 +141,22 @@ def _of_harness(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Ineq
 
 
 def _of_machine(pool: Pool, workload: str, trials: list[Trial]) -> Iterator[Inequality]:
-    found = [("hardware", setups.stated(trials, lambda trial: setups.hardware(trial.setup)))]
+    machines = setups.stated(trials, lambda trial: setups.hardware(trial.setup))
+    found = [("hardware", machines)]
     if pool.scale != "full":  # The rules leave the framework to the submission.
         found.append(("framework", setups.stated(trials, lambda trial: trial.place.framework)))
     # The reference records the flag, and we record whether the model was compiled.
+    in_pytorch = [trial for trial in trials if trial.place.framework == "pytorch"]
     for ours in (True, False):
-        some = (x for x in trials if x.place.framework == "pytorch" and x.is_ours == ours)
-        found.append(("torch_compile", setups.stated(some, lambda x: x.setup.get("torch_compile"))))
+        some = (trial for trial in in_pytorch if trial.is_ours == ours)
+        compiled = setups.stated(some, lambda trial: trial.setup.get("torch_compile"))
+        found.append(("torch_compile", compiled))
     for name, values in found:
         if len(values) > 1:
             yield Inequality(name, f"{name} on {workload}", setups.lines(values), _SECONDS)
     official = RULES[pool.rules].hardware
-    if pool.published and (
-        others := {x: at for x, at in found[0][1].items() if _is_not(official, x)}
-    ):
+    others = {name: folder for name, folder in machines.items() if _is_not(official, name)}
+    if pool.published and others:
         lines = [f"{official} for the published entries", *setups.lines(others)]
         yield Inequality("hardware", f"hardware on {workload}", lines, _SECONDS)
 
@@ -166,12 +174,14 @@ def _of_rules(pool: Pool, name: str, theirs: list[Trial]) -> Iterator[Inequality
     workload, defined = pool.workloads[name], defined_facts(name, pool.scale, pool.rules) or {}
     subject = f"the rules of {name}"
     for fact in _FACTS_OF_RULES:
-        others = (x for x in theirs if _is_other(x.setup.get(fact), defined[fact]))
-        if lines := [f"{fact} is {x.setup[fact]:g} in {x.place.folder}" for x in others]:
+        others = (trial for trial in theirs if _is_other(trial.setup.get(fact), defined[fact]))
+        if other := next(others, None):
+            logged = f"{fact} is {other.setup[fact]:g} in {other.place.folder}"
             wanted = f"{fact} is {defined[fact]:g} under rules {pool.rules}"
-            yield Inequality("rules", subject, [wanted, lines[0]])
+            yield Inequality("rules", subject, [wanted, logged])
     latest = workload.budget + workload.eval_period_sec
-    if late := next((x for x in theirs if max(x.overtime.seconds, default=0) > latest), None):
+    too_long = (trial for trial in theirs if max(trial.overtime.seconds, default=0) > latest)
+    if late := next(too_long, None):
         terms = f"rules {pool.rules} and {pool.tuning_ruleset} tuning"
         lines = [
             f"the budget is {workload.budget:g} s under {terms}",

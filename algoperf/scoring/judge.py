@@ -126,7 +126,8 @@ class Judge:
 
     def _sides(self, name: str, cost: str) -> tuple[list[Cell], list[Cell]]:
         ours, theirs = self.net_grids[cost][name], self.net_grids[cost][self._pool.baseline]
-        return [ours[x] for x in self._pool.scored], [theirs[x] for x in self._pool.scored]
+        scored = self._pool.scored
+        return [ours[workload] for workload in scored], [theirs[workload] for workload in scored]
 
     def _advantage(self, name: str, verdict: Verdict) -> str:
         """A study takes its best trial, so more trials may be all that a lead rests on."""
@@ -149,7 +150,8 @@ class Judge:
         for side in (name, pool.baseline):
             if side in pool.published:
                 return "published entries come without their studies"
-            if single := [x for x in pool.scored if len(pool.studies[side][x]) == 1]:
+            studies = pool.studies[side]
+            if single := [workload for workload in pool.scored if len(studies[workload]) == 1]:
                 where = "" if single == pool.scored else f" of {', '.join(single)}"
                 return f"{side} has one study{where}, and an interval needs two"
         cells, baseline = self._sides(name, self._cost)

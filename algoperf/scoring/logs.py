@@ -51,10 +51,6 @@ class Trial:
     """Its evals after the budget, which do not count."""
 
     @property
-    def has_trained(self) -> bool:
-        return bool(self.curve.seconds or not self.fault)
-
-    @property
     def is_ours(self) -> bool:
         return "format_version" in self.setup
 

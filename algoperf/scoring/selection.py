@@ -31,11 +31,13 @@ class Selection:
         places = _split_by_framework(places)
         present = {*owners.values(), *(place.submission for place in places)}
         is_chosen = _chooser(settings, present | {stray.submission for stray in strays})
-        for name in settings.workloads if places else ():
-            require_choice("--workloads entry", name, {place.workload for place in places})
+        logged = {place.workload for place in places}
+        workloads = settings.workloads or logged
+        for name in workloads if places else ():
+            require_choice("--workloads entry", name, logged)
         places = [place for place in places if is_chosen(place.submission, owners[place.folder])]
-        self.places = [x for x in places if x.workload in (settings.workloads or [x.workload])]
-        self.strays = [x for x in strays if is_chosen(x.submission) and not x.place]
+        self.places = [place for place in places if place.workload in workloads]
+        self.strays = [stray for stray in strays if is_chosen(stray.submission) and not stray.place]
         self._found = {place.submission for place in places}
         self._baseline = settings.baseline
         if comparison and settings.baseline is None and is_chosen(comparison.algorithms[0]):
@@ -53,7 +55,7 @@ class Selection:
         suffixes = ("", *(f" ({framework})" for framework in FRAMEWORKS))
         usual = [name + suffix for name in _USUAL_BASELINES for suffix in suffixes]
         usual += [name + published.SUFFIX for name in _USUAL_BASELINES]
-        name = self._baseline or next((x for x in usual if x in found), next(iter(entries)))
+        name = self._baseline or next(entry for entry in (*usual, *entries) if entry in found)
         if name in found and name not in entries:
             heading = f"The baseline {name} has no trial to score. Fix it, or give --baseline."
             faults = [stray.message for stray in self.strays if stray.submission == name]
@@ -70,8 +72,11 @@ def _of_comparison(
     places = [place for place in places if place.folder not in left_out]
     if comparison.is_finished:
         strays = [stray for stray in strays if not (stray.folder / "conditions.json").exists()]
-    names = {place.submission for place in (*places, *filter(None, (x.place for x in strays)))}
-    untuned = [x for x in names if comparison.is_adaptive and not (root / x / TUNING).is_file()]
+    if not comparison.is_adaptive:
+        return places, strays
+    names = {place.submission for place in places}
+    names |= {stray.place.submission for stray in strays if stray.place}
+    untuned = [name for name in names if not (root / name / TUNING).is_file()]
     strays = [stray for stray in strays if stray.submission not in untuned]
     for name in sorted(untuned):
         strays.append(Stray(name, f"{root / name} was not tuned as the others were.", root / name))
@@ -125,7 +130,8 @@ def _require_studies(places: Iterable[Place]) -> None:
                 "one algorithm. If they do, name them study_0, study_1 and so on. If not, score "
                 "the folder that holds them."
             )
-            raise InputError(listing(heading, [str(x.folder.parents[1]) for x in studies.values()]))
+            folders = [str(place.folder.parents[1]) for place in studies.values()]
+            raise InputError(listing(heading, folders))
 
 
 def _algorithm(trial: Path) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from algoperf import files
 from algoperf.errors import InputError
-from algoperf.runlog.identity import Kind, differences, identity_of
+from algoperf.runlog.identity import Difference, Kind, differences, identity_of
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.notes import listing, shareable
 
@@ -63,7 +63,7 @@ def agreed(trials: Iterable[Trial], what: str, read: Callable[[Trial], Any]) -> 
 
 def variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
     """The parts of a run's identity in which these trials differ. Only our logs record one."""
-    ours = {x.place.folder: identity_of(x.setup) for x in distinct(trials) if x.is_ours}
+    ours = {run.place.folder: identity_of(run.setup) for run in distinct(trials) if run.is_ours}
     found: dict[Subject, Values] = collections.defaultdict(dict)
     # All that was stated so far, since two trials may differ in what a third leaves out.
     known: dict[str, Any] = {}
@@ -72,8 +72,7 @@ def variants(trials: Iterable[Trial]) -> dict[Subject, Values]:
     for folder, identity in ours.items():
         for change in differences(known, identity):
             if not (values := found[Subject(change.kind, change.field, change.subject)]):
-                earlier = next(x for x in ours if _states(ours[x], change.field, change.item))
-                values[_text(change.before)] = earlier
+                values[_text(change.before)] = _first_to_state(change, ours)
             values.setdefault(_text(change.after), folder)
         known = _merged(known, identity)
     return dict(found)
@@ -108,15 +107,15 @@ def versions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
 def conditions(trials: list[Trial], root: Path) -> dict[str, list[str]]:
     """Each value that these trials record for what bears on their seconds."""
     setups = [trial.setup for trial in distinct(trials)]
-    found: dict[str, Iterable[Any]] = {
-        "framework": {trial.place.framework for trial in trials},
-        "hardware": map(hardware, setups),
+    found: dict[str, list[Any]] = {
+        "framework": [trial.place.framework for trial in trials],
+        "hardware": list(map(hardware, setups)),
         **{name: [setup.get(name) for setup in setups] for name in _SHOWN},
     }
-    return {
-        name: sorted({shareable(x, root) for x in {_text(x) for x in values if x is not None}})
-        for name, values in found.items()
-    }
+    for name, values in found.items():
+        texts = {_text(value) for value in values if value is not None}
+        found[name] = sorted({shareable(text, root) for text in texts})
+    return found
 
 
 def hardware(setup: Mapping[str, Any]) -> str | None:
@@ -134,8 +133,10 @@ def _is_bundled(identity: Mapping[str, Any]) -> bool:
     return identity.get("submission") in os.listdir(files.bundled("submissions"))
 
 
-def _states(identity: Mapping[str, Any], field: str, item: str) -> bool:
-    return field in identity and (not item or item in identity[field])
+def _first_to_state(change: Difference, identities: Mapping[Path, Mapping[str, Any]]) -> Path:
+    field, item = change.field, change.item
+    stating = (folder for folder, identity in identities.items() if field in identity)
+    return next(folder for folder in stating if not item or item in identities[folder][field])
 
 
 def _merged(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:

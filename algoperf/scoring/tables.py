@@ -67,7 +67,7 @@ def remarks(
 def times_caption(results: Results) -> str:
     held_out = " † counts as a miss by the rules of v0.5." if results.pool.held_out else ""
     is_incomplete = any(
-        x.incomplete for entry in results.submissions for x in entry.workloads.values()
+        result.incomplete for entry in results.submissions for result in entry.workloads.values()
     )
     incomplete = " Incomplete trials score as misses, so ≤ marks a time that they might lower."
     return (
@@ -269,6 +269,6 @@ def latex(table: Table, captions: Sequence[str]) -> str:
         for caption in captions
         for part in textwrap.wrap(caption, _CAPTION_WIDTH, break_on_hyphens=False)
     )
-    notes = [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape(x)}}} \\" for x in lines]
+    notes = [rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape(part)}}} \\" for part in lines]
     body = [r"\hline", line(table.headings), r"\hline", *map(line, table.rows), r"\hline", *notes]
     return "\n".join([rf"\begin{{tabular}}{{{alignment}}}", *body, r"\end{tabular}", ""])

@@ -1,6 +1,7 @@
 """From trials to the time of a submission on a workload. A time is in any of the costs."""
 
 import dataclasses
+import itertools
 import math
 import statistics
 from collections.abc import Iterable, Sequence
@@ -78,7 +79,9 @@ def measure(
         cells = {}
         for submission, runs in pool.studies.items():
             studies = list(runs.get(name, {}).values())
-            winners = [_winner(x, target, column, as_published, pool.is_tuned) for x in studies]
+            winners = [
+                _winner(study, target, column, as_published, pool.is_tuned) for study in studies
+            ]
             cells[submission] = _cell(studies, winners, workload, target, column)
         for submission, entry in entries.items():
             time = entry.seconds.get(name, math.inf)
@@ -109,14 +112,14 @@ def _cell(
     if not studies:
         return Cell()
     missed = (winner.trial for winner in winners if winner.row is None)
-    spent = [x for trial in missed if (x := _cost_of_budget(trial, workload, cost))]
+    spent = [whole for trial in missed if (whole := _cost_of_budget(trial, workload, cost))]
     unfinished = [
         trial
         for trials, winner in zip(studies, winners, strict=True)
         for trial in trials
         if trial.fault and not _was_outrun(trial, winner, target, cost)
     ]
-    seeds = [(x.place.number, x.seed) for trials in studies for x in trials if x.seed]
+    seeds = [(trial.place.number, trial.seed) for trial in itertools.chain(*studies) if trial.seed]
     return Cell(
         winners,
         statistics.median(winner.time for winner in winners),

@@ -75,7 +75,8 @@ class Drawer:
                 worst if row["value"] is None else edge(row["value"], worst) for row in trials
             ]
             _draw_trials(metric, trials, heights, look)
-            _draw_trials(cost, trials, [x["examples_to_target"] or math.nan for x in trials], look)
+            examples = [row["examples_to_target"] or math.nan for row in trials]
+            _draw_trials(cost, trials, examples, look)
         cost.set(ylabel="Examples to target", xscale="log")
         cost.set_ylim(0, 1.1 * max([1, *(row["examples_to_target"] or 0 for row in rows)]))
         for axes in (metric, cost):
@@ -86,7 +87,8 @@ class Drawer:
         return figure
 
     def curves(self, workload: str) -> Figure | None:
-        if not (rows := [x for x in self._rows("curves", workload) if math.isfinite(x["value"])]):
+        rows = [row for row in self._rows("curves", workload) if math.isfinite(row["value"])]
+        if not rows:
             return None
         target = self._findings.pool.workloads[workload].target
         figure = Figure((_PAGE_WIDTH, _HEIGHT))
@@ -97,7 +99,8 @@ class Drawer:
             costs = np.array([row[cost] for row in max(runs, key=len)])
             # A run that has stopped keeps its last value, so the median holds up to the target.
             values = [
-                np.interp(costs, [x[cost] for x in run], [x["value"] for x in run]) for run in runs
+                np.interp(costs, [row[cost] for row in run], [row["value"] for row in run])
+                for run in runs
             ]
             low, median, high = np.quantile(values, [0, 0.5, 1], axis=0)
             figures.shade(axes, costs, low, high, look)
@@ -109,7 +112,8 @@ class Drawer:
         return figure
 
     def speedups_by_target(self, workload: str) -> Figure | None:
-        if not (rows := [x for x in self._rows("speedups_by_target", workload) if x["speedup"]]):
+        rows = [row for row in self._rows("speedups_by_target", workload) if row["speedup"]]
+        if not rows:
             return None
         target = self._findings.pool.workloads[workload].target
         figure = Figure((_PAGE_WIDTH, 0.85 * _HEIGHT))
@@ -142,18 +146,19 @@ class Drawer:
     def _legend(self, figure: Figure, rows: Sequence[Row], **others: Look) -> None:
         names = dict.fromkeys(row["submission"] for row in rows)
         looks = [*((short(name), self._looks[name]) for name in names), *others.items()]
-        figures.add_legend(figure, looks, ncols=4 if all(len(x) < 16 for x, _ in looks) else 2)
+        are_short = all(len(label) < 16 for label, _ in looks)
+        figures.add_legend(figure, looks, ncols=4 if are_short else 2)
 
 
 def _draw_trials(axes: Axes, trials: list[Row], heights: list[float], look: Look) -> None:
     points = [(row["learning_rate"], y, row) for row, y in zip(trials, heights, strict=True)]
-    line = [(x, y) for x, y, row in points if row["varies_only_the_rate"]]
+    line = [(rate, y) for rate, y, row in points if row["varies_only_the_rate"]]
     axes.plot(*zip(*line, strict=True), markersize=4, linewidth=1.2, **look)
-    for x, y, row in points:
+    for rate, y, row in points:
         if not row["varies_only_the_rate"]:
-            axes.plot(x, y, markersize=4, **look | _HOLLOW)
+            axes.plot(rate, y, markersize=4, **look | _HOLLOW)
         if row["chosen"]:
-            axes.plot(x, y, color=look["color"], **_RING)
+            axes.plot(rate, y, color=look["color"], **_RING)
 
 
 def _interval(row: Row) -> Interval | None:

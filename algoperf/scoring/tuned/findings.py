@@ -80,7 +80,7 @@ class Findings:
             bests = [
                 target.best(c.values[: 1 + round(share * (len(c.values) - 1))]) for c in curves
             ]
-            levels += [] if None in bests else [statistics.median(x or 0 for x in bests)]
+            levels += [] if None in bests else [statistics.median(best or 0 for best in bests)]
         easier = [level for level in dict.fromkeys(levels) if target.first_hit([level]) is None]
         for level in (*easier, target.value):
             contrast = self._contrast(name, workload, self.cost, target._replace(value=level))

@@ -63,7 +63,7 @@ class TuningRecord:
             rate_of(trial.hyperparameters): trial.examples_to_target for trial in self.rate_trials
         }
         hits = {rate: cost for rate, cost in costs.items() if rate and cost}
-        return sorted(x for x in hits if hits[x] <= (1 + NEAR_BEST) * min(hits.values()))
+        return sorted(rate for rate in hits if hits[rate] <= (1 + NEAR_BEST) * min(hits.values()))
 
 
 def rate_of(hyperparameters: Mapping[str, Any]) -> float | None:

@@ -102,9 +102,12 @@ def notes(findings: Findings) -> Iterator[str]:
 
 def captions(findings: Findings) -> list[str]:
     pool, manifest = findings.pool, findings.manifest
-    generated = {x.place.workload for x in pool.trials if x.setup.get("data") == "generated"}
+    generated = {
+        trial.place.workload for trial in pool.trials if trial.setup.get("data") == "generated"
+    }
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
-    seeds = [len(x.trials) for entry in findings.entries for x in entry.workloads.values()] or [0]
+    runs = (found for entry in findings.entries for found in entry.workloads.values())
+    seeds = [len(found.trials) for found in runs] or [0]
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
     names = dict.fromkeys(found.name for found in findings.unequal if findings.cost in found.costs)
     unequal = f" It has unequal {', '.join(names)}." if names else ""
@@ -143,7 +146,9 @@ def _what_would_settle(contrasts: list[Contrast], margin: float) -> str:
 
 def _miss(findings: Findings, entry: Entry, name: str) -> str:
     found, target = entry.workloads[name], findings.pool.workloads[name].target
-    missed = [x for x in found.trials.values() if target.first_hit(x.curve.values) is None]
+    missed = [
+        trial for trial in found.trials.values() if target.first_hit(trial.curve.values) is None
+    ]
     text = (
         f"{entry.name} misses the target of {name} with {len(missed)} of {len(found.trials)} seeds"
     )
