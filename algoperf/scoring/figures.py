@@ -124,7 +124,8 @@ def add_legend(owner: Figure | Axes, looks: Iterable[tuple[str, Look]], **option
     """Is given its labels, because matplotlib drops those of lines that begin with `_`."""
     labels, styles = zip(*looks, strict=True)
     handles = [Line2D([], [], **{"markersize": 5} | style) for style in styles]
-    owner.legend(handles, labels, **{"loc": "outside upper center"} | options)
+    options.setdefault("loc", "outside upper center")
+    owner.legend(handles, labels, **options)
 
 
 def profiles(results: Results) -> Figure:
@@ -200,9 +201,8 @@ def _hyperparameters_of(results: Results, submission: str) -> Figure | None:
             xs = [place[str(point[name])] for point, _ in points if name in point]
             ys = [min(ratio, miss) for point, ratio in points if name in point]
             axes.plot(xs, ys, **look)
-        ticks = [
-            tick for tick in 1 + _round_ticks(5).tick_values(0, worst - 1) if 1 <= tick <= worst
-        ]
+        excesses = _round_ticks(5).tick_values(0, worst - 1)
+        ticks = [1 + excess for excess in excesses if 0 <= excess <= worst - 1]
         labels = [*map(tables.factor, ticks), "miss"]
         axes.set_yticks([*ticks, worst + 1.5 * step], labels)
         axes.set(xlabel=short(name), ylim=(1 - step / 3, worst + 2.5 * step))

@@ -14,12 +14,12 @@ from algoperf.runlog.layout import printable
 from algoperf.scoring import official, published, tables
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
-from algoperf.version import __version__
 from algoperf.scoring.results import Results, Standing
 from algoperf.scoring.tuned import sentences, tidy
 from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.findings import Findings
 from algoperf.scoring.tuned.paired import Speedup
+from algoperf.version import __version__
 
 FORMAT_VERSION = 1
 _FORMULA_STARTS = ("=", "+", "-", "@")
