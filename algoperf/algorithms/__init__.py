@@ -1,4 +1,4 @@
-"""Turns an optimizer into a complete submission. docs/optimizers.md is the guide.
+"""Turns an optimizer into a complete submission. See docs/reference/optimizers.md.
 
 Only the names in `__all__` are public; the submodules are not.
 """

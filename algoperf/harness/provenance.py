@@ -96,7 +96,7 @@ def describe_source(source: SubmissionSource) -> dict[str, Any]:
         "submission": source.name,
         "submission_sha256": source.sha256,
         "bundled": source.is_bundled,
-        "submission_aids": source.aids,
+        "submission_aids": source.legacy_needs,
     }
 
 

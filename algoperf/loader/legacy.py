@@ -67,20 +67,20 @@ def _uses_from_jax(own: OwnFiles, names: set[str] | frozenset[str]) -> bool:
     )
 
 
-def while_loaded(aids: list[str]) -> contextlib.AbstractContextManager[None]:
-    if "removed_jax_names" not in aids:
+def while_loaded(legacy_needs: list[str]) -> contextlib.AbstractContextManager[None]:
+    if "removed_jax_names" not in legacy_needs:
         return contextlib.nullcontext()
     from algoperf.algorithms import jax_older
 
     return jax_older.removed_names(_REMOVED_FROM_JAX)
 
 
-def adapt(submission: "Submission", aids: list[str]) -> None:
-    if "model_dropout" in aids:
+def adapt(submission: "Submission", legacy_needs: list[str]) -> None:
+    if "model_dropout" in legacy_needs:
         submission.init_optimizer_state = functools.partial(
             _init_with_model_dropout, submission.init_optimizer_state
         )
-    if "pmap" in aids:
+    if "pmap" in legacy_needs:
         from algoperf.algorithms import jax_older
 
         names = ("init_optimizer_state", "data_selection", "update_params", "prepare_for_eval")

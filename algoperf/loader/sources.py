@@ -158,7 +158,7 @@ class SubmissionSource(abc.ABC):
     """The search space that lies beside the submission, if any."""
 
     def __init__(self, label: str, framework: str, micro_batches: int) -> None:
-        self.aids: list[str] = []
+        self.legacy_needs: list[str] = []
         self.adapters: list[Callable[[Submission], None]] = []
         """Applied to each submission that is loaded."""
         self._label = label
@@ -175,7 +175,7 @@ class SubmissionSource(abc.ABC):
         """Runs the files anew, so that no trial inherits another's module-level state."""
         self.unload()
         self._until_next_load.close()
-        self._loaded.enter_context(legacy.while_loaded(self.aids))
+        self._loaded.enter_context(legacy.while_loaded(self.legacy_needs))
         self.code.begin()
         namespace = self._namespace()
         self.code.follow(vars(namespace))
@@ -186,7 +186,7 @@ class SubmissionSource(abc.ABC):
         self.wrapped = self._wrapped_in(namespace)
         self.is_wrapped = self.wrapped is not None
         submission = Submission(namespace, self.wrapped, self._label)
-        legacy.adapt(submission, self.aids)
+        legacy.adapt(submission, self.legacy_needs)
         for adapter in self.adapters:
             adapter(submission)
         return submission
@@ -196,7 +196,7 @@ class SubmissionSource(abc.ABC):
         own = self.own_files
         if not own or len(self.code.files) > len(own.sources):
             return []
-        words = own.words() | ({"dropout_rate", "aux_dropout_rate"} if self.aids else set())
+        words = own.words() | ({"dropout_rate", "aux_dropout_rate"} if self.legacy_needs else set())
         defined = {node.name for node in own.nodes() if isinstance(node, ast.FunctionDef)}
         if "update_params" not in defined or words & {"_asdict", "_fields"}:
             return []
@@ -255,7 +255,9 @@ class _File(SubmissionSource):
             self.name += f".{attribute}"
         elif path.stem in _GENERIC_STEMS and (folder / _SEARCH_SPACE).is_file():
             self.search_space = folder / _SEARCH_SPACE
-        self.aids = legacy.needed_by(self.own_files, framework, False if attribute else pmap)
+        self.legacy_needs = legacy.needed_by(
+            self.own_files, framework, False if attribute else pmap
+        )
 
     def _namespace(self) -> Any:
         module = self._loaded.enter_context(self.own_files.running())

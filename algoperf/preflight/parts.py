@@ -50,8 +50,10 @@ def _problems(
     try:
         submission = source.load()
         if subject == LOADING:
-            if source.aids:
-                yield Problem("passed", f"As an older submission, with {', '.join(source.aids)}.")
+            if source.legacy_needs:
+                yield Problem(
+                    "passed", f"As an older submission, with {', '.join(source.legacy_needs)}."
+                )
             return
         if subject == BATCH_SIZES:
             yield from reading.batch_sizes(submission, check.rules, check.named_workloads)

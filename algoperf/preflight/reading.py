@@ -62,7 +62,7 @@ def hyperparameter_names(source: SubmissionSource, point: Point) -> Iterator[Pro
     }
     required = read - set(_guarded(nodes))
     mentioned = source.own_files.words()
-    if "model_dropout" in source.aids:
+    if "model_dropout" in source.legacy_needs:
         mentioned |= {"dropout_rate", "aux_dropout_rate"}
     unused = [name for name in point if name not in mentioned]
     # Code that replaces the argument has names that the search space need not.

@@ -10,8 +10,8 @@ A definition's `code` names a package here, which is all that makes a workload k
     conformance.py        `TRAITS`, for the conformance checks
     figures/              the figures measured on the reference, in one file for each variant
 
-A `Workload` names its `model_class` and `output_layer`, and has a `loss_fn`. In JAX, it also gives
-`blank_inputs`. `DefinedWorkload` in `base.py` lists what else it may override.
+A `Workload` has a `model_class` (or `build_model`), an `output_layer` and a `loss_fn`. In JAX, it
+also has `blank_inputs`. `DefinedWorkload` in `base.py` lists what else it may override.
 
 The packages `images`, `imagenet`, `language` and `librispeech` hold what several workloads share.
 """
@@ -60,7 +60,7 @@ def dataset_of(definition: Definition) -> Dataset:
 def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     """Lists each data set once, though several workloads may share it."""
     definitions = (load_definition(name, scale) for name in workload_names() for scale in scales)
-    used = [dataset_of(definition) for definition in definitions if "code" in definition]
+    used = [dataset_of(definition) for definition in definitions]
     return list(dict.fromkeys(dataset for main in used for dataset in (main, *main.related)))
 
 
@@ -87,6 +87,4 @@ def traits_of(definition: Definition) -> Traits:
 
 
 def _code(definition: Definition, submodule: str = "") -> ModuleType:
-    if "code" not in definition:
-        raise InputError(f"This release can score logs of {definition.name}, but cannot run it.")
     return importlib.import_module(definition.code + submodule)

@@ -1,4 +1,4 @@
-"""The sizes that docs/limits.md states: up to them input is read, and past them refused."""
+"""Input is read up to the sizes that docs/reference/files.md states, and refused past them."""
 
 import json
 

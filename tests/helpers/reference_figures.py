@@ -12,7 +12,7 @@ from algoperf.conformance.subject import figures_file
 from algoperf.definitions import load_definition, workload_names
 
 BASE_NAMES = {name: load_definition(name).base_name for name in workload_names()}
-NAMES = [name for name in BASE_NAMES if "code" in load_definition(name)]
+NAMES = list(BASE_NAMES)
 BASES = sorted({BASE_NAMES[name] for name in NAMES})
 OF_A_PASS = ("loss", "loss_label_smoothing_0.1", "grad_norm", "jax_grad_norm", "running_statistics")
 

@@ -15,7 +15,7 @@ from algoperf.algorithms import jax_older
 from algoperf.loader.sources import resolve
 
 
-def aids(result):
+def legacy_needs(result):
     assert result.error is None
     recorded = read_json(result.folder / "result.json")["provenance"]["submission_aids"]
     assert recorded == read_json(result.folder / "meta_data_0.json")["submission_aids"]
@@ -36,13 +36,13 @@ def test_the_old_package_name(own, seen, caplog):
     with caplog.at_level("INFO", "absl"):
         (result,) = algoperf.run(**flags)
     assert result.outcome == "training_complete"
-    assert aids(result) == ["old_package_name", "model_dropout"]
+    assert legacy_needs(result) == ["old_package_name", "model_dropout"]
     assert "algorithmic_efficiency stands for algoperf" in caplog.text
     assert "algorithmic_efficiency" not in sys.modules
 
 
 def test_a_current_submission_gets_no_aid(own):
-    assert aids(algoperf.run(**own(top="import jax; jax.tree_util.tree_map"))[0]) == []
+    assert legacy_needs(algoperf.run(**own(top="import jax; jax.tree_util.tree_map"))[0]) == []
 
 
 @both_frameworks
@@ -85,7 +85,7 @@ def test_removed_jax_names(own, seen):
     )
     (result,) = algoperf.run(**flags | {"framework": "jax"}, max_global_steps=1)
     assert seen == [[-1, 0, 2], [-2, 0, 1], [0, 0, 1]]
-    assert aids(result) == ["removed_jax_names"]
+    assert legacy_needs(result) == ["removed_jax_names"]
     assert not hasattr(jax, "tree_map")
     assert jnp.clip is clip
 
@@ -245,7 +245,7 @@ def test_helper_files_by_every_name_are_one_module_each(moved, space, seen, monk
     before = list(sys.path)
     first, _ = algoperf.run(**flags | space([{}, {}]), max_global_steps=1)
     assert seen == [[0], [0]]
-    assert "moved_imports" in aids(first)
+    assert "moved_imports" in legacy_needs(first)
     assert sys.path == before and not {"helper", "tools", "some"} & sys.modules.keys()
 
 

@@ -38,8 +38,8 @@ class Description:
         precision = setup.engine.precision
         if precision != "fp32" and not (precision == "tf32" and RULES[stated.rules].allows_tf32):
             about = provenance.unofficial(about, f"{precision} precision")
-        for aid in source.aids:
-            logging.info("For this older submission, %s.", legacy.DESCRIPTIONS[aid])
+        for need in source.legacy_needs:
+            logging.info("For this older submission, %s.", legacy.DESCRIPTIONS[need])
         if not about["official"]:
             logging.info("This run is unofficial: %s.", "; ".join(about["unofficial_because"]))
         self._about = about

@@ -1,4 +1,4 @@
-"""A workload from a user's model, loss and data set. See docs/own-workloads.md."""
+"""A workload from a user's model, loss and data set. See docs/reference/own-workloads.md."""
 
 from algoperf.workloads.own.data import Data, find_data
 

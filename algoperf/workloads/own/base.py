@@ -5,7 +5,6 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,11 +48,8 @@ class _Tally(NamedTuple):
 
 
 class OwnWorkload(DefinedWorkload):
-    arrays: ModuleType
-    """`torch` or `jax.numpy`."""
     separator: str
     """It joins the parts of a parameter's name."""
-    masked_sum: Callable[..., dict[str, spec.Tensor]]
     detached: Callable[..., spec.Tensor]
     arrays_in: Callable[..., list[spec.Tensor]]
     """Lists the arrays in the outputs, in the same order as in a trace."""

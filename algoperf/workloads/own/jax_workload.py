@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 
 from algoperf import spec
 from algoperf.engines.base import Engine
@@ -24,9 +23,7 @@ if TYPE_CHECKING:
 
 
 class Workload(OwnWorkload, jax_base.JaxWorkload):
-    arrays = jnp
     separator = "/"
-    masked_sum = staticmethod(jax_base.masked_sum)
     detached = staticmethod(jax.lax.stop_gradient)
     arrays_in = staticmethod(jax.tree.leaves)
 

@@ -50,9 +50,7 @@ _TYPES: dict[Any, dict[str, ParameterType]] = {
 
 
 class Workload(OwnWorkload, pytorch_base.PytorchWorkload):
-    arrays = torch
     separator = "."
-    masked_sum = staticmethod(pytorch_base.masked_sum)
     detached = staticmethod(torch.detach)
     arrays_in = staticmethod(pytorch_trace.tensors_in)
     _own_rates: dict[str, float]
