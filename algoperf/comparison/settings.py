@@ -74,7 +74,8 @@ class CompareSettings(Settings):
     )
     margin: float = _WHAT.flag(
         DEFAULT_MARGIN,
-        "Calls two algorithms equivalent if the speed-up's 95% interval is within this much of 1.",
+        "Takes a fraction. With 0.1, two algorithms are called equivalent if the speed-up's 95% "
+        "interval lies between 0.9 and 1.1.",
         at_least=0,
         below=1,
     )

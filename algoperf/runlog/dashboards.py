@@ -55,7 +55,7 @@ def _scalars_event(row: Row) -> bytes:
     numbers = _numbers(row)
     step = int(numbers.pop("global_step", 0))
     values = (
-        _field(1, _field(1, name.encode()) + b"\x15" + _float32(value))
+        _field(1, _field(1, name.encode(errors="replace")) + b"\x15" + _float32(value))
         for name, value in numbers.items()
     )
     return b"\x10" + _varint(step % 2**64) + _field(5, b"".join(values))

@@ -15,6 +15,8 @@ from algoperf.errors import InputError
 EVALS = "eval_measurements.csv"
 _MEASUREMENTS = "measurements.csv"
 Row: TypeAlias = dict[str, Any]
+# A crash may tear a character, and a spreadsheet may save notes in another encoding.
+_KEEP_BYTES = "surrogateescape"
 
 
 class Dashboard(Protocol):
@@ -65,7 +67,7 @@ class Table:
         if not self.path.exists():
             yield csv.DictReader([])
             return
-        with self.path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
+        with self.path.open(newline="", encoding="utf-8-sig", errors=_KEEP_BYTES) as file:
             yield csv.DictReader(file)
 
     def _rewrite(self, rows: Iterable[Row]) -> None:
@@ -73,7 +75,7 @@ class Table:
             self.path.unlink(missing_ok=True)
             return
         with files.atomic_write(self.path) as binary:
-            text = io.TextIOWrapper(binary, "utf-8", newline="")
+            text = io.TextIOWrapper(binary, "utf-8", _KEEP_BYTES, newline="")
             writer = csv.DictWriter(text, self._columns, lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows)

@@ -108,6 +108,19 @@ def test_measurements_that_a_spreadsheet_saved_are_refused_before_anything_is_re
     assert all(old.items() <= new.items() for old, new in zip(rows, resumed, strict=False))
 
 
+def test_a_resume_keeps_a_note_that_was_saved_in_another_encoding(own):
+    flags = own(**LOGGING)
+    (part,) = algoperf.run(**flags, max_global_steps=3)
+    path = part.folder / "measurements.csv"
+    headings, first, *rest = path.read_text().splitlines()
+    lines = [f"größe,{headings}", f"1,{first}", *(f"zählt,{line}" for line in rest), ""]
+    path.write_text("\n".join(lines), encoding="cp1252")
+    (resumed,) = algoperf.run(**flags, resume_last_run=True, max_global_steps=5)
+    assert resumed.error is None
+    kept = path.read_text(encoding="cp1252").splitlines()
+    assert len(kept) > len(lines) and all(map(str.startswith, kept, lines))
+
+
 READ_EVENTS = """
 import json, sys
 sys.modules["tensorboard.compat.notf"] = sys.modules["tensorflow"] = None
