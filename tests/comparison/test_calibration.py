@@ -1,7 +1,6 @@
 """`algoperf calibrate`, with real trials on a user's own workload."""
 
 import os
-import shutil
 import signal
 import statistics
 import subprocess
@@ -103,8 +102,6 @@ def test_a_comparison_takes_the_target_that_calibrate_finds(line, tmp_path, capl
         **flags | {"workloads": path, "studies": 3, "experiment_dir": tmp_path / "study"},
         hparams="torch.optim.SGD=lr=1e-9",
     )
-    # Calibrating reuses these trials only where it would have run the very same ones.
-    shutil.copytree(tmp_path / "study/nadamw/calibration", tmp_path / "out/line/nadamw/calibration")
     fields = algoperf.calibrate(path, **flags, experiment_dir=tmp_path / "out")["fields"]
     assert scores["workloads"]["line"]["target"] == fields["validation_target_value"]
     assert scores["notes"][0] in caplog.text and "line has no target, so it gets" in caplog.text

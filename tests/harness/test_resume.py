@@ -36,8 +36,7 @@ def test_faults_6_and_7_resume_is_exact(own, framework, ranks):
     }
     whole = flags | {"experiment_name": "whole"}
     # Forks share their server's hash seed, so one run starts cold.
-    cold = {"preloaded": None} if ranks == 1 else {}
-    assert runner(whole, ranks=ranks, **cold).returncode == 0
+    assert runner(whole, ranks=ranks, preloaded=None).returncode == 0
 
     assert runner(flags, ranks=ranks, env={"FAULT": "SIGKILL@8"}).returncode != 0
     flags |= {"resume_last_run": True, "rng_seed": None}
