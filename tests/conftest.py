@@ -41,7 +41,7 @@ def pytest_configure(config):
     # Where PYTHONDONTWRITEBYTECODE is set, Python still reads the bytecode that it finds.
     compileall.compile_dir(ROOT / "algoperf", quiet=2, force=True)
     # The slow tests train for longer and write more, so they get a user's compiler and disk.
-    is_quick = not config.option.markexpr.startswith("slow")
+    is_quick = config.option.markexpr.startswith("not slow")
     memory = folder_in_memory() if is_quick else None
     scratch = tempfile.TemporaryDirectory(dir=memory, ignore_cleanup_errors=True)
     config.add_cleanup(scratch.cleanup)

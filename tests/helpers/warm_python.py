@@ -92,7 +92,10 @@ def _wait(child, timeout_sec):
 
 def _execute(arguments):
     """As the interpreter does with this command line."""
+    # Forks would otherwise share their random numbers, and hide a seed that was never set.
     sys.modules["numpy"].random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
     first, *rest = arguments
     sys.path.insert(0, {"-c": "", "-m": os.getcwd()}.get(first, str(Path(first).resolve().parent)))
     sys.argv = [first, *rest[1:]] if first in ("-c", "-m") else arguments

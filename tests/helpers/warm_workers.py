@@ -37,14 +37,15 @@ class _Borrowed:
         self._place = {"variables": variables, "folder": os.getcwd(), "path": path}
         self._busy = threading.Lock()
         kinds = [kind for kind, _ in _kept]
-        self._worker = _kept.pop(kinds.index(self._kind))[1] if self._kind in kinds else None
-        self._worker = self._worker or _Worker(setup)
+        self._is_reused = self._kind in kinds
+        self._worker = _kept.pop(kinds.index(self._kind))[1] if self._is_reused else _Worker(setup)
 
     def ask(self, *job):
         with self._busy:
             if not self._worker:
                 raise WorkerError("The pool is closed.")
-            self._worker.ask(exec, (_ADOPT, self._place))
+            if self._is_reused:
+                self._worker.ask(exec, (_ADOPT, self._place))
             return self._worker.ask(*job)
 
     def stop(self):
@@ -63,9 +64,10 @@ class _Borrowed:
 
 
 @pytest.fixture(autouse=True)
-def warm_workers(monkeypatch):
+def warm_workers(request, monkeypatch):
     def start(setup):
         is_for_trials = getattr(setup.preload, "func", None) is worker_setups._preload
         return _Borrowed(setup) if is_for_trials else _Worker(setup)
 
-    monkeypatch.setattr(pool, "_Worker", start)
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(pool, "_Worker", start)
