@@ -109,6 +109,8 @@ def _typed(flag: str, value: Any, kinds: tuple[type, ...]) -> Any:
         number = int(value) if isinstance(value, numbers.Integral) else float(value)
         if kind is float or number % 1 == 0:
             return number if kind is float else int(number)
+    if int in kinds and isinstance(value, numbers.Integral):
+        return int(value)
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, kinds):

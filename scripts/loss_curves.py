@@ -79,7 +79,8 @@ def main() -> int:
     with ProcessPoolExecutor(flags.jobs, multiprocessing.get_context("spawn")) as pool:
         for name, curve in zip(names, pool.map(train, names), strict=True):
             differences.append(found := difference(curve, saved.get(name, [])))
-            print(f"{name}: differs by {found:.1e}" if found else f"{name}: identical")
+            verdict = f"differs by {found:.1e}" if found else "identical"
+            print(f"{name}: {verdict if name in saved else 'new'}")
             saved[name] = curve
     if flags.renew:
         lines = (f"{json.dumps(name)}: {json.dumps(saved[name])}" for name in sorted(saved))

@@ -138,6 +138,12 @@ def space(tmp_path):
 
 
 @pytest.fixture
+def unsaved_figures(monkeypatch):
+    """For tests that never read the report: it is still built, but saving figures takes seconds."""
+    monkeypatch.setattr("algoperf.scoring.report._save", lambda *_: "")
+
+
+@pytest.fixture
 def seen(monkeypatch):
     """What a submission in this process appends to `seen`, which it gets as a builtin."""
     monkeypatch.setattr(builtins, "seen", [], raising=False)

@@ -28,6 +28,7 @@ _TAGS_OF_OLD_PATHS = {
     "algoperf.algorithms.pytorch_rates:OtherRates": "algoperf:pytorch other rates",
     "algoperf.algorithms.pytorch_training:Trainer": "algoperf:pytorch trainer",
     "algoperf.algorithms.recipe:Recipe": "algoperf:recipe",
+    "algoperf.harness.trial:Hyperparameters": "algoperf:hyperparameters",
     "algoperf.workloads.ogbg.batching:GraphsTuple": "algoperf:graphs",
     "algoperf.workloads.own.calls:Fields": "algoperf:batch fields",
 }

@@ -89,6 +89,8 @@ def show_results(results: Sequence[TrialResult]) -> None:
     )
     console().print(table)
     print(_verdict(results, metric, target))
+    if about["scale"] == "smoke":
+        print("A smoke run only shows that training works. It is too short to reach a target.")
     print(f"Logs: {results[0].folder.parent}")
 
 

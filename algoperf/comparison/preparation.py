@@ -111,7 +111,8 @@ def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
     release = provenance.describe_release()
     if older := sum(bool(identity.differences(result.provenance, release)) for result in kept):
         logging.info(
-            "Kept from another release of algoperf: %s. To redo them, use a new --experiment_dir.",
+            "Kept from another release of algoperf: %s. An edit to its source counts as a release. "
+            "To redo them, use a new --experiment_dir.",
             count(older, "trial"),
         )
 

@@ -95,7 +95,8 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
         f"{workload.name} has no target, so it gets {workload.definition.target_metric_name} "
         f"{last.target:g} and {budget}. At its best rate, {baseline} reaches that at "
         f"{statistics.median(last.shares):.0%} of the budget, on {len(last.shares)} seeds that the "
-        f"verdict does not use. Finding it took {spent:.1f} whole budgets."
+        f"verdict does not use. "
+        f"Finding it took as much training as {spent:.1f} trials of full length."
     )
 
 

@@ -92,11 +92,11 @@ def end_with_launcher() -> None:
 
 
 def _start(job: Job, arguments: Sequence[str]) -> dict[int, subprocess.Popen[bytes]]:
-    """Each rank gets the variables that torchrun would give it."""
+    """Each rank learns its place from the same variables as under torchrun."""
     port = job.port or ports.free_port()
     if job.host_rank == 0:
         ports.require_free_port(port)
-    defaults = {}
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}  # A failed collective ends the rank.
     if job.workers > 1:
         defaults["OMP_NUM_THREADS"] = str(max(1, system.usable_cores() // job.workers))
     if job.address == ports.LOOPBACK:  # Otherwise gloo looks up the host's name.
@@ -106,6 +106,7 @@ def _start(job: Job, arguments: Sequence[str]) -> dict[int, subprocess.Popen[byt
         rank = job.host_rank * job.workers + local_rank
         variables = {
             "RANK": str(rank),
+            "GROUP_RANK": str(job.host_rank),
             "WORLD_SIZE": str(job.hosts * job.workers),
             "LOCAL_RANK": str(local_rank),
             "LOCAL_WORLD_SIZE": str(job.workers),

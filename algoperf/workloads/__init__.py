@@ -8,7 +8,7 @@ A definition's `code` names a package here, which is all that makes a workload k
     jax_workload.py       `Workload`, the same in JAX
     weights.py            `weight_links`, which says which PyTorch weights are which JAX weights
     conformance.py        `TRAITS`, for the conformance checks
-    figures/              the figures measured on the reference, in one file for each variant
+    figures/              numbers measured on the benchmark's own code, if that has the workload
 
 A `Workload` has a `model_class` (or `build_model`), an `output_layer` and a `loss_fn`. In JAX, it
 also has `blank_inputs`. `DefinedWorkload` in `base.py` lists what else it may override.

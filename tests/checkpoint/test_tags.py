@@ -21,6 +21,7 @@ import pytest
 import algoperf
 
 SAMPLES = Path(__file__).parents[1] / "assets" / "formats" / "optimizers"
+OLD_HYPERPARAMETERS = "algoperf.harness.trial:Hyperparameters"
 ALGORITHMS = {
     "muon": {"submission_path": "muon", "hparams": "average_decay=0.5", "precision": "fp16"},
     "schedule_free_adamw": {"submission_path": "schedule_free_adamw"},
@@ -80,7 +81,33 @@ def test_every_tag_that_a_release_stored_still_names_a_class():
         paths = importlib.import_module(f"algoperf.{package}").__path__
         for module in pkgutil.iter_modules(paths, f"algoperf.{package}."):
             importlib.import_module(module.name)
-    assert set(tags._TAGS_OF_OLD_PATHS.values()) <= tags.CLASSES.keys()
+    made_by_each_trial = {"algoperf:hyperparameters"}
+    assert set(tags._TAGS_OF_OLD_PATHS.values()) <= tags.CLASSES.keys() | made_by_each_trial
+
+
+@pytest.mark.parametrize("stored_name", ["algoperf:hyperparameters", OLD_HYPERPARAMETERS])
+def test_hyperparameters_in_the_state_come_back_as_the_trials_own_class(
+    own, space, seen, monkeypatch, stored_name
+):
+    from algoperf.harness.rehearsal import exactness
+
+    monkeypatch.setattr(exactness, "rehearse", lambda *_: exactness.Rehearsal())
+    flags = own(
+        init="optimizer_state['kept'] = hyperparameters",
+        update="seen.append(type(optimizer_state['kept']) is type(hyperparameters))",
+    ) | space([{"rate": 0.1}])
+    (part,) = algoperf.run(**flags, max_global_steps=2)
+    with zipfile.ZipFile(part.folder / "checkpoint_2") as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    header = entries["checkpoint.json"].decode().replace("algoperf:hyperparameters", stored_name)
+    version = {"format_version": 2} if stored_name == OLD_HYPERPARAMETERS else {}
+    assert stored_name in header
+    entries["checkpoint.json"] = json.dumps(json.loads(header) | version)
+    with zipfile.ZipFile(part.folder / "checkpoint_2", "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+    algoperf.run(**flags, max_global_steps=3, resume_last_run=True)
+    assert seen == [True] * 3
 
 
 def test_a_class_that_has_moved_is_found_by_its_tag(monkeypatch):

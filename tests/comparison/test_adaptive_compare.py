@@ -148,6 +148,7 @@ def test_nothing_is_cut_at_80_columns(compared, tmp_path, monkeypatch, capsys):
     assert sum(name in row and f"below {high:.2f}" in row for row in rows) == 2
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_two_trials_leave_tuning_unfinished_and_more_go_on_from_them(study, tmp_path, capsys):
     names = ["adam=torch.optim.Adam", f"far={tmp_path}/mine.py:Percent"]
     assert main(["compare", *names, *as_flags(study), "--trials=2", "--studies=2"]) == 0
@@ -168,6 +169,7 @@ def test_two_trials_leave_tuning_unfinished_and_more_go_on_from_them(study, tmp_
     assert 0.25 < rates[0]["learning_rate"] / rates[1]["learning_rate"] < 4
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_ablations_spaces_and_optimizers_with_no_rate(study, tmp_path, capsys):
     (tmp_path / "space.json").write_text(json.dumps([{"lr": 1e-5}, {"lr": 2e-5}]))
     (tmp_path / "study.yaml").write_text(
@@ -221,6 +223,7 @@ def test_a_noisy_pair_gets_more_shared_seeds_unless_studies_is_given(study, tmp_
     assert set(seeds(studies=8).values()) == {8}
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_by_default_no_algorithm_spends_over_14_budgets(study):
     study["config"] = [*QUICK, "validation_target_value=0.999", "step_hint=20"]
     scores = algoperf.compare("adamw", "lion", **study)

@@ -91,6 +91,7 @@ def test_a_killed_calibration_goes_on_and_its_target_holds(line, tmp_path):
     assert not any("uncalibrated" in each for each in result.provenance["unofficial_because"])
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_a_comparison_takes_the_target_that_calibrate_finds(line, tmp_path, caplog):
     caplog.set_level("INFO", "absl")
     # So far to go that the default rate gets nowhere.
@@ -126,6 +127,7 @@ def test_a_task_that_is_solved_early_gets_a_shorter_budget(tmp_path):
     assert hurried["fields"] is None and "--trial_sec" in hurried["attempts"][0]["problem"]
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_a_default_that_overflows_passes_the_check_but_sets_no_target_untuned(line, tmp_path):
     path = line()
     (tmp_path / "hot.py").write_text(

@@ -101,6 +101,7 @@ def test_a_comparison_is_fair_isolated_and_reported(study, tmp_path, capsys):
     assert alone.steps_to_target == found["nadamw/study_1/mnist_pytorch/trial_2"]["steps_to_target"]
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
     caplog.set_level("INFO", "absl")
     algoperf.compare(mine(tmp_path), **study)
@@ -135,6 +136,7 @@ def test_only_what_is_missing_or_changed_is_run(study, tmp_path, caplog):
     ],
 )
 @pytest.mark.slow_cases("os._exit", "raise", "sleep")
+@pytest.mark.usefixtures("unsaved_figures")
 def test_a_fault_costs_one_trial_which_is_tried_again(study, tmp_path, fault, error):
     command = ["compare", mine(tmp_path, fault), "--hang_sec=30", *as_flags(study)]
     (tmp_path / "armed").touch()
@@ -227,6 +229,7 @@ def test_a_dry_run_prints_the_plan_and_touches_nothing(study, tmp_path, caplog):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("unsaved_figures")
 def test_jax_is_chosen_by_the_algorithms(study):
     algoperf.compare("optax.adamw", **study | {"trials": 1, "scale": "smoke", "check": True})
     assert results(study)["optax.adamw/study_0/mnist_jax/trial_1"]["outcome"] == "budget_spent"

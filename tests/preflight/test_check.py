@@ -250,5 +250,5 @@ def test_list_names_workloads_variants_and_algorithms_and_loads_no_framework():
     rows = {words[0]: words[1:] for words in map(str.split, finished.stdout.splitlines()) if words}
     assert finished.returncode == 0 and {*RUNNABLE, *bundled_names()} <= rows.keys()
     assert rows["wmt"][:2] == ["bleu", "30.8491"] and "_post_ln" in rows["wmt"]
-    assert rows["mnist"][2] == "yes" and rows["lion"][:2] == ["Lion", "(Chen"]
+    assert rows["mnist"] == ["accuracy", "0.97"] and rows["lion"][:2] == ["Lion", "(Chen"]
     assert main(["list", "mnist"]) == 2

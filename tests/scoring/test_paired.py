@@ -9,6 +9,7 @@ from scipy import stats
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned import paired, sentences
 from algoperf.scoring.tuned.paired import Runs, Speedup
+from algoperf.scoring.tuned.sentences import _what_would_settle
 
 MISS = math.inf
 SEEDS = np.array([300.0, 500, 350, 620, 410, 280, 450, 390])
@@ -87,3 +88,9 @@ def test_a_miss_is_a_bound():
 )
 def test_the_verdict(interval, margin, verdict):
     assert paired.verdict(Speedup(1, interval, None), margin) == verdict
+
+
+def test_two_seeds_are_not_enough_to_say_that_more_would_not_help():
+    contrast = paired.Contrast(-0.06, None, 2, 1, 0.02, 0.003, 0.0, 0.0)
+    assert _what_would_settle([contrast], 0.1).endswith("so try --studies=8")
+    assert "more seeds would not settle it" in _what_would_settle([contrast._replace(seeds=8)], 0.1)

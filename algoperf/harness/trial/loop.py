@@ -30,6 +30,8 @@ from algoperf.scoring.trials import validation_value
 
 # Between distant evals, the clock still stops this often, to write logs and notice divergence.
 _LONGEST_STRETCH_SEC = 60.0
+# Below this many objects we need not count the frozen ones, which takes as long as walking them.
+_FEWER_THAN_A_FRAMEWORK = 60_000
 
 
 class Trial:
@@ -267,7 +269,8 @@ class Trial:
 @contextlib.contextmanager
 def _frozen_heap() -> Iterator[None]:
     """A full collection walks all that the framework has loaded, and takes a tenth of a second."""
-    if gc.get_freeze_count() > len(gc.get_objects()):
+    unfrozen = len(gc.get_objects())
+    if unfrozen < _FEWER_THAN_A_FRAMEWORK or gc.get_freeze_count() > unfrozen:
         yield  # The pool has frozen the framework. After a thaw, a collection would copy it.
         return
     gc.freeze()

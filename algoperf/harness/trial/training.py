@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from algoperf import spec
+from algoperf.checkpoint.tags import stored_as
 from algoperf.data import stream
 from algoperf.errors import InexactResumeError
 from algoperf.harness.planning import TrialPlan
@@ -176,4 +177,5 @@ class Training:
 def _as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
     if not point:
         return None
-    return collections.namedtuple("Hyperparameters", list(point))(**point)
+    fields = collections.namedtuple("Hyperparameters", list(point))  # type: ignore[misc]
+    return stored_as("hyperparameters")(fields)(**point)

@@ -137,6 +137,8 @@ def _what_would_settle(contrasts: list[Contrast], margin: float) -> str:
             return f"about --studies={seeds} should settle it"
     if any(contrast.bound for contrast in contrasts):
         return f"a missed target only bounds the speed-up, and {_LONGER}"
+    if max(contrast.seeds for contrast in contrasts) < _SEED_COUNTS[0]:
+        return f"so few seeds cannot tell what would settle it, so try --studies={_SEED_COUNTS[0]}"
     for copies in range(2, _MOST_COPIES):
         if settles(contrasts * copies):
             workloads = copies * len(contrasts)

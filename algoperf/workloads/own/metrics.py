@@ -76,6 +76,9 @@ class Metrics:
                 f"{self._path}: metrics pairs every output with every target: it combines "
                 f"{shapes}. Give both the same axes, as in `outputs[:, 0] - targets`."
             ) from None
+        except (TypeError, AttributeError) as error:
+            error.add_note("metrics gets NumPy arrays, not the tensors that loss gets.")
+            raise
         if not isinstance(returned, Mapping):
             raise InputError(
                 f"{self._path}: metrics must return a dict of numbers, not this "
