@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 import pytest
 from bare_loops import PLAIN, STEP_HINT, STEPS, assert_ends_alike, through_the_harness
+from support import ASSETS
 
 
 def plain_loop(transform, extras=lambda loss, params: {}):
@@ -31,16 +32,7 @@ def lookahead_loop(params, losses):
     return params.fast
 
 
-def own_schedule(workload, learning_rate=0.01):
-    return optax.adamw(
-        optax.warmup_cosine_decay_schedule(0.0, learning_rate, 2, workload.step_hint)
-    )
-
-
-def traceable_schedule(learning_rate=0.01):
-    return optax.adamw(optax.cosine_decay_schedule(learning_rate, STEPS))
-
-
+SCHEDULES = ASSETS / "optax_schedules.py"
 JAX = {
     "optax.lookahead": (PLAIN | {"sync_period": 4}, lookahead_loop),
     "optax.contrib.mechanize": (
@@ -52,11 +44,14 @@ JAX = {
         plain_loop(optax.contrib.sophia(1e-3), lambda loss, _: {"obj_fn": loss}),
     ),
     "optax.polyak_sgd": ({}, plain_loop(optax.polyak_sgd(), lambda loss, x: {"value": loss(x)})),
-    f"{__file__}:own_schedule": (
+    f"{SCHEDULES}:own_schedule": (
         {},
         plain_loop(optax.adamw(optax.warmup_cosine_decay_schedule(0.0, 0.01, 2, STEP_HINT))),
     ),
-    f"{__file__}:traceable_schedule": ({}, plain_loop(traceable_schedule())),
+    f"{SCHEDULES}:traceable_schedule": (
+        {},
+        plain_loop(optax.adamw(optax.cosine_decay_schedule(0.01, STEPS))),
+    ),
 }
 
 

@@ -157,7 +157,7 @@ def test_fault_2_pending_jax_work_is_charged_to_the_submission(timed, seen, monk
         {"framework": "jax", "max_global_steps": 1},
         top="""
 import jax, jax.numpy as jnp
-slow = jax.jit(lambda x: jax.lax.fori_loop(0, 300, lambda _, x: jnp.tanh(x @ x), x))
+slow = jax.jit(lambda x: jax.lax.fori_loop(0, 60, lambda _, x: jnp.tanh(x @ x), x))
 """,
         update="seen.append(slow(jnp.ones((300, 300))))",
     )
