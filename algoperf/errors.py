@@ -26,11 +26,11 @@ class TrialFailedError(Exception):
 
 
 class RankFailedError(Exception):
-    """One process of several raised, and has shown its traceback."""
+    """One of several ranks raised an exception, and has printed its traceback."""
 
 
 class WorkerError(RuntimeError):
-    """A helper process ended with no answer."""
+    """A worker process ended without an answer."""
 
 
 REFUSALS = (InputError, StorageError)
@@ -69,7 +69,7 @@ def missing_extra(package: str, extra: str) -> InputError:
 
 
 def require_format(stored: object, supported: int, where: object) -> None:
-    """Refuses what a later release wrote, so that it is never mistaken for damage."""
+    """Refuses a file in a newer format, so that it is never mistaken for a damaged one."""
     if not isinstance(stored, int):
         raise ValueError("it has no format version")
     if stored > supported:

@@ -22,7 +22,7 @@ def bundled(folder: Literal["workloads", "submissions"]) -> Path:
 
 
 def expanded(path: str | Path) -> Path:
-    """As in a shell, `~name` stays as it is if there is no such user. pathlib would raise."""
+    """Expands `~`. As in a shell, `~name` stays if there is no such user; pathlib would raise."""
     try:
         return Path(path).expanduser()
     except (RuntimeError, ValueError):
@@ -46,7 +46,7 @@ def read_text(path: Path, max_bytes: int = _MAX_TEXT_BYTES) -> str:
         raise not_utf8 from None
     if len(text) > max_bytes:
         raise InputError(f"{path} is larger than {max_bytes // 2**20} MiB. Wrong file?")
-    # UTF-16 without a mark passes for UTF-8 with zero bytes. A crash leaves them only at the end.
+    # UTF-16 with no BOM decodes as UTF-8 with zero bytes. A crash leaves those only at the end.
     if "\0" in text.rstrip("\0"):
         raise not_utf8
     return text

@@ -37,7 +37,7 @@ class Group(NamedTuple):
         commas: bool = False,
         assigns: str = "",
     ) -> Any:
-        """A field. Its annotation gives the flag's type, and a `Sequence` makes it repeatable.
+        """Declares a field. Its annotation is the flag's type; a `Sequence` makes it repeatable.
 
         With `commas`, one value may hold several names. `assigns` requires an equals sign in each
         value, and is the form that the error message shows, such as NAME=FILE.
@@ -48,7 +48,7 @@ class Group(NamedTuple):
         return dataclasses.field(default=default, metadata={"group": self, "help": help} | rules)
 
     def like(self, settings_class: type, name: str) -> Any:
-        """A field that means the same as the one of that name in another command."""
+        """Declares a field that copies the flag of that name from another command."""
         field = fields_of(settings_class)[name]
         return dataclasses.field(default=field.default, metadata=field.metadata | {"group": self})
 

@@ -17,12 +17,12 @@ __all__ = [
 
 
 def get_replicate_sharding() -> NamedSharding:
-    """A whole copy on every device."""
+    """The sharding that puts a whole copy on every device."""
     return engine.sharding()
 
 
 def get_batch_dim_sharding() -> NamedSharding:
-    """Axis 0 split over the devices."""
+    """The sharding that splits axis 0 over the devices."""
     return engine.sharding(engine.BATCH_AXIS)
 
 

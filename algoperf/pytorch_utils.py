@@ -13,7 +13,7 @@ __all__ = ["pytorch_init", "pytorch_setup", "sync_ddp_time", "update_batch_norm_
 
 
 def pytorch_setup() -> tuple[bool, int, torch.device, int]:
-    """(use_ddp, local rank, device, GPUs on this host). It changes nothing."""
+    """Returns (use_ddp, local rank, device, GPUs on this host), and changes nothing."""
     return process.layout()
 
 

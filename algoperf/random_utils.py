@@ -10,7 +10,7 @@ __all__ = ["PRNGKey", "fold_in", "split"]
 
 
 def PRNGKey(seed: int) -> spec.RandomState:
-    """A key from any integer. Outside a run, it suits the workload that was loaded last."""
+    """Makes a key from any integer. Outside a run, the last loaded workload sets the framework."""
     if engines.active_framework() == "jax":
         import jax
 
@@ -20,7 +20,7 @@ def PRNGKey(seed: int) -> spec.RandomState:
 
 
 def split(seed: spec.RandomState, num: int = 2) -> spec.RandomState:
-    """`num` independent keys."""
+    """Splits a key into `num` independent keys."""
     if _is_numpy_key(seed):
         return _hashed_keys(f"split {np.asarray(seed).tolist()}", num)
     import jax

@@ -8,7 +8,7 @@ FRAMEWORK_OF_PACKAGE = {"torch": "pytorch", "optax": "jax"}
 SCALES = ("full", "mini", "smoke")
 TUNING_RULESETS = ("external", "self")
 ADAPTIVE = "adaptive"
-"""What a comparison has in place of a ruleset, unless it is asked for one or is at full scale."""
+"""The default tuning of a comparison below full scale. It takes the place of a ruleset."""
 RATE_NAMES = ("learning_rate", "lr")
 
 
@@ -18,7 +18,7 @@ class Rules(NamedTuple):
     hardware: str
     studies: int
     workloads: tuple[str, ...]
-    """Those that are scored."""
+    """The workloads that are scored."""
     held_out: Mapping[str, str]
     """For a scored workload, the variant that must be solved too."""
 

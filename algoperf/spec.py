@@ -57,7 +57,7 @@ class ShapeTuple:
         return hash(self.shape_tuple)
 
 
-# What these are depends on the framework, and this module imports none.
+# The real types depend on the framework, and this module imports no framework.
 Tensor: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 RandomState: TypeAlias = Any
@@ -79,7 +79,7 @@ class _MetricsLogger(Protocol):
 
 
 class _Fact:
-    """A read-only attribute whose value the workload gives by name."""
+    """A read-only attribute, whose value comes from `workload._fact(name)`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -110,7 +110,7 @@ class Workload(abc.ABC):
     train_stddev = _Fact()
 
     metrics_logger: _MetricsLogger | None = None
-    """Set during a trial, on the main rank only."""
+    """The harness sets it during a trial, on the main rank only."""
 
     @abc.abstractmethod
     def _fact(self, name: str) -> Any: ...
@@ -140,7 +140,7 @@ class Workload(abc.ABC):
         mask_batch: Tensor | None = None,
         label_smoothing: float = 0.0,
     ) -> dict[str, Tensor]:
-        """`summed`, `n_valid_examples` and `per_example`, not reduced over processes."""
+        """Returns `summed`, `n_valid_examples` and `per_example`, not reduced over processes."""
 
     @property
     @abc.abstractmethod
@@ -150,7 +150,7 @@ class Workload(abc.ABC):
     @property
     @abc.abstractmethod
     def model_params_types(self) -> ParameterTypeTree:
-        """The same structure with `ParameterType` leaves."""
+        """The parameters' structure with `ParameterType` leaves."""
 
     @abc.abstractmethod
     def is_output_params(self, param_key: ParameterKey) -> bool:
@@ -166,4 +166,4 @@ class Workload(abc.ABC):
 
     @abc.abstractmethod
     def has_reached_test_target(self, eval_result: Mapping[str, float]) -> bool:
-        """The same for the test metric; true where there is no test target."""
+        """Whether the test metric is strictly better than its target, or there is no target."""

@@ -1,4 +1,4 @@
-"""Checkpoint files: one zip archive a step, written by the main rank for all ranks."""
+"""Checkpoint files. Each is one zip archive, which the main rank writes for all ranks."""
 
 import collections
 import contextlib
@@ -35,10 +35,10 @@ class Checkpoints:
         self._snapshotter = snapshotter
 
     def save(self, step: int, progress: dict[str, Any], state: Any, keep: int | None) -> None:
-        """Older checkpoints, beyond the newest `keep`, go only once this one is on disk."""
+        """Writes a checkpoint, and only then deletes all but the newest `keep`."""
         skeleton, arrays = self._snapshotter.save(state)
         skeletons, names = zip(*self._engine.gather((skeleton, set(arrays))), strict=True)
-        # What the ranks have in common has one name, and is neither sent nor stored twice.
+        # Arrays are named by content, so the ones shared with rank 0 are not sent or stored twice.
         own = {name: read for name, read in arrays.items() if name in names[0]}
         senders = {
             name: rank for rank, some in enumerate(names) for name in sorted(some - names[0])
@@ -67,7 +67,7 @@ class Checkpoints:
         self._engine.on_main(store)
 
     def _sent_to_main(self, arrays: Arrays, senders: dict[str, int]) -> Iterator[_Piece]:
-        """Collective. Each array's file, in pieces, so that no rank holds another's state."""
+        """Collective. Sends each array in pieces, so that no rank holds another rank's state."""
         for name, sender in senders.items():
             send = functools.partial(self._engine.to_main, source=sender)
             if sender == self._engine.rank:
@@ -80,7 +80,7 @@ class Checkpoints:
     def restore(self, initial: Any, wrapper: Any) -> tuple[dict[str, Any], Any] | None:
         """The progress and state of the newest sound checkpoint, if there is one.
 
-        `wrapper` is what spreads the model over the ranks, or None.
+        `wrapper` is the model's DistributedDataParallel or DataParallel wrapper, or None.
         """
         path = self._engine.on_main(self._newest_sound)
         if path is None:
@@ -111,7 +111,7 @@ class Checkpoints:
         return header["progress"], state
 
     def _require_movable(self, path: Path, saved: list[Any], initial: Any, wrapper: Any) -> None:
-        """Shards cannot be dealt out anew, since only the submission knows their meaning."""
+        """Refuses a new world size if the state is sharded: only the submission can reshard it."""
         fresh = self._engine.gather(self._snapshotter.save(initial)[0])
         versions = (
             {json.dumps(skeleton["parts"]["optimizer_state"]) for skeleton in skeletons}
@@ -131,7 +131,7 @@ class Checkpoints:
                 return path
             except (InputError, PermissionError, MemoryError):
                 raise
-            except Exception as error:  # zipfile has no one error for damage.
+            except Exception as error:  # zipfile raises many kinds of error on damage.
                 aside = path.rename(path.with_name(f"damaged_{path.name}"))
                 logging.warning("%s is damaged (%s); it is now %s.", path, error, aside.name)
         return None
@@ -147,9 +147,9 @@ def remove(folder: Path) -> None:
 
 
 def unheld(folder: Path, step: int | None = None) -> dict[str, str]:
-    """By class, a place in the state of what that checkpoint or the newest could not hold."""
+    """Maps each class that a checkpoint lacks to its place in the state. Defaults to the newest."""
     for path in [folder / f"checkpoint_{step}"] if step else _newest_first(folder):
-        # Damage is for `restore` to deal with.
+        # `restore` deals with a damaged file.
         with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:
             return json.loads(archive.read(_HEADER)).get("unheld", {})
     return {}
@@ -177,7 +177,7 @@ def _write(path: Path, header: dict[str, Any], own: Arrays, others: Iterator[_Pi
 
 
 def _write_array(file: Any, array: np.ndarray) -> None:
-    """NumPy writes 16 MiB at a time."""
+    """NumPy writes 16 MiB at a time, which bounds the pieces that ranks send."""
     np.lib.format.write_array(file, array, allow_pickle=False)
 
 

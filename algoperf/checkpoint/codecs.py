@@ -1,4 +1,4 @@
-"""How Python and NumPy values come apart for a checkpoint, and go together again.
+"""Codecs that split Python and NumPy values into parts for a checkpoint, and join them again.
 
 A codec's name and the labels of its parts are the checkpoint format: never change one.
 """
@@ -36,16 +36,16 @@ class Codec(NamedTuple):
     creation: Literal["empty", "join", "never"] = "join"
     needs_class: bool = False
     keyed: bool = False
-    """A part may be left out without moving the others."""
+    """Whether parts go by name, so that one can be left out without shifting the others."""
     bulk: bool = False
-    """Holds only array data, which is costly to split."""
+    """Whether the value holds only array data, which is costly to split."""
     mutable: bool = True
     address: Callable[[Any], int] | None = None
-    """Besides `id`, a number that stands for the object in this process only."""
+    """Gives an address of the object other than its `id`. It is valid in this process only."""
 
 
 class OnDevice(NamedTuple):
-    """A part that is saved as the array which `read` gives. No copy stays on the host."""
+    """An array on a device, which `read` copies to the host only while it is needed."""
 
     read: Callable[[], np.ndarray]
 
@@ -62,7 +62,7 @@ def instance_of(*classes: type) -> Callable[[Any], bool]:
 def value_codec(
     name: str, cls: type, encode: Callable[[Any], Any], decode: Callable[[Any], Any]
 ) -> Codec:
-    """For an immutable value that one simpler value describes."""
+    """Makes a codec for an immutable value that can be encoded as one simpler value."""
     return Codec(
         name,
         instance_of(cls),
@@ -131,7 +131,7 @@ def _slots(cls: type) -> dict[str, Any]:
 
 
 def is_plain_object(value: Any) -> bool:
-    """Whether its attributes are all there is to it."""
+    """Whether the object's whole state is in its attributes."""
     cls = type(value)
     if cls is types.SimpleNamespace:
         return True
@@ -142,15 +142,15 @@ def is_plain_object(value: Any) -> bool:
 def _split_object(value: Any) -> Parts:
     slots = {name: getattr(value, name) for name in _slots(type(value)) if hasattr(value, name)}
     parts = {**getattr(value, "__dict__", {}), **slots}
-    # PyTorch's own hold nothing but attributes.
+    # The state dicts of torch.optim hold nothing beyond the attributes.
     if _has_state_dict(value) and not type(value).state_dict.__module__.startswith("torch.optim."):
-        with contextlib.suppress(Exception):  # Some refuse, as a sharded optimizer's does.
+        with contextlib.suppress(Exception):  # A sharded optimizer, for one, refuses.
             parts[_STATE_DICT] = value.state_dict()
     return parts
 
 
 def _join_object(parts: Parts, target: Any, cls: type) -> Any:
-    # Not setattr: frozen dataclasses refuse it, and properties would run.
+    # This avoids setattr, which frozen dataclasses refuse, and which would run properties.
     slots, state_dict = _slots(cls), parts.pop(_STATE_DICT, None)
     attributes = getattr(target, "__dict__", {})
     attributes.clear()
@@ -159,7 +159,7 @@ def _join_object(parts: Parts, target: Any, cls: type) -> Any:
             slots[name].__set__(target, value)
         else:
             attributes[name] = value
-    # Only if it holds more than the attributes did, since loading one copies and casts.
+    # Loading a state dict copies and casts, so it is done only if the attributes fell short.
     if state_dict is not None and not _are_equal(state_dict, target.state_dict()):
         _load_state_dict(target, state_dict)
     return target
@@ -178,7 +178,7 @@ def _are_equal(saved: Any, present: Any) -> bool:
 
 
 def _load_state_dict(target: Any, state_dict: Any) -> None:
-    """PyTorch gives an optimizer new groups, and a wrapper would go on scheduling the old ones."""
+    """Keeps the `param_groups` objects: PyTorch replaces them, but a wrapper may share them."""
     owners = (target, *getattr(target, "__dict__", {}).values())
     groups = [
         (owner, owner.param_groups)

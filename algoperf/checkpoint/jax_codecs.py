@@ -1,4 +1,4 @@
-"""How JAX's arrays come apart for a checkpoint, and go together again."""
+"""Checkpoint codecs for JAX's arrays and keys."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def _describe(sharding: jax.sharding.Sharding) -> Parts | None:
     if not isinstance(sharding, NamedSharding) or not isinstance(mesh := sharding.mesh, Mesh):
         return None
     return {
-        # None for all there are, so that a run can resume on another number of them.
+        # None means all devices, so that a run can resume on another number of them.
         "devices": None if mesh.devices.tolist() == jax.devices() else mesh.device_ids,
         "axes": mesh.axis_names,
         "axis_types": mesh.axis_types,
@@ -37,7 +37,7 @@ def _sharding(description: Parts) -> NamedSharding:
 
 def _on_device(array: jax.Array) -> OnDevice:
     def read() -> np.ndarray:
-        # An array keeps its copy on the host, so the copy is made from a short-lived alias.
+        # A JAX array caches its host copy, so the copy is made from a short-lived alias.
         shards = [shard.data for shard in array.addressable_shards]
         return np.asarray(
             jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
@@ -47,7 +47,7 @@ def _on_device(array: jax.Array) -> OnDevice:
 
 
 def _split_array(array: jax.Array) -> Parts:
-    # A weak type changes later promotions, and a sharding the order of sums.
+    # The weak type affects later promotions, and the sharding affects the order of sums.
     parts: Parts = {"weak_type": array.weak_type, "sharding": _describe(array.sharding)}
     if array.is_fully_addressable or array.is_fully_replicated:
         return parts | {"data": _on_device(array)}

@@ -1,4 +1,4 @@
-"""How PyTorch's objects come apart for a checkpoint, and go together again."""
+"""Checkpoint codecs for PyTorch's tensors, modules, optimizers and generators."""
 
 import functools
 from typing import Any
@@ -82,7 +82,7 @@ def _split_module(wrapped: nn.Module) -> Parts:
     model = unwrap(wrapped)
     parts: Parts = dict(model.named_parameters()) | dict(model.named_buffers())
     for prefix, module in model.named_modules():
-        # Such as `training`, and a frozen layer's `momentum_backup`.
+        # Public attributes are state too, such as `training` and a frozen `momentum_backup`.
         for name, value in vars(module).items():
             if not name.startswith("_"):
                 parts[f"{prefix}.{name}".lstrip(".")] = value
@@ -118,7 +118,7 @@ CODECS = (
         "torch tensor", _is_dense_tensor, _split_tensor, _join_tensor, address=torch.Tensor.data_ptr
     ),
     Codec("torch module", instance_of(nn.Module), _split_module, _join_module, "never", keyed=True),
-    # Not through state_dict alone: it leaves out an optimizer's own attributes, and loading it
+    # state_dict is not enough: it leaves out an optimizer's own attributes, and loading it
     # casts the state to the parameters' dtype.
     object_codec(
         "torch optimizer", instance_of(torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)

@@ -26,7 +26,7 @@ from algoperf.checkpoint.tags import name_of
 from algoperf.checkpoint.variables import Variables
 
 Arrays: TypeAlias = dict[str, Callable[[], np.ndarray]]
-"""By the hash of its content, what reads each array. It holds until the state changes."""
+"""Maps each array's content hash to a function that reads it, until the state changes."""
 
 _PRIMITIVES = (type(None), bool, int, float, str)
 _STANDARD_CLASSES = (
@@ -80,7 +80,7 @@ class _Encoding:
 
 
 class Snapshotter:
-    """Made from the initial state. Objects of the `stateless` types are kept, not saved."""
+    """Saves and restores a state. Objects of the `stateless` types are kept, not saved."""
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class Snapshotter:
     ) -> None:
         """The variables of the `namespaces` are saved too, once they have changed."""
         self.unheld: dict[str, str] = {}
-        """By class, a place in the state of what the last `save` could not hold."""
+        """Maps each class that the last `save` could not store to its place in the state."""
         self._codecs = {codec.name: codec for codec in (*framework_codecs, _ARRAY, *codecs.CODECS)}
         self._stateless = (*_STATELESS, *stateless)
         self._definitions: dict[str, Any] = {name_of(cls): cls for cls in _STANDARD_CLASSES}
@@ -134,7 +134,7 @@ class Snapshotter:
         return state
 
     def holds(self, value: Any) -> bool:
-        """Whether it is part of the initial state."""
+        """Whether the value is part of the initial state."""
         return id(value) in self._origins
 
     def _forget_all_but(self, identities: Container[int]) -> None:
@@ -153,17 +153,17 @@ class Snapshotter:
                     self._addresses.setdefault(address, (path, codec.name))
 
     def _encoded_variables(self) -> Iterator[tuple[str, Any, Any, bool]]:
-        """Each label and value, with its skeleton, and whether that is all of it."""
+        """Yields each variable's label, value and skeleton, and whether it was fully encoded."""
         for label, value in self._variables.read().items():
             encoding = _Encoding(is_of_variable=True)
             try:
                 node = self._encode(value, "", encoding)
-            except Exception:  # Such as an array that JAX has traced, or was donated.
+            except Exception:  # For example, JAX has traced or donated the array.
                 continue
             yield label, value, node, not encoding.loses_an_object
 
     def _changed_variables(self) -> dict[str, Any]:
-        """All or none: a flag must not come back without the cache that it speaks of."""
+        """Saves all or none, since an "is ready" flag must not be restored without its cache."""
         changed = [
             (label, value, is_whole)
             for label, value, node, is_whole in self._encoded_variables()
@@ -196,7 +196,7 @@ class Snapshotter:
                 self._survey(part, f"{path}[{label!r}]")
 
     def _find(self, name: str) -> Any:
-        """A class or function that is already loaded. This imports nothing."""
+        """Looks up a class or function among those already loaded. It imports nothing."""
         if name.startswith("algoperf:"):
             return tags.CLASSES.get(name)
         if name in self._definitions:
@@ -205,7 +205,7 @@ class Snapshotter:
         found = None if codecs.is_standard(module) else sys.modules.get(module)
         for attribute in qualified_name.split("."):
             found = getattr(found, "__dict__", {}).get(attribute)
-        # A finaliser would run, on attributes that the file chose.
+        # A class with `__del__` is refused, since that would run on attributes from the file.
         return found if callable(found) and not hasattr(found, "__del__") else None
 
     def _encode(self, value: Any, path: str, encoding: _Encoding) -> Any:
@@ -247,7 +247,7 @@ class Snapshotter:
         if isinstance(cls := self._find(name), type):
             return cls
         if codec.name == "named tuple":
-            # Made by a call at run time, as `hyperparameters` is.
+            # The class was made at run time, as that of `hyperparameters` is, so it is made again.
             label = name.replace(":", ".").rpartition(".")[2]
             return collections.namedtuple(label, list(fields), rename=True)
         return _LOST
@@ -305,7 +305,7 @@ def described(name: str, path: str) -> str:
 
 
 def _without_lost(parts: Parts, codec: Codec, initial: Any) -> Parts:
-    """What could not be saved goes back to how it began: its initial value, or absent."""
+    """Resets each part that could not be saved to its initial value, or else drops it."""
     for label in [label for label, part in parts.items() if part is _LOST]:
         before = codec.split(initial) if codec.keyed and initial is not None else {}
         if codec.keyed and label not in before:

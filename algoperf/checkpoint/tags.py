@@ -1,6 +1,6 @@
-"""The names under which checkpoints know classes and functions.
+"""The names under which checkpoints store classes and functions.
 
-Other people's go by module and name. Our private classes go by a tag, so that we are free to move
+Most are stored by module and name. Our private classes are stored by a tag, so that we can move
 and rename them. A tag, and the attribute names of a tagged class, are part of the format.
 """
 
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 _Class = TypeVar("_Class", bound=type)
 
 UNTAGGED = "algoperf:untagged"
-"""Such an object, a model for example, can only be restored into the one that a trial builds."""
+"""The name of an untagged private class. Its objects can only be restored in place."""
 
 _PUBLIC_MODULES = (
     *("algoperf.spec", "algoperf.profiler", "algoperf.pytorch_utils"),
@@ -34,11 +34,11 @@ _TAGS_OF_OLD_PATHS = {
 }
 
 CLASSES: dict[str, type] = {}
-"""By tag, those whose modules have been imported."""
+"""Maps tags to classes. A class is added when its module is imported."""
 
 
 def stored_as(tag: str) -> Callable[[_Class], _Class]:
-    """Decorates a private class whose objects a checkpoint must be able to make."""
+    """Tags a private class, so that a checkpoint can create its objects."""
 
     def register(cls: _Class) -> _Class:
         CLASSES[f"algoperf:{tag}"] = cls

@@ -15,7 +15,7 @@ _LARGEST_ARRAY = 10**6
 
 
 class Variables:
-    """Each has a label that is the same in every process that runs the same code."""
+    """A submission's variables, by labels that are the same in every process with the same code."""
 
     def __init__(self, namespaces: Mapping[str, dict[str, Any]]) -> None:
         self._namespaces = dict(namespaces)
@@ -26,7 +26,7 @@ class Variables:
                 self.include(value, f"{module}.{name}")
 
     def include(self, value: Any, label: str) -> None:
-        """The variables that it holds, if it is one of the submission's classes or functions."""
+        """Adds the variables in `value`, if it is a class or function of the submission."""
         kind = type(value)
         if id(value) in self._seen:
             return
@@ -64,7 +64,7 @@ class Variables:
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
-        """Afterwards they are as they are now, with the containers and small arrays in them."""
+        """Restores the variables on exit, including the contents of containers and small arrays."""
         before, copies = self.read(), {}
         waiting = list(before.values())
         while waiting:
@@ -104,7 +104,7 @@ class Variables:
         self._holders[label] = holder
 
     def _may_be_state(self, name: str, value: Any) -> bool:
-        """A library's object, such as a writer of logs, is its process's own."""
+        """A library's object, such as a log writer, belongs to its process, and is not state."""
         if name.startswith("__") and name != "__defaults__":
             return False
         is_theirs = type(value).__module__ in self._namespaces

@@ -1,4 +1,4 @@
-"""How tensors on XLA devices come apart for a checkpoint. They have no storage to read."""
+"""The checkpoint codec for tensors on XLA devices, which have no storage to read."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Many trials: what a comparison consists of, and running it here or on Slurm."""
+"""Plans the trials of a comparison, and runs them on this machine or on Slurm."""

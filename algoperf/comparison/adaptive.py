@@ -72,7 +72,7 @@ class AdaptiveProcedure:
         return self._plan.workload(workload.written, **found.fields)
 
     def _tune(self, algorithm: Algorithm, workload: Workload) -> bool:
-        """Whether the search has ended."""
+        """Advances the search as far as the results allow, and returns whether it has ended."""
         replay, asked = self._replay, list[Trial]()
 
         def observe(number: int, point: Point, step_limit: int | None) -> Observation:

@@ -11,7 +11,7 @@ class Agenda:
     trials: list[Trial] = dataclasses.field(default_factory=list)
     """The trials in the order in which they run, including those that have finished."""
     undecided: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    """By workload, how many trials are expected to follow them."""
+    """For each workload, how many more trials are expected, beyond those in `trials`."""
 
 
 def under_the_rules(plan: Plan) -> Agenda:

@@ -1,4 +1,4 @@
-"""The confirmation runs: the same seeds for all, and more of them where the runs are noisy."""
+"""Confirms the tuned algorithms on shared seeds, and adds seeds where the results are noisy."""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ class Tuned(NamedTuple):
 def ask_for_runs(
     replay: Replay, workloads: list[Workload], tuned: Mapping[tuple[str, str], Tuned]
 ) -> list[Trial]:
-    """`tuned` is by the names of an algorithm and a workload."""
+    """Adds the confirmation runs to the agenda. `tuned` is keyed by (algorithm, workload) names."""
     plan = replay.plan
     names = [algorithm.name for algorithm in plan.algorithms]
     confirmations = [
@@ -70,7 +70,7 @@ class _Confirmation:
         return [self._baseline, *self._noisy] if self._noisy else []
 
     def _is_noisy(self, name: str) -> bool:
-        """Goes by examples, which no interruption changes, once all runs have ended well."""
+        """Judges by examples, which a resume does not change. All runs must have ended well."""
         replay, sides = self._replay, (self._runs[name], self._runs[self._baseline])
         trials = [trial for side in sides for trial in side]
         if not all(

@@ -1,4 +1,4 @@
-"""Writes the result of a trial that crashed, so that the scorer does not pass it over."""
+"""Writes the result of a trial that crashed, so that the scorer does not overlook it."""
 
 import math
 import time

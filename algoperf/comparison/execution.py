@@ -1,4 +1,4 @@
-"""Runs the missing trials of an agenda, here or on Slurm, until it has none."""
+"""Runs the missing trials of an agenda, on this machine or on Slurm, until none is left."""
 
 import collections
 import concurrent.futures
@@ -35,7 +35,7 @@ class _CrashError(InputError):
 
 
 class Executor(contextlib.ExitStack):
-    """Within its scope it holds the folder's lock, and whatever processes it has started."""
+    """A context manager that holds the folder's lock and the worker processes."""
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
@@ -44,10 +44,10 @@ class Executor(contextlib.ExitStack):
         if self._on_slurm:
             if not settings.dry_run:
                 slurm.require_slurm()
-            self._shares = slots.shares(1, gpus_per_trial=0)  # For the checks.
+            self._shares = slots.shares(1, gpus_per_trial=0)  # The checks run on this host.
             self.jobs = settings.jobs or slurm.JOBS
             cores, self._gpus = settings.slurm_cpus or 1, settings.gpus_per_trial or 0
-        elif settings.dry_run and settings.gpus_per_trial:  # It may be meant for another host.
+        elif settings.dry_run and settings.gpus_per_trial:  # The plan may be for another host.
             self._shares = slots.shares(1, gpus_per_trial=0)
             self.jobs, cores, self._gpus = settings.jobs or 1, 0, settings.gpus_per_trial
         else:
@@ -114,7 +114,7 @@ class Executor(contextlib.ExitStack):
         return agenda_now() if retiming.time_again(self.plan, self.cache, agenda) else agenda
 
     def complete(self, agenda_now: Callable[[], Agenda]) -> Agenda:
-        """`agenda_now` is asked again after each trial."""
+        """Runs all missing trials. It calls `agenda_now` again after each one."""
         self._agenda_now = agenda_now
         self._renew_agenda()
         if self._on_slurm:
@@ -171,7 +171,7 @@ class Executor(contextlib.ExitStack):
         if edits := self.cache.edits_behind(trial):
             raise tasks.changed_meanwhile(edits[0].subject, trial.run.algorithm.name)
         result = records.read_result(trial.folder)
-        earlier = self.cache.result(trial)  # A pruned start may have left one.
+        earlier = self.cache.result(trial)  # An earlier, pruned start may have left a result.
         if crash and (not result or result == earlier or result.outcome == Outcome.FAILED):
             result = crashes.record(trial, self.plan.settings_of(trial), crash)
         self.cache.record(trial, result)
@@ -200,6 +200,6 @@ class Executor(contextlib.ExitStack):
 
 
 def _for_a_comparison(error: BaseException) -> BaseException:
-    """A comparison chooses the CPU with another flag than a run does."""
+    """Replaces the hint of a `NoGpuError`, since `compare` selects the CPU with another flag."""
     is_about_gpus = isinstance(error, NoGpuError)
     return InputError(f"{error.args[0]} {slots.USE_THE_CPU}") if is_about_gpus else error

@@ -1,4 +1,4 @@
-"""How long the missing trials will take, and the lines that say so."""
+"""Estimates how long the missing trials will take, and logs the progress."""
 
 import collections
 import time

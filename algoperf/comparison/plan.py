@@ -29,7 +29,7 @@ POINTS = ("search space", "hyperparameters")
 _LABELLED = re.compile(r"(\w[\w.+-]*)=(.+)")
 _POINT = re.compile(r"\s*(\{|\w+\s*=)|.*\.json$", re.IGNORECASE)
 _ADAPTIVE_STUDIES, _ADAPTIVE_TRIALS = 8, 10
-# A shorter trial is begun again if it is interrupted. That is cheaper than saving at each eval.
+# A trial interrupted sooner than this starts over, which is cheaper than saving at each eval.
 _CHECKPOINT_PERIOD_SEC = 60
 
 
@@ -40,7 +40,7 @@ class Algorithm(NamedTuple):
     trials: int
     facts: dict[str, Any]
     folder: Path
-    """Where its files lie."""
+    """The folder of the algorithm's source files."""
 
 
 class Workload(NamedTuple):
@@ -64,7 +64,7 @@ class Run:
     algorithm: Algorithm
     workload: Workload
     stage: str
-    """Its folder within the algorithm's, such as `study_0`."""
+    """The subfolder of the algorithm's results that holds this run, such as `study_0`."""
     seed: int
     folder: Path
     point: Point | None = None
@@ -78,7 +78,7 @@ class Run:
 
     @property
     def is_timed(self) -> bool:
-        """Whether its seconds are reported."""
+        """Whether the run's time counts in the report."""
         return self.stage.startswith("study_")
 
     @property
@@ -223,7 +223,7 @@ class Plan:
 
 
 def _fixed_points(settings: CompareSettings, names: list[str]) -> dict[str, Point]:
-    """What --hparams fixes for each algorithm. A value given for one wins over a shared one."""
+    """The values that --hparams fixes for each algorithm. Its own override the shared ones."""
     shared: Point = {}
     own: dict[str, Point] = {name: {} for name in names}
     for text in settings.hparams:

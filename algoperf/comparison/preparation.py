@@ -1,4 +1,4 @@
-"""What comes before a comparison's first trial: checking its algorithms, and stating the plan."""
+"""Checks a comparison's algorithms and announces its plan, before the first trial."""
 
 import itertools
 import shutil
@@ -28,7 +28,7 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     """Checks the algorithms that have trials to run."""
     plan, missing = executor.plan, {trial.run.algorithm.name for trial in executor.missing(agenda)}
     named = [workload.written for workload in plan.workloads]
-    # At a small scale, the comparison itself finds a fault as soon as a longer check would.
+    # Below full scale one workload is enough, since the trials soon find any other fault.
     trained = named if plan.settings.scale == "full" else named[:1]
 
     def problems_at(algorithm: Algorithm, position: float) -> list[tuple[str, Problem]]:
@@ -40,7 +40,7 @@ def check(executor: Executor, agenda: Agenda, spaces: dict[str, Space]) -> None:
     def check_one(algorithm: Algorithm) -> None:
         name, problems = algorithm.name, problems_at(algorithm, 0)
         if _has_failed(problems) and name in spaces and spaces[name].rate:
-            # The default rate may overflow or move nothing, which the search would mend.
+            # The default rate may diverge or move no weight, and tuning would correct that.
             others = (problems_at(algorithm, position) for position in _FAR_RATES)
             problems = next(itertools.filterfalse(_has_failed, others), problems)
         for subject, problem in problems:

@@ -1,6 +1,6 @@
-"""An adaptive procedure runs from its start again and again, and stops where a result is missing.
+"""Replays an adaptive procedure from its start, up to the first result that is missing.
 
-Its whole state is therefore the finished trials, and an interruption loses nothing.
+The finished trials are thus the procedure's whole state, and an interruption loses nothing.
 """
 
 import functools
@@ -25,7 +25,7 @@ _LOSSES = ("validation/loss", "validation/ctc_loss")
 
 
 class Pending(Exception):
-    """What comes next depends on a trial that has not ended."""
+    """The procedure's next step depends on a trial that has not ended."""
 
 
 class Replay:

@@ -1,4 +1,4 @@
-"""What a comparison's folder already holds, and whether that still counts."""
+"""Finds the results that a comparison's folder holds, and decides which are still valid."""
 
 import itertools
 import json
@@ -24,14 +24,14 @@ class _Survey(NamedTuple):
     changes: list[Difference]
     """What has changed since the trials in the run's own folder were run."""
     valid: Path | None
-    """Where the results that count lie now."""
+    """The folder that holds the run's valid results, if there are any."""
 
 
 class ResultCache:
     """Reads a run's folder when it is first asked about, and changes it only in `tidy`.
 
-    A trial counts if its identity is what a new one's would be, and `conditions.json` has the
-    rest of what the comparison asks. Others are set aside, and come back when they fit again.
+    A trial is valid if its identity and `conditions.json` match what the comparison would run
+    now. Other trials are set aside, and come back when they match again.
     """
 
     def __init__(self, plan: Plan, data: Callable[[Workload], str | None], resources: str) -> None:
@@ -59,7 +59,7 @@ class ResultCache:
         }
 
     def changes(self, run: Run) -> list[Difference]:
-        """What differs, if the run's folder is to be set aside."""
+        """The changes for which the run's folder will be set aside, if any."""
         return self._survey(run).changes
 
     def result(self, trial: Trial) -> TrialResult | None:
@@ -85,7 +85,7 @@ class ResultCache:
         return result is None or result.outcome == Outcome.FAILED
 
     def is_done(self, trial: Trial) -> bool:
-        """A trial that failed is tried once by each command."""
+        """Whether the trial need not run. Each command tries a failed trial once."""
         if trial in self._attempted:
             return True
         result = self.result(trial)
@@ -93,7 +93,7 @@ class ResultCache:
         return result is not None and records.is_final(result, *limits)
 
     def time_to_beat(self, trial: Trial) -> float | None:
-        """Where pruning is asked for, the time of the fastest trial of this study so far."""
+        """Under --prune, the shortest time to target in this study so far."""
         rivals = trial.run.trials if self._plan.settings.prune else ()
         results = filter(None, map(self.result, rivals))
         return min((hit.time_to_target for hit in results if hit.steps_to_target), default=None)
@@ -109,7 +109,7 @@ class ResultCache:
         return True
 
     def tidy(self, runs: Iterable[Run]) -> None:
-        """Moves the trials that count into place by renames, so that a kill loses nothing."""
+        """Moves the valid trials into place by renames, so that a kill loses nothing."""
         for run in (run for run in runs if run not in self._tidied):
             valid = self._survey(run).valid
             with files.storing(run.folder):
@@ -125,7 +125,7 @@ class ResultCache:
             self._surveys[run] = _Survey([], run.folder)
             self._tidied.add(run)
             for trial in run.trials if valid != run.folder else ():
-                self._results.pop(trial, None)  # It names the folder that it was read from.
+                self._results.pop(trial, None)  # The cached result names its old folder.
 
     def _survey(self, run: Run) -> _Survey:
         if run not in self._surveys:
@@ -175,7 +175,7 @@ class ResultCache:
         return json.loads(json.dumps({name: wanted[name] for name in names}))
 
     def _code_now(self, run: Run, start: Record) -> dict[str, Any]:
-        """Each file and package is read once, so that all trials are held to one version."""
+        """Reads each file and package once, so that all trials are compared with one version."""
         now: dict[str, Any] = {}
         owners = {"code": run.algorithm.name, "workload_code": run.workload.name, "packages": ""}
         known = {

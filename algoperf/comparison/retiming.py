@@ -1,4 +1,4 @@
-"""Below full scale, runs that did not take turns with their rivals are timed again."""
+"""Below full scale, times runs again if they were not interleaved with the baseline's."""
 
 import collections
 import time
@@ -13,7 +13,7 @@ from algoperf.scoring.interleaving import Span, are_interleaved
 
 
 def time_again(plan: Plan, cache: ResultCache, agenda: Agenda) -> bool:
-    """Discards a workload's timed runs, unless the missing ones would leave all interleaved."""
+    """Discards a workload's timed runs unless all can be interleaved. Returns whether it did."""
     settings = plan.settings
     if settings.scale == "full" or settings.verdict_cost != "seconds":
         return False

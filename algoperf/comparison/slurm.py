@@ -28,7 +28,7 @@ JOBS = 64
 
 class _Train:
     def __call__(self, *arguments: Any) -> Exception | None:
-        """Returns a refusal, since submitit would keep only the text of a raised one."""
+        """Returns a refusal rather than raising it, since submitit would keep only its text."""
         try:
             tasks.train(*arguments)
         except REFUSALS as error:
@@ -96,7 +96,7 @@ def run(
 
 
 def _as_they_end(plan: Plan, jobs: list[Any]) -> Iterator[Any]:
-    """Asks the queue too: without Slurm's accounting, submitit waits for a killed job for ever."""
+    """Polls squeue too: without Slurm's accounting, submitit waits for a killed job for ever."""
     waiting, next_query = set(jobs), 0.0
     absent: set[Any] = set()
     while waiting:

@@ -1,4 +1,4 @@
-"""Takes a workload's target from the tuned baseline: the first phase, where there is none."""
+"""Finds a target for a workload that has none, from the curves of the tuned baseline."""
 
 import bisect
 import math
@@ -56,7 +56,7 @@ class Attempt(NamedTuple):
 
 
 def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Attempt]:
-    """The last attempt is the result. A budget is shortened if the task is solved early in it."""
+    """Shortens the budget while the task is solved early in it. The last attempt is the result."""
     steps, period = workload.definition.step_hint, workload.definition.eval_period_steps
     evals = max(_EVALS, steps // period)
     attempts: list[Attempt] = []
@@ -101,7 +101,7 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
 
 
 def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
-    """The median seed's value half-way, eased if it is on a plateau or some seed misses it."""
+    """Takes the median value at half the budget, and eases it on a plateau or if a seed misses."""
     if not all(math.isfinite(run.values[0] if run.values else math.nan) for run in runs):
         return None
 
@@ -125,7 +125,7 @@ def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
 def _attempt(
     replay: Replay, workload: Workload, steps: int, period: int, seeds: int
 ) -> tuple[Attempt, float]:
-    """Also returns the share of the budget that a good rate needs for the target."""
+    """Returns the attempt, and the share of the budget in which a good rate reaches the target."""
     plan, baseline, kind = replay.plan, replay.plan.algorithms[0], workload.target
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
     endless = plan.workload(
@@ -184,7 +184,7 @@ def _attempt(
 
 
 def _require_none(replay: Replay, faults: list[Trial]) -> None:
-    """A fault must not pass for a miss, since the target would rest on it."""
+    """Raises if a trial failed, since taking it for a miss would distort the target."""
     for trial in faults:
         error = (result := replay.cache.result(trial)) and result.error
         raise TrialFailedError(f"A trial failed. See {trial.output}\n{(error or '').strip()}")

@@ -30,7 +30,7 @@ from algoperf.tuning import axes
 
 
 class _StatusPrinter(Watcher):
-    """Its lines also show the pool that the trial does not hang."""
+    """Prints the trial's status. The output also tells the pool that the trial does not hang."""
 
     def paused(self, status: Status) -> None:
         print(status, file=sys.stderr, flush=True)

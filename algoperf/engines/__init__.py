@@ -1,4 +1,4 @@
-"""One engine a framework: devices, processes, collectives, and state in and out."""
+"""Each framework has an engine, which handles its devices, processes and collectives."""
 
 import importlib.util
 
@@ -12,7 +12,7 @@ _active = "pytorch"
 
 
 def select_framework(framework: str) -> None:
-    """Checks that it is installed, and makes it the one whose keys `random_utils` gives."""
+    """Checks that the framework is installed, and makes `random_utils` give keys for it."""
     global _active
     require_choice("framework", framework, FRAMEWORKS)
     for package in _PACKAGES[framework]:
@@ -30,7 +30,7 @@ def active_framework() -> str:
 
 
 def workers_a_host(framework: str, engine: str, gpus: int, hosts: int) -> int | None:
-    """How many processes to start on each host; or None, if this one will do."""
+    """How many processes to start on each host, or None if this process trains alone."""
     if framework == "jax":  # One process drives all the GPUs of its host.
         return 1 if hosts > 1 else None
     if engine == "ddp" or hosts > 1 or (gpus > 1 and engine != "dp"):

@@ -34,13 +34,13 @@ class Engine(abc.ABC):
     """Methods that are marked as collective must be called by every rank, in the same order."""
 
     name: str
-    """What `--engine=auto` came to."""
+    """The value of --engine, with `auto` resolved."""
     rank: int
     world_size: int
     device_count: int
-    """Over all processes: the number of equal parts that a global batch is cut into."""
+    """The number of devices in all processes. A global batch is split evenly among them."""
     gpu_names: list[str]
-    """Of the GPUs that this process trains on."""
+    """The names of the GPUs that this process trains on."""
     precision: str
     version: str
     can_compile = False
@@ -48,7 +48,7 @@ class Engine(abc.ABC):
     can_place_ahead = True
     """Whether `place` may be called for later steps' batches."""
     backend: str
-    """Whose arrays it computes on: pytorch, jax or xla."""
+    """The kind of arrays that the engine computes on: pytorch, jax or xla."""
     stateless_types: tuple[type, ...]
     """Framework objects that a checkpoint need not hold, because they never change."""
 
@@ -61,12 +61,12 @@ class Engine(abc.ABC):
         return self.device_count // self.world_size
 
     def stage(self, batch: Any) -> Any:
-        """What a loader's thread can do towards `place`, which takes the result."""
+        """Prepares a batch for `place`. It may run in a data loader's thread."""
         return batch
 
     @abc.abstractmethod
     def place(self, batch: Any) -> Any:
-        """This process's NumPy share of a batch, as a submission receives it."""
+        """Puts this process's share of a NumPy batch on its devices, for the submission."""
 
     @abc.abstractmethod
     def to_host(self, outputs: Any) -> Any:
@@ -97,7 +97,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def all_ranks_failed(self) -> bool:
-        """After an exception: whether the others raised too, so that all can go on together."""
+        """Whether the other ranks raised an exception too, so that all can go on together."""
 
     @abc.abstractmethod
     def release(self) -> None:
@@ -105,18 +105,18 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def in_half_precision(self, model_fn: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
-        """Calls it with 16-bit products where those are safe. The outputs are float32 again."""
+        """Calls the model with 16-bit products where those are safe. Its outputs are float32."""
 
     def when_computed(self, outputs: Any, action: Callable[[], None]) -> None:
         """Calls `action` each time that the code which gave these outputs runs."""
         action()
 
     def global_rows(self, rows: int) -> int:
-        """Over all processes, for a batch in which a model here sees so many."""
+        """The global batch size, given the number of rows that the model sees in this process."""
         return rows * self.world_size
 
     def unwrap(self, params: spec.ParameterContainer) -> spec.ParameterContainer:
-        """The model without whatever spreads it over devices."""
+        """The model without its data-parallel wrapper, if it has one."""
         return params
 
     def wrapper_state(self, params: spec.ParameterContainer) -> dict[str, Any]:
@@ -125,7 +125,7 @@ class Engine(abc.ABC):
     def set_wrapper_state(  # noqa: B027
         self, params: spec.ParameterContainer, state: dict[str, Any]
     ) -> None:
-        """The state may be that of another kind of wrapper, or of none."""
+        """Restores the wrapper's state. It may be empty, or from another kind of wrapper."""
 
     def compile(self, params: spec.ParameterContainer) -> None:  # noqa: B027
         """Compiles the model in place."""
@@ -134,7 +134,7 @@ class Engine(abc.ABC):
         return function
 
     def fair_conditions(self) -> contextlib.AbstractContextManager[Any]:
-        """Spans a trial, and keeps off its time whatever is not the algorithm's doing."""
+        """A context for one trial. It keeps effects other than the algorithm's off the clock."""
         return contextlib.nullcontext()
 
     def trace(self, folder: Path) -> contextlib.AbstractContextManager[Any]:

@@ -1,23 +1,23 @@
-"""This host's NVIDIA GPUs as the driver has them, and why a framework may not see them."""
+"""Lists this host's NVIDIA GPUs, and explains why a framework may not see them."""
 
 import os
 import shutil
 import subprocess
 from pathlib import Path
 
-# The kernel lists them here even where nvidia-smi fails, or a container was given none.
+# The kernel lists the GPUs here even if nvidia-smi fails, or a container was given none.
 KERNEL_FOLDER = Path("/proc/driver/nvidia")
 _OLDEST_DRIVERS = {12: 525, 13: 580}
 
 
 def visible() -> list[str]:
-    """Those that a trial may take, as CUDA_VISIBLE_DEVICES names them."""
+    """The GPUs that a trial may use, as CUDA_VISIBLE_DEVICES names them."""
     chosen = _chosen()
     return query("uuid") if chosen is None else chosen
 
 
 def are_present() -> bool:
-    """Whether the host has some that the user has not hidden, usable or not."""
+    """Whether the host has GPUs that the user has not hidden, usable or not."""
     return _chosen() != [] and bool(any(KERNEL_FOLDER.glob("gpus/*")) or query("uuid"))
 
 
@@ -57,7 +57,7 @@ def _chosen() -> list[str] | None:
 
 
 def query(field: str) -> list[str]:
-    """Of each GPU that nvidia-smi lists."""
+    """The value of `field` for each GPU that nvidia-smi lists."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     command = [program, f"--query-gpu={field}", "--format=csv,noheader"]

@@ -31,7 +31,7 @@ class Selection(NamedTuple):
 
     trials: int
     indices: slice
-    """Those that this job runs, if the run is split among several."""
+    """The trials that this job runs, if the run is split among several jobs."""
     run_seed: int | None
     limits: Limits
     allows_code_change: bool
@@ -47,14 +47,14 @@ class TrialPlan:
     start: int
     """How often the trial has been started before."""
     result: TrialResult | None
-    """It is set if the trial has finished."""
+    """The trial's result, if it has finished."""
     keeps_all_checkpoints: bool | None
     has_moved: bool = False
     """Whether an earlier start had another number of processes or devices."""
     continues: Record | None = None
-    """The meta data of the start whose checkpoint it goes on from."""
+    """The meta data of the earlier start whose checkpoint the trial resumes from."""
     earlier_versions: tuple[dict[str, Any], ...] = ()
-    """How the code and the release differed, in the starts behind that checkpoint."""
+    """The changes of code and release among the starts that led to that checkpoint."""
     rehearsal: dict[str, Any] | None = None
     """What a short trial has shown about resuming this submission."""
     delivery: Delivery | None = None
@@ -66,7 +66,7 @@ class TrialPlan:
 
 
 def as_started(definition: Definition, run_folder: Path) -> Definition:
-    """A run goes on as it began, though a later release has defined its workload anew."""
+    """The definition that a resumed run began with, if a release or a calibration changed it."""
     if "source" in definition:
         return definition
     trials = sorted(run_folder.glob("trial_*/"))
@@ -123,7 +123,7 @@ def plan_trials(
     now: Callable[[Record], Record],
     is_own_space: bool,
 ) -> list[TrialPlan]:
-    """`now(start)` describes this run, as far as it can be set beside an earlier start."""
+    """`now(start)` gives this run's meta data, in a form to compare with that earlier start."""
     starts = {n: records.last_start(folders.trial_folder(run_folder, n)) for n in numbers}
     run_seed = selection.run_seed
     if run_seed is None:
@@ -133,7 +133,7 @@ def plan_trials(
     if isinstance(space, list):
         _follow_stored_order(points, run_folder)
     plans, keeps_all = [], selection.keeps_all_checkpoints
-    own_space = space if is_own_space else None  # One that comes with a release may have changed.
+    own_space = space if is_own_space else None  # A release may change a bundled search space.
     for number, start in starts.items():
         folder = folders.trial_folder(run_folder, number)
         plan = TrialPlan(number, folder, run_seed, points[number - 1], 0, None, keeps_all)
@@ -158,14 +158,14 @@ def _resumed(
     if result or goes_on:
         _refuse_other_training(folder, changes, selection)
     elif any(change.kind is Kind.SETTING for change in changes):
-        stored_point = None  # Nothing is left of what it trained, so it starts as asked.
+        stored_point = None  # No checkpoint is left, so the trial starts with the new point.
     if goes_on and "pmap" in now["submission_aids"]:  # The weights have an axis for the devices.
         moves = [Difference(Kind.SETTING, name, start.get(name), now[name]) for name in _LAYOUT]
         _refuse(folder, [move for move in moves if move.before != move.after], _WAY_OUT)
     count = records.count_starts(folder)
     versions = [{"start": count - 1} | change.as_json() for change in changes]
     keeps_all = plan.keeps_all_checkpoints
-    if keeps_all is None:  # What a trial has been keeping is not deleted unasked.
+    if keeps_all is None:  # A trial that kept all checkpoints goes on keeping them by default.
         keeps_all = records.read_flags(folder).get("save_intermediate_checkpoints") or None
     return dataclasses.replace(
         plan,

@@ -1,4 +1,4 @@
-"""Before a wrapped optimizer trains: does the schedule reach it, and does its rate count?"""
+"""Tests before training whether a wrapped optimizer follows the schedule and uses its rate."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from algoperf.tuning.search_space import Point, SearchSpace
 
 
 class Prober:
-    """Its methods are collective. Each probe has a load of its own, so it disturbs no trial."""
+    """The methods are collective. Each probe loads the submission anew, to disturb no trial."""
 
     def __init__(
         self, source: SubmissionSource, workload: str, definition: Definition, engine: Engine
@@ -37,13 +37,13 @@ class Prober:
             wrapped.require_decay(spaces.extreme_points(space or [{}]))
 
     def without_idle_rates(self, space: SearchSpace | None) -> SearchSpace | None:
-        """If the optimizer ignores its rate, only the first of the made-up rates is tried."""
+        """If the optimizer ignores its rate, repeats the first of the generated points instead."""
         if self._source.is_wrapped and isinstance(space, list) and len(space) > 1:
             return space[:1] * len(space) if self.find(space[0]).ignores_rate else space
         return space
 
     def delivery_for(self, plan: TrialPlan) -> Delivery | None:
-        """A trial that goes on keeps the schedule that it had."""
+        """How the schedule reaches the optimizer. A resumed trial keeps the way that it had."""
         if not (wrapped := self._wrapped()):
             return None
         if plan.continues:
@@ -66,7 +66,7 @@ class Prober:
         return delivery
 
     def find(self, point: Point) -> Delivery:
-        if self._source.is_bundled:  # The tests probe them.
+        if self._source.is_bundled:  # The test suite probes the bundled algorithms.
             return Delivery()
         if (key := json.dumps(point, sort_keys=True, default=repr)) not in self._found:
             self._found[key] = self._engine.gather(self._probe(point))[0]
@@ -90,7 +90,7 @@ class Prober:
                 return wrapped.probe(workload, point)
         except REFUSALS:
             raise
-        except Exception as error:  # If the trial meets it too, it will show the traceback.
+        except Exception as error:  # If the trial raises it too, it shows the traceback.
             return unchecked(f"{type(error).__name__} on a made-up loss")
         finally:
             self._source.code.follow()  # The trial will find these imports done already.

@@ -51,7 +51,7 @@ def unofficial(about: dict[str, Any], reason: str) -> dict[str, Any]:
 
 
 def _fewest(definition: Definition, split: str) -> int:
-    """A definition states a second count where the benchmark's own ones disagree."""
+    """The least count of examples that is official. The benchmark's own counts may disagree."""
     stated = definition[f"num_{split}_examples"] or 0  # A stream may have no known length.
     return min(stated, definition.get(f"fewest_{split}_examples", stated))
 
@@ -128,7 +128,7 @@ def describe_code(framework: str, code: LoadedCode, workload: LoadedCode | None)
 
 
 def code_on_disk(start: Record, folder: Path, definition: Definition) -> dict[str, Any]:
-    """What a new run would load in place of the code that an earlier start records."""
+    """The current digests and versions of the files and packages that an earlier start loaded."""
     folders = {"code": folder, "workload_code": Path(definition.get("source", "")).resolve().parent}
     packages = {name: loaded_code.version_on_disk(name) for name in start.get("packages", ())}
     return {"packages": packages} | {

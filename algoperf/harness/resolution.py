@@ -1,4 +1,4 @@
-"""Turns a run's settings into what each part of the run needs. No part reads the settings."""
+"""Turns a run's settings into the values that each part needs, so that trials never read them."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A run: checks all input, claims a folder, then runs each trial that is not finished."""
+"""Carries out a run: checks all input, claims a folder, and runs each unfinished trial."""
 
 import contextlib
 import dataclasses
@@ -32,7 +32,7 @@ from algoperf.runlog import dashboards, folders, identity, rank_log, records
 from algoperf.runlog.records import Outcome, TrialResult
 from algoperf.tuning import hyperparameters
 
-# Besides their identity, ranks that differ in one of these would wait for each other for ever.
+# Ranks must agree on these flags as well as the identity, or they would wait for ever.
 _SAME_ON_ALL_RANKS = (
     *("rng_seed", "max_global_steps", "max_time_sec", "eval_splits", "stop_at_validation_target"),
     *("save_checkpoints", "experiment_name", "checkpoint_period_sec"),
@@ -48,7 +48,7 @@ def run_trials(
     is_rehearsal: bool = False,
 ) -> list[TrialResult]:
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
-    # First comes whatever can be refused without waiting for a framework to load.
+    # The checks that need no framework come first, since a framework is slow to load.
     definition = resolution.definition_of(settings)
     require_target(definition)
     source = source or resolution.source_of(settings)
@@ -86,7 +86,7 @@ def run_trials(
         space = space if given.space else prober.without_idle_rates(space)
         if engine.on_main(lambda: not (destination.resumes and any(folder.glob("trial_*")))):
             prober.require_effect(space)
-            # A comparison and a check pass whole points, with all that the search space had.
+            # `compare` and `check` pass whole points, which may hold names that no code reads.
             if given.request.search_space != hyperparameters.NO_SEARCH_SPACE and not is_rehearsal:
                 hyperparameters.require_read(given, source)
         is_own_space = bool(given.space and (given.request.search_space or not source.is_bundled))
@@ -134,7 +134,7 @@ def _require_agreement(engine: Engine, flags: dict[str, Any], meta_data: identit
 
 
 def _rehearsed(plan: TrialPlan, setup: Setup, settings: RunSettings) -> TrialPlan:
-    """Refuses a trial that cannot resume exactly. The tests show that the bundled ones can."""
+    """Refuses a trial that cannot resume exactly. The test suite covers the bundled algorithms."""
     start = plan.continues
     if not start or (setup.source.is_bundled and "source" not in setup.definition):
         return plan

@@ -22,7 +22,7 @@ _FRAMEWORKS = {
     "pytorch": ("torch", "numpy"),
     "jax": ("jax", "jaxlib", "flax", "optax", "numpy"),
 }
-# These are too large to read at each start, and nobody edits them in place.
+# These packages are too large to hash at each start, and nobody edits them in place.
 _KNOWN_BY_VERSION = {"scipy", "tensorflow"}.union(*_FRAMEWORKS.values())
 _CONTAINERS = (dict, list, tuple, set, types.CellType, staticmethod, classmethod)
 # This is taken before any submission can add to the path.
@@ -37,7 +37,7 @@ class LoadedCode:
         """The `own` files have been read already, and will not be read again."""
         self.files: dict[str, str] = {}
         self.paths: dict[str, tuple[str, bool]] = {}
-        """Where each file lies, from the folder, and whether plain Python finds it by name."""
+        """Each file's path from the folder, and whether plain Python can import it by name."""
         self.packages: dict[str, str] = {}
         self.namespaces: dict[str, dict[str, Any]] = {}
         """The namespaces of the modules in which an optimizer might keep state."""
@@ -47,7 +47,7 @@ class LoadedCode:
             self._note(path, os.path.relpath(path, folder), _digest([path]))
 
     def begin(self) -> None:
-        """Call before the files run."""
+        """Notes which modules are loaded. Call it before the submission's files run."""
         self._imported = set(sys.modules)
 
     @property
@@ -71,7 +71,7 @@ class LoadedCode:
         )
 
     def follow_again(self, *roots: Any) -> None:
-        """Leaves out the modules that have appeared meanwhile, unless the code names them."""
+        """Follows references only, so a newly imported module counts only if the code names it."""
         waiting = [(root, True) for root in (*roots, *self.namespaces.values())]
         seen: dict[int, Any] = {}
         while waiting:
@@ -81,7 +81,7 @@ class LoadedCode:
                 waiting += self._reached_from(value, is_direct)
 
     def _reached_from(self, value: Any, is_direct: bool) -> Iterator[tuple[Any, bool]]:
-        """A thing is direct until the way to it has led through an installed package's names."""
+        """Yields what `value` refers to. Anything reached via an installed package is indirect."""
         kind = type(value)
         if kind is dict and "__builtins__" in value:
             yield from self._reached_from_namespace(value, is_direct)
@@ -138,7 +138,7 @@ class LoadedCode:
 
 
 def files_on_disk(folder: Path, paths: Mapping[str, Any]) -> dict[str, str]:
-    """What a run would find now in place of these files, without running any of them."""
+    """The current digests of these files, found without running any of them."""
 
     def locate(name: str, path: str, by_name: bool) -> Path:
         top, *rest = Path(name).parts
@@ -152,7 +152,7 @@ def files_on_disk(folder: Path, paths: Mapping[str, Any]) -> dict[str, str]:
 
 
 def version_on_disk(package: str) -> str:
-    """With a digest, since an install from a repository or an edit leaves the number as it is."""
+    """The version and a digest, since an edit or an install from git keeps the version number."""
     version = "no version"
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         version = importlib.metadata.version(package)
@@ -168,7 +168,7 @@ def framework_versions(framework: str) -> dict[str, str]:
 
 @functools.cache
 def release_digest() -> str | None:
-    """Tells two releases apart, which the version number may not."""
+    """A digest of algoperf's source, which tells releases with one version number apart."""
     return _digest(
         file
         for file in sorted(PACKAGE.rglob("*.py"))
@@ -178,12 +178,12 @@ def release_digest() -> str | None:
 
 @functools.cache
 def _loaded_version(package: str) -> str:
-    """Python keeps a package that it has imported, whatever is installed afterwards."""
+    """The version when first asked, since Python keeps an imported package after an upgrade."""
     return version_on_disk(package)
 
 
 def _as_loaded(file: Path, load: object) -> str | None:
-    """Python keeps a module that it has imported, whatever happens to the file."""
+    """The file's digest when it was loaded, since Python keeps a module after its file changes."""
     if file not in _loaded_digests or _loaded_digests[file][0] is not load:
         _loaded_digests[file] = load, _digest([file])
     return _loaded_digests[file][1]
@@ -207,7 +207,7 @@ def _places(package: str) -> list[Path]:
 
 
 def _name_of(file: Path, module_name: str, folder: Path) -> str:
-    """From the root of its package where that lies elsewhere, so that the folder may move."""
+    """Names a file outside `folder` from its package's root, so that the folder may move."""
     parts = module_name.split(".") + (["__init__"] if file.stem == "__init__" else [])
     name = Path(*parts).with_suffix(file.suffix) if all(map(str.isidentifier, parts)) else None
     if name and folder not in file.parents and file.match(str(name)):
@@ -216,7 +216,7 @@ def _name_of(file: Path, module_name: str, folder: Path) -> str:
 
 
 def _imported_by(file: Path, namespace: dict[str, Any]) -> Iterator[Any]:
-    """Even a module from which only a number was taken, and the packages around it."""
+    """The modules that the file imports, even for one constant, and their parent packages."""
     for name, items, level in _imports(file, _digest([file])):
         with contextlib.suppress(ImportError):
             parts = importlib.util.resolve_name("." * level + name, namespace.get("__package__"))
@@ -232,7 +232,7 @@ def _imports(file: Path, _digest: str | None) -> list[Any]:
 
 
 def _namespace_of(module: Any) -> dict[str, Any]:
-    """Asking a lazy module for anything would import it."""
+    """Reads the module's `__dict__` directly, since attribute access would import a lazy module."""
     is_module = issubclass(type(module), types.ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}
 

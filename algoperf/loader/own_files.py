@@ -1,6 +1,6 @@
-"""A submission's own Python files: finds them under whatever name it imports them by.
+"""Finds and runs a submission's own Python files, under whatever names it imports them by.
 
-They run with an `__import__` of their own, so that the names mean nothing to any other code.
+They run with an `__import__` of their own, so that other code never sees these names.
 """
 
 import ast
@@ -32,7 +32,7 @@ class Import(NamedTuple):
 
 
 class OwnFiles:
-    """The main file and all that it reaches, read once."""
+    """The main file and the submission's files that it imports. Each is read once."""
 
     def __init__(self, main: Path) -> None:
         self.main = main
@@ -51,9 +51,9 @@ class OwnFiles:
             yield from ast.walk(tree)
 
     def words(self) -> set[str]:
-        """Whatever could read a hyperparameter, under any name for the tuple."""
+        """The attribute names and strings in the code, any of which may name a hyperparameter."""
         attributes = {node.attr for node in self.nodes() if isinstance(node, ast.Attribute)}
-        # A tuple takes no name as an index, so group["lr"] reads none of it.
+        # `hyperparameters` is a tuple, so a subscript such as group["lr"] cannot be reading it.
         keys = {node.slice for node in self.nodes() if isinstance(node, ast.Subscript)}
         keys = set() if "_asdict" in attributes else keys
         constants = (
@@ -72,9 +72,9 @@ class OwnFiles:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[types.ModuleType]:
-        """Runs the files anew. Afterwards nothing is left that another submission could meet."""
+        """Runs the files anew. On exit it unloads them, so that no other submission sees them."""
         before, folder = set(sys.modules), str(self.folder)
-        # Last on the path: a sibling called jax.py must not hide JAX.
+        # The folder goes last on the path, so that a sibling called jax.py cannot hide JAX.
         if is_added := folder not in sys.path:
             sys.path.append(folder)
         try:
@@ -89,7 +89,7 @@ class OwnFiles:
             self._modules.clear()
 
     def _is_sibling(self, module_name: str) -> bool:
-        """Whether it is the submission's, but came by `importlib`, which bypasses our hook."""
+        """Whether the module lies in the submission's folder. `importlib` bypasses our hook."""
         path = _module_at(self.folder, module_name.split("."))
         is_ours = module_name.partition(".")[0] == "algoperf"
         return not is_ours and path is not None and _is_from(sys.modules[module_name], path)
@@ -116,7 +116,7 @@ class OwnFiles:
                 self.foreign_imports.append(statement)
 
     def _search(self, statement: Import, importer: Path) -> Path | None:
-        """The file or folder that is meant, if it is one of the submission's."""
+        """The file or folder that an import refers to, if it is one of the submission's."""
         parts, folder = statement.parts, self.folder
         if statement.level:
             return _module_at(importer.parents[statement.level - 1], parts)
@@ -137,11 +137,11 @@ class OwnFiles:
         return folder if any(has_items) or (ends_in_folder and len(parts) > 1) else None
 
     def _is_foreign(self, parts: list[str]) -> bool:
-        """Whether something that is installed has the name."""
+        """Whether the name belongs to an installed package rather than to the submission."""
         top, *rest = parts
         if top in ("algoperf", OLD_PACKAGE):
             return _module_at(files.PACKAGE, rest[:1]) is not None
-        if top == "submissions":  # Ours, if anyone's: it must not hide theirs.
+        if top == "submissions":  # algoperf's folder of that name must not hide the user's.
             return False
         try:
             found = importlib.util.find_spec(top)
@@ -191,7 +191,7 @@ class OwnFiles:
         return module
 
     def _module(self, path: Path) -> types.ModuleType:
-        """One file is one module, whatever name it comes by."""
+        """Loads each file as one module, whatever names it is imported by."""
         package = self._module(path.parent) if self.folder in path.parent.parents else None
         if path not in self._modules:
             name = self._name(path)
@@ -204,7 +204,7 @@ class OwnFiles:
         return self._modules[path]
 
     def _name(self, path: Path) -> str:
-        """Its plain name, unless that is taken. Checkpoints hold it, for the module's classes."""
+        """The module's name: the plain one, unless that is taken. Checkpoints store it."""
         if path == self.main:
             return MODULE_NAME
         parts = list(Path(os.path.relpath(path, self.folder).removesuffix(".py")).parts)
@@ -242,7 +242,7 @@ def imports_in(tree: ast.Module) -> Iterator[Import]:
 
 
 def _module_at(folder: Path, parts: Sequence[str]) -> Path | None:
-    """In Python's order: a package, a file, or a folder with code in it."""
+    """Finds a module in Python's order: a package, then a file, then a folder with code in it."""
     path = folder.joinpath(*parts)
     if (path / "__init__.py").is_file():
         return path

@@ -28,7 +28,7 @@ from algoperf.loader.own_files import OwnFiles
 from algoperf.loader.submission import Submission
 from algoperf.rules import FRAMEWORK_OF_PACKAGE, FRAMEWORKS
 
-# A folder that a user adds beside these is known by its name too, but is the user's code.
+# A folder that a user adds beside these can be run by name too, but counts as the user's code.
 SHIPPED = (
     *("adafactor", "adamw", "ademamix", "cautious_adamw", "heavy_ball", "lamb", "lion", "muon"),
     *("nadamw", "nesterov", "sam", "schedule_free_adamw", "shampoo", "soap", "template"),
@@ -90,7 +90,7 @@ def frameworks_of(name: str) -> list[str]:
 
 
 def _find(name: str) -> tuple[Path | None, str | None]:
-    """The file or folder, and the optimizer's name within it; neither for an installed one."""
+    """The file or folder, and the optimizer's name in it. Both are None for an installed one."""
     path = files.expanded(name)
     # A bundled name means the same in every folder. ./muon is the user's own.
     if name in bundled_names():
@@ -142,16 +142,16 @@ def _digest(texts: Iterable[str]) -> str:
 
 
 class SubmissionSource(abc.ABC):
-    """Read once: editing the files during a run changes none of its trials."""
+    """A submission's code. It is read once, so an edit during a run changes none of its trials."""
 
     name: str
-    """It can serve as a folder's name."""
+    """The submission's name, which is also valid as a folder's name."""
     sha256: str
-    """Changes with the code, helper files included."""
+    """The digest of the code, including its helper files."""
     code: LoadedCode
     is_bundled = False
     wrapped: WrappedSubmission | None = None
-    """It is set while a wrapped optimizer is loaded."""
+    """The wrapped optimizer, while one is loaded."""
     is_wrapped = False
     own_files: OwnFiles | None = None
     search_space: Path | None = None
@@ -160,7 +160,7 @@ class SubmissionSource(abc.ABC):
     def __init__(self, label: str, framework: str, micro_batches: int) -> None:
         self.legacy_needs: list[str] = []
         self.adapters: list[Callable[[Submission], None]] = []
-        """Applied to each submission that is loaded."""
+        """Functions that modify each submission as it is loaded."""
         self._label = label
         self._framework = framework
         self._micro_batches = micro_batches
@@ -169,7 +169,7 @@ class SubmissionSource(abc.ABC):
 
     @abc.abstractmethod
     def _namespace(self) -> Any:
-        """Has the submission's functions, or else `submission`, as attributes."""
+        """An object that has the submission's functions, or else `submission`, as attributes."""
 
     def load(self) -> Submission:
         """Runs the files anew, so that no trial inherits another's module-level state."""
@@ -179,7 +179,7 @@ class SubmissionSource(abc.ABC):
         self.code.begin()
         namespace = self._namespace()
         self.code.follow(vars(namespace))
-        # A package does not run anew. One that the caller has imported may collect their results.
+        # Packages do not run anew, so we reset their variables, unless the caller imported them.
         imported = self.code.imported_namespaces
         theirs = {name: imported[name] for name in imported.keys() - self._of_the_caller}
         self._until_next_load.enter_context(Variables(theirs).kept())
@@ -192,7 +192,7 @@ class SubmissionSource(abc.ABC):
         return submission
 
     def never_reads(self, names: Iterable[str]) -> list[str]:
-        """The hyperparameters that the code of a loaded submission of functions ignores."""
+        """The names that the submission's code never mentions. If in doubt, the list is empty."""
         own = self.own_files
         if not own or len(self.code.files) > len(own.sources):
             return []

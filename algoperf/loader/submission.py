@@ -34,7 +34,7 @@ _BY_POSITION = {
 
 
 class Submission:
-    """The functions of `namespace`, and where it lacks one, that of the wrapped optimizer."""
+    """The functions of `namespace`. The wrapped optimizer supplies any that it lacks."""
 
     def __init__(self, namespace: Any, wrapped: WrappedSubmission | None, label: str) -> None:
         self.wrapped = wrapped
@@ -64,7 +64,7 @@ class Submission:
         return definition.batch_size if definition.scale == "smoke" else asked
 
     def asked_batch_size(self, definition: Definition) -> int | None:
-        """At full scale. The baseline's serves wrapped optimizers, and users' own models."""
+        """The batch size at full scale. Wrapped optimizers and own workloads have a default."""
         asked = self._ask_size(self._get_batch_size, definition)
         is_own = "source" in definition
         if asked is not None or not (self.wrapped or is_own):

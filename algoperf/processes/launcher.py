@@ -33,7 +33,7 @@ class Job(NamedTuple):
     host_rank: int = 0
     address: str = ports.LOOPBACK
     port: int | None = None
-    """If it is not given, a free one is taken."""
+    """The port at which the ranks meet. By default, a free one is chosen."""
 
 
 def launch(job: Job, arguments: Sequence[str]) -> int:

@@ -32,7 +32,7 @@ class WorkerSetup(NamedTuple):
 
 
 class JobCrashError(Exception):
-    """A job's process ended without an answer. The arguments are how, and its last output."""
+    """A job's process ended with no answer. The arguments are how it ended, and its last output."""
 
 
 class Pool:
@@ -52,7 +52,7 @@ class Pool:
 
     @classmethod
     def of_size(cls, size: int) -> Self:
-        """For work that would hold the GIL. With a size of 0, `call` uses the calling thread."""
+        """Makes a pool for work that holds the GIL. With size 0, `call` uses the calling thread."""
         return cls([WorkerSetup(os.environ | {"OMP_NUM_THREADS": "1"})] * size)
 
     def __enter__(self) -> Self:
@@ -81,7 +81,7 @@ class Pool:
         hang_sec: float = math.inf,
         grace_sec: float = 0.0,
     ) -> _T:
-        """Calls it in a fresh fork of a worker, so that nothing passes on to the next job.
+        """Calls the function in a fresh fork of a worker, so that the next job inherits nothing.
 
         What the job prints is added to `output`, and it is killed after `hang_sec` of silence. When
         the pool closes, the job gets SIGTERM and `grace_sec` to end. A refusal is raised again

@@ -63,7 +63,7 @@ def serve() -> NoReturn:
 
 
 def run_here(owner: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    end_with(owner, poll_sec=0.1)  # It must end before a new start claims the files that it writes.
+    end_with(owner, poll_sec=0.1)  # The worker must end before a new run claims its files.
     return function(*arguments)
 
 
@@ -71,7 +71,7 @@ def run_in_fork(job: ForkJob) -> tuple[bytes, str, str]:
     """Returns the fork's pickled reply, if it left one, how it ended, and its last output."""
     with contextlib.ExitStack() as scope:
         with files.storing(job.output or Path(tempfile.gettempdir())):
-            reply = scope.enter_context(_file_in_memory())  # It may say that the disk is full.
+            reply = scope.enter_context(_file_in_memory())  # It must work on a full disk.
             output = job.output.open("a+b") if job.output else _file_in_memory()
             scope.enter_context(output)
         worker = os.getpid()

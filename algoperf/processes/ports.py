@@ -19,7 +19,7 @@ def require_free_port(port: int) -> None:
 
 
 def free_port() -> int:
-    """The port after it is free too, since the coordinator of JAX takes that one."""
+    """Finds a free port whose successor is free too, since JAX's coordinator takes that one."""
     while True:
         with socket.socket() as probe:
             probe.bind((LOOPBACK, 0))

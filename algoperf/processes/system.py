@@ -21,7 +21,7 @@ def ranks_on_this_host() -> int:
 
 
 def cores_for_this_rank() -> int:
-    """A rank gets at least a few, since a scheduler may have divided the cores already."""
+    """This rank's share of the cores. It is at least a few, as a scheduler may have split them."""
     cores = usable_cores()
     return max(cores // ranks_on_this_host(), min(cores, _FEWEST_CORES_A_RANK))
 

@@ -1,4 +1,4 @@
-"""Where a run writes, and its right to write there."""
+"""Chooses the folder that a run writes to, and locks it."""
 
 import contextlib
 import errno
@@ -35,7 +35,7 @@ def trial_folder(run_folder: Path, number: int) -> Path:
 
 
 def locate(destination: Destination, submission_name: str, run_name: str, world_size: int) -> Path:
-    """`<experiment_dir>/<experiment_name>/<run_name>`."""
+    """The run's folder, which is `<experiment_dir>/<experiment_name>/<run_name>`."""
     root = destination.root.absolute()
     name = str(Path(destination.name or submission_name))
     if destination.appends_timestamp:
@@ -90,7 +90,7 @@ def lock(
     until: contextlib.ExitStack,
     flag: str = "--experiment_name",
 ) -> None:
-    """Byte n of the lock file stands for trial n. The system frees it however the process ends."""
+    """Locks byte n of the lock file for trial n. The lock ends when the process does."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         file = until.enter_context((folder / _LOCK).open("a"))
@@ -108,7 +108,7 @@ def lock(
 
 
 def _remove(trials: list[Path]) -> None:
-    """Renames them all first, so that a kill leaves no old trial, or half of one, to resume."""
+    """Renames all trials before deleting any, so that a kill leaves no half-deleted one."""
     renamed = [path.with_name(f".{path.name}{files.PARTIAL_SUFFIX}") for path in trials]
     for path, hidden in zip(trials, renamed, strict=True):
         with files.storing(path):

@@ -1,4 +1,4 @@
-"""What makes two trials the same experiment. Resuming, comparing and scoring all ask here.
+"""Defines when two trials are the same experiment, for resuming, comparing and scoring.
 
 An identity is a part of a trial's meta data. A field is compared only if both records state it, so
 the records of earlier releases need no rewriting. Limits on a run's length do not belong to it.
@@ -104,7 +104,7 @@ def differences(before: Record, after: Record) -> list[Difference]:
             found += _by_item(kind, field, before[field], after[field])
         elif kind:
             found.append(Difference(kind, field, before[field], after[field]))
-    if before.get("submission_sha256") == after.get("submission_sha256"):  # It was only renamed.
+    if before.get("submission_sha256") == after.get("submission_sha256"):  # A rename is no change.
         found = [change for change in found if change.field != "submission"]
     if any(change.field == "workload_code" for change in found):
         # The data's fingerprint covers the workload's code, so it would repeat this change.

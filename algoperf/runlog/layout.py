@@ -60,7 +60,7 @@ class _Walk:
             yield stray._replace(is_unreadable=True)
             return
         run = _RUN.fullmatch(names[-1]) if names else None
-        # A submission may be called muon_jax, and a workload may be one that only its logs know.
+        # A submission may be called muon_jax, and a user's own workload is not in our list.
         only_trials = children and all(_TRIAL.fullmatch(child.name) for child in children)
         if run and (run[1] in self._workloads or only_trials):
             yield from self._trials(folder, names, children, run)

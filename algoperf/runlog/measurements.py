@@ -15,7 +15,7 @@ from algoperf.errors import InputError
 EVALS = "eval_measurements.csv"
 _MEASUREMENTS = "measurements.csv"
 Row: TypeAlias = dict[str, Any]
-# A crash may tear a character, and a spreadsheet may save notes in another encoding.
+# A crash may cut a character in two, and a spreadsheet may save notes in another encoding.
 _KEEP_BYTES = "surrogateescape"
 
 
@@ -47,7 +47,7 @@ class Table:
         self._rewrite(rows)
 
     def truncate(self, count: int) -> None:
-        """Keeps the first rows only; a last line that a crash tore is among those that go."""
+        """Keeps only the first `count` rows, which also drops a last line that a crash cut off."""
         self._columns = self.headings() if count else []
         self._rewrite(itertools.islice(self.rows(), count))
 
@@ -126,7 +126,7 @@ class TrialLog:
 
 
 def require_appendable(folder: Path) -> None:
-    """Resuming rewrites the measurements, and would lose the cells of a file in another form."""
+    """Refuses measurements in another CSV dialect, since a resume would rewrite and lose them."""
     table = Table(folder / _MEASUREMENTS)
     if (headings := table.headings()) and "global_step" not in headings:
         raise InputError(

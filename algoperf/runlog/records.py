@@ -75,7 +75,7 @@ def read_result(folder: Path) -> TrialResult | None:
 
 
 def read_result_fields(folder: Path) -> dict[str, Any]:
-    """Beside the reference's logs, a user may have written a `result.json` with one field."""
+    """Reads `result.json` as a dict, since a user may add a partial one to the reference's logs."""
     return versioned.read(folder / RESULT, FORMAT_VERSION) or {}
 
 

@@ -16,7 +16,7 @@ class UnsupportedFormatError(InputError):
 
 
 def read_text(path: Path) -> str:
-    """A file in another encoding may be sound, so the scorer must not count its trial as a miss."""
+    """Reports another encoding as unsupported, since the scorer counts damage as a miss."""
     try:
         return files.read_text(path)
     except InputError as error:

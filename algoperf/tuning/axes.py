@@ -1,4 +1,4 @@
-"""What is searched for an algorithm, read off its signature and what the user gave."""
+"""Decides which hyperparameters to search, from the optimizer's signature and the flags."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from algoperf.tuning.hyperparameters import TuningRequest
 from algoperf.tuning.search_space import Point, Range, SearchSpace
 
 _REGULARISERS = ("dropout_rate", "label_smoothing")
-# In the order of their worth, each under its usual names.
+# These are searched after the rate, the most important first. Each row lists alternative names.
 _LATER_AXES = (
     ("weight_decay",),
     ("beta2", "one_minus_beta2"),
@@ -27,7 +27,7 @@ _IN_PLACE_OF_ZERO = 0.01
 
 
 class Axis(NamedTuple):
-    """A hyperparameter that is searched on a logarithmic scale; a beta, as 1 - beta."""
+    """A hyperparameter that is searched on a logarithmic scale. A beta is searched as 1 - beta."""
 
     name: str
     start: float
@@ -48,16 +48,16 @@ class Axis(NamedTuple):
 
 class Space(NamedTuple):
     points: SearchSpace
-    """Where there is a `rate` to search, one point, which sets the rest."""
+    """The points to try. If `rate` is searched, one point sets the other hyperparameters."""
     rate: Axis | None = None
     later_axes: tuple[Axis, ...] = ()
     is_given: bool = False
     """Whether the user chose the space or the rate."""
     regularisers: tuple[str, ...] = ()
-    """Those that are switched off, unless a point sets them."""
+    """The regularisers that are switched off, unless a point sets them."""
 
     def unregularised(self, has_own_model: bool) -> "Space":
-        """A user's own model keeps the dropout that they gave it, whatever the algorithm."""
+        """Switches the regularisers off. A user's own model keeps the dropout that it was given."""
         off: Point = dict.fromkeys(self.regularisers, 0.0)
         if has_own_model and "dropout_rate" in off:
             off["dropout_rate"] = None
@@ -66,7 +66,7 @@ class Space(NamedTuple):
         return self._replace(points=spaces.with_fixed(self.points, unset))
 
     def flags_to_check(self, position: float) -> dict[str, Any]:
-        """Those of `algoperf run`, with any rate that is searched at this position."""
+        """The flags of `algoperf run` for a check, with the searched rate at `position`."""
         if not self.regularisers and self.points == [{}]:
             return {"tuning_ruleset": "self", "tuning_search_space": None, "hparams": None}
         point = spaces.middle_point(self.points)
@@ -78,7 +78,7 @@ class Space(NamedTuple):
 def read(
     request: TuningRequest, source: SubmissionSource, probe: Callable[[Point], Delivery]
 ) -> Space:
-    """Loads the submission, and so the framework. What would have no effect is not searched."""
+    """Loads the submission and its framework. Hyperparameters with no effect are not searched."""
     submission, none = source.load(), hyperparameters.NO_SEARCH_SPACE
     wrapped, is_given = submission.wrapped, (request.search_space or none).lower() != none
     if wrapped and not is_given:
@@ -99,7 +99,7 @@ def read(
         wrapped.require_effect(fixed, delivery)
         wrapped.require_decay([fixed])
     else:
-        # A submission of functions has no defaults, so the file beside it says where to start.
+        # An unwrapped submission has no defaults, so its search space gives the starting point.
         usual = spaces.middle_point(given.space or [{}])
         start = usual | {name: 0.0 for name in _REGULARISERS if name in usual} | fixed
         start, delivery = (
@@ -118,7 +118,7 @@ def read(
 
 
 def _within(space: SearchSpace) -> Space:
-    """A range of rates, and nothing else, is searched adaptively too."""
+    """A given space is searched adaptively too, if it varies only the rate, over a range."""
     if isinstance(space, dict):
         varied = {
             name: dimension

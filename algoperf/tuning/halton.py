@@ -9,7 +9,7 @@ _PRECISION_BITS = 54
 
 
 def points(axes: int, count: int, seed: int) -> np.ndarray:
-    """[count, axes] in [0, 1). They are SciPy's, whose import would add a second to each start."""
+    """Returns [count, axes] points in [0, 1). They equal SciPy's, whose import takes a second."""
     (generator,) = np.random.default_rng(seed).spawn(1)
     primes = (n for n in itertools.count(2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
     shares = np.zeros((axes, count))

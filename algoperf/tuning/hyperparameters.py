@@ -33,7 +33,7 @@ class TuningRequest(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What can be read, and refused, before the submission is loaded."""
+    """The tuning input that can be read and checked before the submission is loaded."""
 
     request: TuningRequest
     path: Path | None = None
@@ -54,7 +54,7 @@ def read(request: TuningRequest, source: SubmissionSource) -> Given:
 
 
 def search_space(given: Given, submission: Submission) -> SearchSpace | None:
-    """None under self-tuning. For a wrapped optimizer, the names and values are checked."""
+    """The space to draw from, or None under self-tuning. A wrapped optimizer checks its values."""
     wrapped, fixed, count = submission.wrapped, given.fixed or {}, given.request.trials
     space = _overlaid(given.space or [{}], fixed, wrapped)
     with _naming_the_source(given):
@@ -96,7 +96,7 @@ def _explain_overlay(given: Given, space: SearchSpace) -> None:
 
 
 def require_read(given: Given, source: SubmissionSource) -> None:
-    """Refuses a name in --hparams that a submission of functions would silently ignore."""
+    """Refuses a name in --hparams that an unwrapped submission would silently ignore."""
     if source.is_wrapped or not given.fixed:
         return
     known = spaces.middle_point(given.space or [{}])
@@ -113,7 +113,7 @@ def as_read(given: Given, space: SearchSpace | None) -> Point | None:
 
 
 def typed(space: SearchSpace, stated: SearchSpace | None) -> SearchSpace:
-    """A submission of functions has no signature, so its search space shows each value's type."""
+    """Gives values the types that they have in `stated`, for a submission that is not wrapped."""
     points = spaces.extreme_points(stated or [{}])
 
     def read(name: str, value: Any) -> Any:
@@ -145,7 +145,7 @@ def _rates_to_try(wrapped: WrappedSubmission, fixed: Point, count: int) -> list[
 
 
 def _offsets() -> Iterator[float]:
-    """0, 1/2, -1/2, 1, -1, ... to the limit; then the gaps between them, halved again and again."""
+    """Yields 0, 1/2, -1/2, 1, -1, ... up to the limit, and then halves the gaps again and again."""
     yield 0
     for level in itertools.count(1):
         stride = 1 if level == 1 else 2

@@ -18,9 +18,9 @@ _FIRST_STRIDE = 0.5
 # Good rates span about one power of ten, and are near once a trial has reached the target.
 _LONGEST_STRIDE = 2.0
 _BANDWIDTH, _NEARBY = 0.2, 0.75
-# As factors of the fastest trial's cost: what luck can explain, and what lies beyond a cliff.
+# In multiples of the best cost, noise explains up to _NOISE, and training breaks down past _FAR.
 _NOISE, _FAR = 1.3, 2.5
-# What tuning loses even without noise, because the best rate differs from seed to seed.
+# Tuning loses _DRIFT in log cost even without noise, since the best rate varies with the seed.
 _DRIFT, _USUAL_CURVATURE = 0.045, 1.5
 
 
@@ -32,7 +32,7 @@ class Line:
         limits: tuple[float, float] = (-math.inf, math.inf),
         caution: float = 0.0,
     ) -> None:
-        """A value that is ten times as high must save a log cost of `caution`, to be preferred."""
+        """A value ten times as high is preferred only if it saves `caution` in log cost."""
         self._tried, self._target, self._caution = tried, target, caution
         self._limits = dict(zip((DOWN, UP), limits, strict=True))
         self._ranking = Ranking(list(tried.values()), target)
@@ -46,7 +46,7 @@ class Line:
         return self._tried[self.best]
 
     def open_sides(self) -> list[int]:
-        """Where a better value may lie beyond all that were tried. The likelier side is first."""
+        """The sides on which a better value may lie beyond those tried, the likelier one first."""
         lowest = self._tried[min(self._tried)]
         is_too_high = not self._ranking.has_hit and self._ranking.blew_up(lowest)
         goes_down = is_too_high or (self._beyond(UP) and not self._beyond(DOWN))
@@ -75,7 +75,7 @@ class Line:
         below, above = self._beyond(DOWN), self._beyond(UP)
         if not (below and above):
             return 0.0
-        slope = math.log(10)  # No faster than in proportion to the rate.
+        slope = math.log(10)  # Cost falls at most in proportion to the rate.
         if self._ranking.has_hit:
             lower, best = (self._ranking.slowdown(self._tried[at]) for at in (below[0], self.best))
             slope = min(slope, max(0, math.log(lower / best)) / (self.best - below[0]))
@@ -103,12 +103,12 @@ class Line:
         return math.sqrt(drift + TUNING_NOISE**2 * statistics.fmean(squares))
 
     def _near(self) -> dict[float, float]:
-        """The log cost over the fastest trial's, at each position that is not beyond a cliff."""
+        """The log of each position's cost over the fastest trial's, for costs within `_FAR`."""
         slowdowns = {at: self._ranking.slowdown(trial) for at, trial in self._tried.items()}
         return {at: math.log(slowdown) for at, slowdown in slowdowns.items() if slowdown <= _FAR}
 
     def _best_with_neighbours(self) -> float:
-        """Close rates differ by a tenth by chance, so the fastest trial is often just lucky."""
+        """Picks the best position after smoothing, since close rates differ by 10% by chance."""
         near = self._near()
         sides = ([near[at] for at in self._beyond(side) if at in near] for side in (DOWN, UP))
         shows_luck = any(side != sorted(side) for side in sides)

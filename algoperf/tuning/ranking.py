@@ -21,7 +21,7 @@ class Observation(NamedTuple):
     point: Point
     steps: Sequence[int]
     examples: Sequence[float]
-    """Those that went through the model."""
+    """The number of examples that have gone through the model."""
     values: Sequence[float]
     losses: Sequence[float]
     diverged: bool = False
@@ -30,7 +30,7 @@ class Observation(NamedTuple):
         return target.crossing(self.examples, self.values)
 
     def best_within(self, examples: float, target: Target) -> float | None:
-        """The best value by then, on straight lines between the evals."""
+        """The best value within that many examples, interpolated linearly between evals."""
         count = bisect.bisect_right(self.examples, examples)
         values = list(self.values[:count])
         if 0 < count < len(self.values):
@@ -58,7 +58,7 @@ class Ranking:
         self.best = min(observations, key=self.key)
 
     def key(self, trial: Observation) -> tuple[int, float, float]:
-        """The lower, the better."""
+        """The trial's sort key. Lower is better."""
         if math.isfinite(cost := trial.cost(self.target)):
             return 0, cost, 0
         if trial.diverged:
@@ -73,7 +73,7 @@ class Ranking:
         return math.isfinite(self.best.cost(self.target))
 
     def slowdown(self, trial: Observation) -> float:
-        """Its cost over the best trial's. For a miss, that is judged by how far it came."""
+        """The trial's cost over the best trial's. A miss is compared at the value it reached."""
         least, value = self.best.cost(self.target), self.target.best(trial.values)
         if math.isfinite(cost := trial.cost(self.target)):
             return cost / least

@@ -13,7 +13,7 @@ from algoperf.tuning.ranking import Observation, Ranking
 from algoperf.tuning.search_space import Point, draw_points
 
 Observe: TypeAlias = Callable[[int, Point, int | None], Observation]
-"""From a trial's number, its point and a limit on its steps, to what came of it."""
+"""Takes a trial's number, point and step limit, and returns its observation."""
 
 TRIALS_FOR_THE_RATE = 10
 _TRIALS_FOR_A_LATER_AXIS = 4
@@ -21,7 +21,7 @@ _FINEST_GAP, _LATER_FINEST_GAP = 1 / 8, 1 / 2
 _STEEP = 0.1
 # The highest rates that suit one seed often fail with another.
 _CAUTION = 0.15
-# A trial that needs this much more than the best so far cannot win, and is not near the best.
+# A trial is stopped at about this multiple of the best trial's steps, since it cannot win.
 _PATIENCE = 1.25
 
 
@@ -98,13 +98,13 @@ class _Search:
         wanted = _PATIENCE * self._target.crossing(best.steps, best.values)
         if (index := bisect.bisect_left(best.steps, wanted)) < len(best.steps):
             return best.steps[index]
-        # At an eval's step, or the trial would get an extra eval.
+        # The limit must fall on an eval's step, or the trial would get an extra eval.
         last, period = best.steps[-1], best.steps[-1] - [0, *best.steps][-2]
         return last + period * math.ceil((wanted - last) / period)
 
 
 def _rate_has_no_effect(trials: list[Observation]) -> bool:
-    """Whether two rates made the same run, and one that learned."""
+    """Whether the first two rates gave the same losses, although the model learned."""
     if len(trials) != 2:
         return False
     first, second = (trial.losses for trial in trials)

@@ -25,7 +25,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(0,\d+|\d,\d+[eE][+-]?\d+)")
 
 
 class _Invalid(Exception):
-    """Says where in the file; `_reading` adds which file."""
+    """The message says where in the file the fault is. `_reading` adds the file's name."""
 
 
 class Range(NamedTuple):
@@ -55,7 +55,7 @@ def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
     """Up to `count` points. Asking for more never changes the earlier ones."""
     if isinstance(space, list):
         return space[:count]
-    # Sorted, so that the order of the names in the file does not matter. Constants come last,
+    # The names are sorted, so that their order in the file does not matter. Constants come last,
     # because the sequence is most even along its first axes.
     names = sorted(space, key=lambda name: (is_constant(space[name]), name))
     shares = halton.points(len(names), count, seed).tolist()
@@ -76,7 +76,7 @@ def middle_point(space: SearchSpace) -> Point:
 
 
 def extreme_points(space: SearchSpace) -> list[Point]:
-    """Between them, they have every listed value, and both ends and the inside of every range."""
+    """Points that cover every listed value, and both ends and the inside of every range."""
     if isinstance(space, list):
         return space
     middle = middle_point(space)
@@ -102,7 +102,7 @@ def holds(space: SearchSpace, point: Point) -> bool:
 
 
 def mapped(space: SearchSpace, change: Callable[[str, Any], Any]) -> SearchSpace:
-    """With `change(name, value)` for each listed value, and each end of a range."""
+    """Applies `change(name, value)` to each listed value, and to each end of a range."""
     if isinstance(space, list):
         return [{name: change(name, value) for name, value in point.items()} for point in space]
     return {

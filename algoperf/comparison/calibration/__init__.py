@@ -1,1 +1,1 @@
-"""`algoperf calibrate`: a comparison's first phase by itself, and writing down what it finds."""
+"""`algoperf calibrate` runs a comparison's target search alone, and records the result."""

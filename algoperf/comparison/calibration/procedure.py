@@ -1,4 +1,4 @@
-"""Runs a comparison's first phase for one workload, and keeps the result."""
+"""Runs a comparison's target search for one workload, and records the result."""
 
 import contextlib
 import os

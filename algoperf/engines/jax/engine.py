@@ -32,13 +32,13 @@ _HALF_TYPES = {"bf16": jnp.bfloat16, "fp16": jnp.float16}
 
 @functools.cache
 def sharding(*axes: str) -> NamedSharding:
-    # Not jax.make_mesh: its axes are explicit, which submissions do not expect.
+    # jax.make_mesh would make the axes explicit, which submissions do not expect.
     return NamedSharding(Mesh(jax.devices(), (BATCH_AXIS,)), PartitionSpec(*axes))
 
 
 class _Placer:
     """A jitted call places arrays several times faster than `jax.device_put`, but it queues behind
-    the steps. Once those set the pace, their time would pass for a wait for data.
+    the steps. Once it is slow we use `device_put`, or step time would be logged as data time.
     """
 
     _SLOW_SEC, _SLOW_CALLS_IN_A_ROW = 1e-3, 3
@@ -69,7 +69,7 @@ class JaxEngine(base.Engine):
         if request.engine == "cpu":
             jax.config.update("jax_platforms", "cpu")
         elif request.engine != "gpu" and os.environ.get("JAX_PLATFORMS") == "cpu":
-            request = dataclasses.replace(request, engine="cpu")  # The user has said so.
+            request = dataclasses.replace(request, engine="cpu")  # The user chose the CPU.
         if request.jax_memory_fraction and os.environ.keys().isdisjoint(_MEMORY_FRACTIONS):
             os.environ[_MEMORY_FRACTIONS[0]] = f"{request.jax_memory_fraction:.2f}"
         if placement.launched_world_size() > 1 and not jax.distributed.is_initialized():
@@ -115,7 +115,7 @@ class JaxEngine(base.Engine):
         return list(self._unstack(bits))
 
     def wait(self) -> None:
-        # Every live array, since pending results can hide in any object of the submission.
+        # This waits for every live array, since any object of the submission may hold results.
         jax.block_until_ready(jax.live_arrays())
         jax.effects_barrier()
 
@@ -130,7 +130,7 @@ class JaxEngine(base.Engine):
     def is_finite(self, params: spec.ParameterContainer) -> bool:
         if jax.default_backend() != "cpu":
             return bool(_is_finite(params))
-        # With nothing to copy, this saves seconds of compiling.
+        # On the CPU, NumPy needs no copy, and saves seconds of compiling.
         leaves = map(jnp.asarray, jax.tree.leaves(params))
         return all(
             np.isfinite(shard.data).all() for leaf in leaves for shard in leaf.addressable_shards
@@ -139,7 +139,7 @@ class JaxEngine(base.Engine):
     def maximum(self, values: Sequence[float]) -> list[float]:
         if self.world_size == 1:
             return list(values)
-        # As raw words, because JAX would round float64 to float32.
+        # The values travel as uint32 words, because JAX would round float64 to float32.
         words = _all_gather(np.array(values, np.float64).view(np.uint32))
         return words.view(np.float64).max(axis=0).tolist()
 
@@ -162,7 +162,7 @@ class JaxEngine(base.Engine):
 
     @contextlib.contextmanager
     def fair_conditions(self) -> Iterator[None]:
-        """No trial finds on disk what another has paid to compile."""
+        """Turns off the compilation cache on disk, except for trials that are not timed."""
         usual = jax.config.values["jax_compilation_cache_dir"]
         _cache_in(shared := os.environ.get(placement.UNTIMED_CACHE))
         if shared:
@@ -213,7 +213,7 @@ def _has_tf32(gpu: Any) -> bool:
 
 
 def _all_gather(array: np.ndarray) -> np.ndarray:
-    """A row from each process. `process_allgather` would set up its program on every call."""
+    """Gathers a row from each process. `process_allgather` would redo its set-up on every call."""
     devices = jax.local_device_count()
     copies = np.tile(array, (devices, 1))
     rows = jax.make_array_from_process_local_data(sharding(BATCH_AXIS), copies)

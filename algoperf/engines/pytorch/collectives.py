@@ -1,4 +1,4 @@
-"""Collectives over nested values. With no process group, each acts as on one rank."""
+"""Collectives over nested values. With no process group, they act as if on a single rank."""
 
 import collections
 import math
@@ -17,7 +17,7 @@ _OPERATIONS = {"sum": dist.ReduceOp.SUM, "mean": dist.ReduceOp.SUM, "max": dist.
 
 
 def rank() -> int:
-    """Among all hosts."""
+    """This process's rank among all hosts."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
@@ -31,7 +31,7 @@ def barrier() -> None:
 
 
 def reduce(values: Any, op: Literal["sum", "mean", "max"] = "mean") -> Any:
-    """Each tensor or number, reduced over the ranks. Numbers come back as floats."""
+    """Reduces each tensor or number over the ranks. Numbers come back as floats."""
     if op not in _OPERATIONS:
         raise ValueError(f"op must be sum, mean or max, not {op!r}")
 
@@ -92,7 +92,7 @@ def distribute_batch_norm(model: nn.Module, how: Literal["mean", "broadcast"] = 
     buffers = unwrap(model).named_buffers()
     own = [value for name, value in buffers if name.endswith(("running_mean", "running_var"))]
     if world_size() > 1:
-        # In float64, so that the mean of equal values is that value, on any number of ranks.
+        # float64 keeps the mean of equal values exact, on any number of ranks.
         shared = reduce([value.double() for value in own]) if how == "mean" else broadcast(own)
         for value, new in zip(own, shared, strict=True):
             value.copy_(new)

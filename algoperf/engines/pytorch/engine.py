@@ -1,4 +1,4 @@
-"""PyTorch on one device a process, with DDP between processes."""
+"""The PyTorch engine. Several processes have one device each, and train with DDP."""
 
 import contextlib
 import datetime
@@ -107,7 +107,7 @@ class PytorchEngine(Engine):
         return map_leaves(lambda tensor: tensor.numpy(force=True), outputs)
 
     def keys(self, bits: np.ndarray) -> list[spec.RandomState]:
-        # Never negative, since submissions pass them to seeding functions.
+        # Keys are never negative, since submissions pass them to seeding functions.
         return list((bits >> 1).astype(np.int32))
 
     def wait(self) -> None:
@@ -171,7 +171,7 @@ class PytorchEngine(Engine):
     def compile(self, params: nn.Module) -> None:
         # On a CPU, the gradient of a narrow, strided convolution in channels-last corrupts memory.
         options = None if self._on_gpu else {"layout_optimization": False}
-        params.compile(options=options)  # In place, so that parameter names gain no prefix.
+        params.compile(options=options)  # Compiling in place adds no prefix to parameter names.
 
     def compiled(self, function: Callable[..., _T]) -> Callable[..., _T]:
         return torch.compile(function)
@@ -207,7 +207,7 @@ def _add_allocator_option(option: str) -> None:
 
 @contextlib.contextmanager
 def _cold_caches() -> Iterator[None]:
-    """No trial finds on disk what another has paid to compile."""
+    """Empties the compilers' disk caches for a trial, so that each pays for its own compiling."""
     before = {name: os.environ.get(name) for name in _COMPILER_CACHES}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         os.environ.update({name: os.path.join(folder, name) for name in before})
@@ -221,7 +221,7 @@ def _cold_caches() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_denormals() -> Iterator[None]:
-    """As XLA does. On a CPU, moments that decay below 1e-38 can double the time of a step."""
+    """Flushes denormals, as XLA does. On a CPU, moments below 1e-38 can double a step's time."""
     was_flushing = sys.float_info.min / 2 == 0
     torch.set_flush_denormal(True)
     try:

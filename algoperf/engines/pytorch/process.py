@@ -1,4 +1,4 @@
-"""Sets up a PyTorch process: its device, its process group, and other frameworks' manners."""
+"""Sets up a PyTorch process's device and process group, and keeps other frameworks off the GPU."""
 
 import atexit
 import contextlib
@@ -66,7 +66,7 @@ def wrap(model: nn.Module, find_unused_parameters: bool = False) -> nn.Module:
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The model within DistributedDataParallel or DataParallel; any other as it is."""
+    """Removes a DistributedDataParallel or DataParallel wrapper, if the model has one."""
     return model.module if isinstance(model, DistributedDataParallel | nn.DataParallel) else model
 
 
@@ -77,7 +77,7 @@ def start(
     timeout_sec: int | None = None,
     limit_tf_threads: bool = True,
 ) -> None:
-    """Safe to repeat."""
+    """Reserves the GPUs for PyTorch and, under DDP, joins the group. It is safe to call again."""
     is_follower = use_ddp and (placement.launched_rank() != 0 or local_rank != 0)
     _keep_jax_on_cpu()
     one_thread = is_follower and limit_tf_threads
@@ -109,7 +109,7 @@ def start(
 
 @contextlib.contextmanager
 def some_process_group() -> Iterator[None]:
-    """Where there is none, a group of this process alone."""
+    """Provides a process group of this process alone, unless a group exists already."""
     if dist.is_initialized():
         yield
         return

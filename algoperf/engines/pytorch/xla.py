@@ -1,4 +1,4 @@
-"""PyTorch on XLA devices, such as TPUs. One process drives all those of its host."""
+"""PyTorch on XLA devices, such as TPUs. One process drives all the devices of its host."""
 
 from typing import Any
 

@@ -24,7 +24,7 @@ CURE = (
     "generators are not saved."
 )
 _LONGEST_SEC = 300
-# The step is a prime, so that a counter which starts again falls out of step with what it times.
+# The step is a prime, so that a periodic counter that a resume resets falls out of phase.
 _RESUME_AT, _STEPS = 13, 39
 _AS_IN_THE_RUN = (
     *("framework", "workload", "submission_path", "optimizer", "rules", "tuning_ruleset"),
@@ -35,9 +35,9 @@ _AS_IN_THE_RUN = (
 class Rehearsal(NamedTuple):
     fault: str = ""
     harmless: tuple[str, ...] = ()
-    """The classes that a checkpoint could not hold, and that were not missed."""
+    """The classes that a checkpoint could not hold, although the resume was still exact."""
     unchecked: str = ""
-    """Why the rehearsal could not tell, if it could not."""
+    """The reason, if the rehearsal reached no verdict."""
 
 
 def rehearse(settings: RunSettings, point: Point | None, run_trials: RunTrials) -> Rehearsal:

@@ -84,7 +84,7 @@ def run(settings: RunSettings, run_trials: RunTrials) -> Run:
 def resume(
     settings: RunSettings, whole: Run, step: int, run: Callable[[RunSettings], Run]
 ) -> tuple[Verdict, Run]:
-    """Takes the `whole` trial back to that step, and lets it go on."""
+    """Resumes the finished trial `whole` from its checkpoint at `step`, and compares the ends."""
     folder = whole.result.folder
     for path in folder.glob("checkpoint_*"):
         if path.name != f"checkpoint_{step}":

@@ -36,12 +36,12 @@ class TimeBudget:
 
 @dataclasses.dataclass(frozen=True)
 class ExampleBudget:
-    """It ignores the clock, so that a slow machine reaches the same targets at the same steps."""
+    """A budget in examples, so that a slow machine reaches the same targets at the same steps."""
 
     examples: int
     eval_period: int
     batch_size: int
-    tolerance = 1.0  # For --max_time_sec.
+    tolerance = 1.0  # Only --max_time_sec needs this.
 
     def next_deadline(self, last_eval: Moment) -> float:
         return math.inf

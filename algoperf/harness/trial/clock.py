@@ -10,7 +10,7 @@ _LONGEST_PERIOD_SEC = 0.5
 
 
 class Clock:
-    """Reads as the slowest rank's stopwatch did at the last exchange.
+    """Shows the time of the slowest rank, as of the last exchange between the ranks.
 
     A collective on every step would cost as much as a small step. So the ranks work out, from
     figures that they share, after how many steps to meet again: sooner as a deadline nears, so as
@@ -65,7 +65,7 @@ class Clock:
         self._exchange(self._now() - self._origin)
 
     def _plan_the_next_exchange(self) -> None:
-        # Half, to allow for steps that slow down.
+        # Half of the time left allows for steps that slow down.
         period = min(max(self._deadline - self.elapsed, self._tolerance) / 2, _LONGEST_PERIOD_SEC)
         # Growing slowly keeps a few quick steps from postponing the next exchange.
         self._stride = max(1, min(2 * self._stride, int(period / self._step_time)))

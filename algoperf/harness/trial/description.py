@@ -1,4 +1,4 @@
-"""What a run's trials record about it. The code is filled in as they load it."""
+"""The meta data that a run's trials record. Code is added to it as the trials load it."""
 
 from typing import Any
 
@@ -78,7 +78,7 @@ class Description:
         }
 
     def beside(self, start: Record) -> Record:
-        """The meta data, with today's version of the code that only that start has loaded."""
+        """The meta data to compare with `start`. Code that only it loaded is read from disk."""
         folder = self._setup.source.code.folder
         on_disk = provenance.code_on_disk(start, folder, self._setup.definition)
         return self.meta_data() | {

@@ -1,4 +1,4 @@
-"""An eval: every example of each split once, whatever the batch size, workers and ranks."""
+"""Evaluates every example of each split once, whatever the batch size, workers and ranks."""
 
 import dataclasses
 import itertools
@@ -44,7 +44,7 @@ class Evaluator:
             placed = engine.place(workload.lay_out(batch.batch))
             outputs = engine.to_host(workload.predict(params, model_state, placed))
             own.append((batch.real, workload.tally(outputs, batch)))
-        # Batch by batch and then rank by rank, which is the order of the examples.
+        # Ordering by batch and then by rank restores the order of the examples.
         counts, tallies = zip(*itertools.chain(*zip(*engine.gather(own), strict=True)), strict=True)
         metrics = workload.summarize(tallies)
         return metrics if split == "train" else metrics | {"num_examples": sum(counts)}

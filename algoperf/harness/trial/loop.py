@@ -30,7 +30,7 @@ from algoperf.scoring.trials import validation_value
 
 # Between distant evals, the clock still stops this often, to write logs and notice divergence.
 _LONGEST_STRETCH_SEC = 60.0
-# Below this many objects we need not count the frozen ones, which takes as long as walking them.
+# With fewer unfrozen objects than this, we skip `gc.get_freeze_count`, which is slow.
 _FEWER_THAN_A_FRAMEWORK = 60_000
 
 
@@ -268,10 +268,10 @@ class Trial:
 
 @contextlib.contextmanager
 def _frozen_heap() -> Iterator[None]:
-    """A full collection walks all that the framework has loaded, and takes a tenth of a second."""
+    """Freezes the heap, since a full collection of the framework's objects takes about 0.1 s."""
     unfrozen = len(gc.get_objects())
     if unfrozen < _FEWER_THAN_A_FRAMEWORK or gc.get_freeze_count() > unfrozen:
-        yield  # The pool has frozen the framework. After a thaw, a collection would copy it.
+        yield  # The pool has frozen the heap. Unfreezing it would make this fork copy its pages.
         return
     gc.freeze()
     try:

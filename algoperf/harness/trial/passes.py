@@ -45,7 +45,7 @@ class PassCounter:
             self._is_evaluating = False
 
     def _examples_in(self, inputs: Any) -> int:
-        if is_graph(inputs):  # Its rows are nodes and padding, and it is never split.
+        if is_graph(inputs):  # A graph's rows are nodes and padding, and it is never split.
             return self._batch_size
         arrays: list[Any] = []
         map_leaves(arrays.append, inputs)

@@ -43,10 +43,10 @@ class Status(NamedTuple):
 
 
 class Watcher:
-    """Shows progress on the main rank. This one shows nothing."""
+    """Shows progress on the main rank. This base class shows nothing."""
 
     def watching(self, status: Callable[[], Status]) -> contextlib.AbstractContextManager[object]:
-        """Spans a trial. `status` may be called from another thread."""
+        """A context that lasts for one trial. `status` may be called from another thread."""
         return contextlib.nullcontext()
 
     def paused(self, status: Status) -> None:

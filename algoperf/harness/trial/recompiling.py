@@ -6,7 +6,7 @@ _STEPS_THAT_MAY_COMPILE = 2
 
 
 class Recompiling:
-    """Adds to `resume_time` whatever they take beyond the usual. The clock itself is left alone."""
+    """Adds the extra time of those steps and that eval to `resume_time`. The clock is unchanged."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._is_resumed = progress, progress.global_step > 0

@@ -100,7 +100,7 @@ class Recorder:
         if not self._checkpoints:
             return
         keeps_all = self._plan.keeps_all_checkpoints
-        # Two are kept during training, so that a damaged one has another before it.
+        # Two checkpoints are kept during training, in case the newest one is damaged.
         keep = None if keeps_all else 1 if keeps_all is False and progress.outcome else 2
         self._checkpoints.save(progress.global_step, vars(progress), training.state(), keep)
 

@@ -8,7 +8,7 @@ import numpy as np
 from algoperf import spec
 from algoperf.engines.base import Engine
 
-# Far apart, so that studies seeded 0, 1, 2, ... share no trial.
+# Trial seeds lie far apart, so that studies seeded 0, 1, 2, ... share no trial.
 _TRIAL_STRIDE = 1_000_000_007
 _STEPS_A_BLOCK = 16
 
@@ -18,7 +18,7 @@ def draw_run_seed() -> int:
 
 
 def trial_seed(run_seed: int, trial: int) -> int:
-    """Passed as --rng_seed, it gives a first trial the same weights and data."""
+    """The trial's seed. Passed as --rng_seed, it gives trial 1 the same weights and data."""
     return run_seed + (trial - 1) * _TRIAL_STRIDE
 
 

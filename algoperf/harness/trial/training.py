@@ -1,4 +1,4 @@
-"""A submission at work: its model, its optimizer state and its input, and the calls to it."""
+"""Holds a submission's model, optimizer state and input queue, and calls its functions."""
 
 import collections
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from algoperf.workloads import build_workload
 
 
 class Training:
-    """It knows nothing of the clock: the trial decides which of these calls are timed."""
+    """The trial decides which of these calls are timed. This class has no clock."""
 
     def __init__(
         self, setup: Setup, plan: TrialPlan, log: TrialLog | None, profiler: Profiler
@@ -78,12 +78,12 @@ class Training:
         def load(position: int) -> stream.Batch:
             return engine.stage(workload.lay_out(batches(position)))
 
-        # Ranks would make their bursts at different steps, and each would wait for all the others.
+        # Ranks would prefetch their bursts at different steps, and so keep each other waiting.
         bursts = setup.data.is_pure and engine.can_place_ahead and engine.world_size == 1
         return stream.InputQueue(load, engine.place, setup.definition.data.workers, bursts)
 
     def warm_up(self, step: int) -> None:
-        """Makes a batch and the first keys, since what they compile is not the submission's."""
+        """Makes a batch and the first keys, so that compiling for them is not charged."""
         # A user's data set may draw from the global generators, which a resume has just restored.
         before = self._engine.random_state()
         self.queue.rehearse()
@@ -153,7 +153,7 @@ class Training:
             self.params = state["params"]
         self.optimizer_state, self.model_state = state["optimizer_state"], state["model_state"]
         engine.set_random_state(state["random_state"])
-        if state["rank"] != engine.rank:  # A rank that has joined must not copy another's masks.
+        if state["rank"] != engine.rank:  # A new rank must not repeat another's dropout masks.
             engine.seed_dropout(seeds.derive(self._plan.seed, f"dropout {engine.rank} from {step}"))
         self.queue.seek(state["position"])
 
