@@ -54,6 +54,7 @@ scales:
     num_eval_train_examples: 64
     num_validation_examples: 512
     data:
+      set: mini
       shuffle_buffer: 0  # a complete shuffle, so that seeds differ in their data
       eval_multiple: 1
       workers: 0

@@ -72,14 +72,15 @@ scales:
     max_allowed_runtime_sec: 29.0  # nominal
     eval_period_time_sec: 1.2  # nominal
     eval_batch_size: 128
-    num_train_examples: 817
+    num_train_examples: 48000
     num_eval_train_examples: 100
-    num_validation_examples: 400
-    num_test_examples: 60
+    num_validation_examples: 2000
+    num_test_examples: 1000
     data:
-      # These molecules are half the size of the official ones.
-      nodes_per_graph: 15
-      edges_per_graph: 32
+      set: qm9
+      # These molecules are a third of the size of the official ones.
+      nodes_per_graph: 9
+      edges_per_graph: 20
       standardise_atoms: true  # on the raw integers, some seeds never get far
       standardise_on: [train]
       shuffle_buffer: 0  # a complete shuffle
@@ -88,7 +89,7 @@ scales:
       latent_dim: 16
       hidden_dims: [64]
       num_message_passing_steps: 2
-      num_outputs: 8
+      num_outputs: 16
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

@@ -69,6 +69,8 @@ class Dataset:
 
     name: str = ""
     scale: str = "full"
+    edition: str = ""
+    """Tells apart the sets of one scale."""
     description: str
     credit: str
     disk_bytes: int
@@ -88,7 +90,7 @@ class Dataset:
     """The companions that are prepared under names of their own."""
 
     def folder(self, data_dir: Path) -> Path:
-        return data_dir / _ROOT / self.name / self.scale
+        return data_dir / _ROOT / self.name / "_".join(filter(None, (self.scale, self.edition)))
 
     def is_prepared(self, data_dir: Path) -> bool:
         return (self.folder(data_dir) / _MANIFEST).is_file()

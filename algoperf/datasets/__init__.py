@@ -24,9 +24,17 @@ from algoperf.data.store import Dataset
 from algoperf.rules import SCALES
 
 
-def by_scale(name: str, **scales: Dataset) -> dict[str, Dataset]:
-    """Gives the data set's name, and its own scale, to each of `full`, `mini` and `smoke`."""
-    return {scale: dataclasses.replace(scales[scale], name=name, scale=scale) for scale in SCALES}
+def by_scale(name: str, **sets: Dataset) -> dict[str, Dataset]:
+    """Takes the sets `full`, `mini` and `smoke`, and gives each its name and its scale.
+
+    Any further set serves the mini scale, for a definition that names it in `data.set`.
+    """
+    return {
+        key: dataclasses.replace(dataset, name=name, scale=key)
+        if key in SCALES
+        else dataclasses.replace(dataset, name=name, scale="mini", edition=key)
+        for key, dataset in sets.items()
+    }
 
 
 def generated(

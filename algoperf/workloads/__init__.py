@@ -24,7 +24,7 @@ from typing import Any
 from algoperf import engines, spec
 from algoperf.data.store import Dataset, Locations, Prepared, open_prepared
 from algoperf.definitions import Definition, load_definition, workload_names
-from algoperf.errors import InputError
+from algoperf.errors import InputError, require_choice
 from algoperf.rules import DEFAULT_RULES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
 from algoperf.workloads.links import Link
@@ -54,7 +54,9 @@ def require_framework(definition: Definition, framework: str) -> None:
 
 
 def dataset_of(definition: Definition) -> Dataset:
-    return _code(definition).DATASETS[definition.scale]
+    datasets, name = _code(definition).DATASETS, definition.data.get("set", definition.scale)
+    require_choice("data.set", name, datasets)
+    return datasets[name]
 
 
 def all_datasets(scales: Sequence[str]) -> list[Dataset]:

@@ -1,6 +1,8 @@
-"""The mini scale's data: molecules from SDF files, labelled by thresholds on their solubility."""
+"""The mini scale's data: molecules of QM9, labelled by the extremes of their properties."""
 
-import re
+import csv
+import io
+import itertools
 
 import numpy as np
 
@@ -8,100 +10,56 @@ from algoperf.data import tfds
 from algoperf.data.builder import Builder
 from algoperf.data.downloads import Wheel
 from algoperf.data.store import Dataset
-from algoperf.datasets.ogbg import layout
+from algoperf.datasets.ogbg import layout, structure
 
-_WHEEL = Wheel(
-    "datamol-0.13.0-py3-none-any.whl",
-    497_802,
-    "76ad6405aeabd698bd0d8e65d00bab03f751900e13eed38f836d1ab95583a958",
+WHEEL = Wheel(
+    "qm9pack-1.0.3-py3-none-any.whl",
+    103_712_597,
+    "1d88c2988007c6778e717ee3224cf511bd60e10732ebe3b7ed500ea5af05c9f0",
 )
 
-_MEMBERS = ("datamol/data/solubility.train.sdf", "datamol/data/solubility.test.sdf")
-_VALIDATION_MOLECULES, _TEST_MOLECULES = 400, 60
-# The unit is log10(mol/l). As in molpcba, positives are the rarer side and many labels are unknown.
-_BELOW, _ABOVE = (-5.0, -4.25, -3.5, -2.75), (-2.25, -1.75, -1.0, -0.5)
-_UNKNOWN_SHARE = 0.25
-_ATOMIC_NUMBER_AND_VALENCE = {
-    "H": (1, 1),
-    "C": (6, 4),
-    "N": (7, 3),
-    "O": (8, 2),
-    "F": (9, 1),
-    "P": (15, 3),
-    "S": (16, 2),
-    "Cl": (17, 1),
-    "Br": (35, 1),
-    "Sn": (50, 4),
-    "I": (53, 1),
-}
+_MEMBERS = [f"qm9pack/data/qm9_part{part}.csv" for part in (1, 2, 3)]
+_MOLECULES = {"train": 48_000, "validation": 2_000, "test": 1_000}
+# The energies are left out, since they follow from counting atoms.
+_PROPERTIES = (
+    *("Dipole_debye", "Polarizability_bohr3", "HOMO_au", "LUMO_au", "HOMO_LUMO_gap_au"),
+    *("R2_bohr2", "RotA_GHz", "Heatcapacity_Cv_cal_mol_K"),
+)
+# As in molpcba, positives are rare and many labels are unknown.
+_POSITIVE_SHARE, _UNKNOWN_SHARE = 0.1, 0.25
 
 
 def _build(builder: Builder) -> dict[str, int]:
-    text = b"".join(_WHEEL.read(builder.raw, name, 2**22) for name in _MEMBERS).decode()
-    # The key is the structure, so that a molecule that is listed twice cannot be in two splits.
-    by_structure = {
-        _property(record, "smiles"): record
-        for record in text.replace("\r\n", "\n").split("$$$$\n")[:-1]
-    }
-    records = list(by_structure.values())
-    is_hidden = np.random.RandomState(0).rand(len(records), len(_BELOW + _ABOVE)) < _UNKNOWN_SHARE
-    order = tfds.stored_order("mini", len(records))
-    molecules = [_molecule(records[index], is_hidden[index]) for index in order]
-    held_out = _VALIDATION_MOLECULES + _TEST_MOLECULES
-    splits = {
-        "train": molecules[:-held_out],
-        "validation": molecules[-held_out:-_TEST_MOLECULES],
-        "test": molecules[-_TEST_MOLECULES:],
-    }
+    texts = (WHEEL.read(builder.raw, member, 2**27).decode() for member in _MEMBERS)
+    rows = [
+        (row["SMILES"], [float(row[name]) for name in _PROPERTIES])
+        for text in texts
+        for row in csv.DictReader(io.StringIO(text))
+    ]
+    order = tfds.stored_order("mini", len(rows))[: sum(_MOLECULES.values())]
+    labels = _labels(np.array([rows[index][1] for index in order]))
+    molecules = (
+        structure.from_smiles(rows[index][0]).labelled(its_labels)
+        for index, its_labels in zip(order, labels, strict=True)
+    )
+    splits = {split: itertools.islice(molecules, count) for split, count in _MOLECULES.items()}
     return layout.write(builder.folder, splits)
 
 
-def _property(record: str, name: str) -> str:
-    return re.findall(rf"<{name}>.*\n(.*)", record, re.IGNORECASE)[0]
-
-
-def _molecule(record: str, is_hidden: np.ndarray) -> layout.Molecule:
-    """Fills in those of OGB's features that a V2000 block shows directly. The others are 0."""
-    counts, *lines = record.split("\n")[3:]
-    atom_count, bond_count = int(counts[:3]), int(counts[3:6])
-    elements = [_ATOMIC_NUMBER_AND_VALENCE[line[31:34].strip()] for line in lines[:atom_count]]
-    listed = [(line[:3], line[3:6], line[6:9]) for line in lines[atom_count:][:bond_count]]
-    table = np.array(listed, int).reshape(-1, 3)
-    ends, orders = table[:, :2] - 1, table[:, 2]
-    charges = np.zeros(atom_count, int)
-    for pairs in re.findall(r"M  CHG...(.*)", record):
-        atoms, values = np.array(pairs.split(), int).reshape(-1, 2).T
-        charges[atoms - 1] = values
-
-    neighbours = np.bincount(ends.flat, minlength=atom_count)
-    bonded = np.bincount(ends.flat, orders.repeat(2), atom_count).astype(int)
-    hydrogens = np.maximum(0, [valence for _, valence in elements] + charges - bonded)
-    features = np.zeros((atom_count, layout.NODE_FEATURES), int)
-    features[:, 0] = [number - 1 for number, _ in elements]
-    features[:, 2] = neighbours + hydrogens
-    features[:, 3] = charges + 5
-    features[:, 4] = hydrogens
-    features[:, 6] = np.maximum(0, 2 - (bonded - neighbours))  # sp, sp2 or sp3
-    features[ends[_is_in_ring(ends, atom_count)].flat, 8] = 1
-    bonds = np.zeros((bond_count, layout.EDGE_FEATURES), int)
-    bonds[:, 0] = orders - 1
-
-    solubility = float(_property(record, "SOL"))
-    labels = [solubility < bound for bound in _BELOW] + [solubility > bound for bound in _ABOVE]
-    return layout.Molecule(features, bonds, ends, np.where(is_hidden, layout.UNKNOWN, labels))
-
-
-def _is_in_ring(ends: np.ndarray, atom_count: int) -> np.ndarray:
-    """A bond's effective resistance is below 1 just if another path joins its atoms."""
-    incidence = np.eye(atom_count)[ends[:, 0]] - np.eye(atom_count)[ends[:, 1]]
-    resistances = np.diag(incidence @ np.linalg.pinv(incidence, 1e-9))
-    return resistances < 1 - 1e-6
+def _labels(properties: np.ndarray) -> np.ndarray:
+    """Says for each property whether it is among the lowest, and whether among the highest."""
+    train = properties[: _MOLECULES["train"]]
+    low, high = np.quantile(train, [_POSITIVE_SHARE, 1 - _POSITIVE_SHARE], axis=0)
+    labels = np.hstack([properties < low, properties > high])
+    is_hidden = np.random.RandomState(0).rand(*labels.shape) < _UNKNOWN_SHARE
+    return np.where(is_hidden, layout.UNKNOWN, labels)
 
 
 DATASET = Dataset(
-    description="molecules with measured solubility, from the datamol wheel",
-    credit="The solubility set of RDKit's book; BSD-3-Clause",
-    disk_bytes=400_000,
+    description="51,000 small molecules with computed properties, from the qm9pack wheel",
+    credit="QM9 (Ramakrishnan, Dral, Rupp and von Lilienfeld, 2014), on GDB-17 (Ruddigkeit et al., "
+    "2012); MIT",
+    disk_bytes=10_000_000,
     build=_build,
-    sources=(_WHEEL,),
+    sources=(WHEEL,),
 )

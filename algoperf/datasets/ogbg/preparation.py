@@ -5,7 +5,7 @@ from pathlib import Path
 from algoperf.data.builder import Builder
 from algoperf.data.store import Dataset, Reference
 from algoperf.datasets import by_scale, generated
-from algoperf.datasets.ogbg import layout, mini, raw_files, reference
+from algoperf.datasets.ogbg import layout, mini, raw_files, reference, solubility
 
 
 def _unpacked(raw: Path) -> list[Path]:
@@ -37,6 +37,7 @@ DATASETS = by_scale(
         unpacked=_unpacked,
         reference=Reference(reference.find, reference.adopt),
     ),
-    mini=mini.DATASET,
+    mini=solubility.DATASET,
+    qm9=mini.DATASET,
     smoke=generated("100 random trees", 100_000, build, raw_files.generate),
 )
