@@ -7,8 +7,8 @@ from algoperf.errors import InputError
 from algoperf.version import __version__
 
 if TYPE_CHECKING:
+    from algoperf.comparison.api import compare
     from algoperf.comparison.calibration.procedure import calibrate
-    from algoperf.comparison.procedure import compare
     from algoperf.conformance.suite import check_conformance
     from algoperf.harness.api import run
     from algoperf.preflight.checking import check
@@ -35,7 +35,7 @@ _LAZY = {
     "calibrate": "algoperf.comparison.calibration.procedure",
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
-    "compare": "algoperf.comparison.procedure",
+    "compare": "algoperf.comparison.api",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.api",
     "score": "algoperf.scoring.scorer",

@@ -28,6 +28,7 @@ data:
   drop_tail: true
   workers: 1
 
+width: model.width  # what --vary=width multiplies
 model:
   classes: 10
   width: 64

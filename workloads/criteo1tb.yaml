@@ -24,6 +24,7 @@ data:
   drop_tail: true
   workers: 2
 
+width: model.embed_dim,model.mlp_bottom_dims,model.mlp_top_dims  # what --vary=width multiplies
 model:
   vocab_size: 4194304
   embed_dim: 128

@@ -25,6 +25,7 @@ data:
   shuffle_buffer_batches: 16
   workers: 4
 
+width: model.width  # what --vary=width multiplies
 model:
   width: 32
   levels: 4

@@ -26,6 +26,7 @@ data:
   eval_multiple: 256  # the benchmark scores whole batches, so eval counts are rounded up
   workers: 1
 
+width: model.width,model.mlp_width  # what --vary=width multiplies
 model:
   vocab_size: 50257
   length: 1024

@@ -33,6 +33,7 @@ data:
   workers: 2  # batches that are loaded at once
   decoders: 64  # processes, but no more than a rank's share of the cores
 
+width: model.width,model.mlp_width  # what --vary=width multiplies
 model:
   classes: 1000
   width: 384

@@ -26,6 +26,7 @@ data:
   drop_tail: true
   workers: 2
 
+width: model.width  # what --vary=width multiplies
 model:
   width: 512
   classes: 1024

@@ -27,6 +27,7 @@ data:
   shuffle_buffer_batches: 16
   workers: 0
 
+width: model.width  # what --vary=width multiplies
 model:
   width: 128
 

@@ -27,6 +27,7 @@ data:
   published_eval_subset: false  # true scores only what the benchmark's runs on 8 GPUs score
   workers: 1
 
+width: model.latent_dim,model.hidden_dims  # what --vary=width multiplies
 model:
   latent_dim: 256
   hidden_dims: [256]

@@ -23,6 +23,7 @@ data:
   shuffle_buffer: 1024
   workers: 1
 
+width: model.width,model.mlp_width  # what --vary=width multiplies
 model:
   vocab_size: 32000
   length: 256  # tokens in a row, and the limit of the search

@@ -47,9 +47,17 @@ def main(arguments: Sequence[str]) -> int:
 def _show_attempts(record: dict[str, Any]) -> None:
     print()
     for attempt in record["attempts"]:
-        shares = ", ".join(f"{share:.0%}" for share in sorted(attempt["shares"]))
-        found = (
-            f"Tuned {record['baseline']} reaches {record['metric']} {attempt['target']} at "
-            f"{shares} of the budget."
-        )
+        baseline, target = f"Tuned {record['baseline']}", f"{record['metric']} {attempt['target']}"
+        found = f"{baseline} reaches {target} at {_shares(attempt['shares'])} of the budget."
+        if checks := attempt["checks"]:
+            hits = list(filter(None, checks))
+            found = (
+                f"{baseline} ends on {target} after {attempt['schedule_steps']:,} steps. With the "
+                f"whole budget, {len(hits)} of {len(checks)} fresh seeds reach that, at "
+                f"{_shares(hits)} of it."
+            )
         print(f"{attempt['step_hint']:,} steps: {attempt['problem'] or found}")
+
+
+def _shares(shares: list[float]) -> str:
+    return ", ".join(f"{share:.0%}" for share in sorted(shares))

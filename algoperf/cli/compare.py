@@ -22,17 +22,17 @@ _USAGE = """
 def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(CompareSettings, arguments or ["--help"], _USAGE)
     # Imported late, so that help and mistakes in flags need no NumPy.
-    from algoperf.cli.score import show
-    from algoperf.comparison.procedure import Comparison
-    from algoperf.comparison.study_file import with_study_file
+    from algoperf.cli.score import show, show_trend
+    from algoperf.comparison.api import comparison_for
+    from algoperf.scoring.scorer import Scoring
 
     show_logs()
-    comparison = Comparison(with_study_file(words, values))
+    comparison = comparison_for(words, values)
     with resumable():
         comparison.run()
     if not comparison.settings.dry_run:
-        scoring, report = comparison.score()
+        result, report = comparison.score()
         print()
-        show(scoring)
+        show(result) if isinstance(result, Scoring) else show_trend(result)
         print(f"\nReport: {report}")
     return int(bool(comparison.failed))

@@ -15,6 +15,7 @@ from algoperf.scoring.settings import COSTS, ScoreSettings
 if TYPE_CHECKING:
     from algoperf.scoring.scorer import Scoring
     from algoperf.scoring.tables import Table
+    from algoperf.scoring.trend.findings import Trend
 
 _USAGE = """
     Scores logs, says whether each submission is faster than the baseline, and writes a report.
@@ -65,6 +66,15 @@ def show(scoring: "Scoring") -> None:
         if standing.name != results.pool.baseline:
             print(tables.sentence(results, standing))
     _print_text(tables.remarks(results.submissions, results.cost, other_costs))
+
+
+def show_trend(trend: "Trend") -> None:
+    from algoperf.scoring.trend import sentences, tables
+
+    _print_text(sentences.verdicts(trend))
+    _print(tables.speedups(trend))
+    _print(tables.rungs(trend))
+    _print_text([*sentences.notes(trend), " ".join(sentences.captions(trend))])
 
 
 def _print_text(paragraphs: Iterable[str]) -> None:

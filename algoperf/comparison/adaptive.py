@@ -18,8 +18,8 @@ from algoperf.tuning.search_space import Point
 
 
 class AdaptiveProcedure:
-    def __init__(self, replay: Replay) -> None:
-        self._replay, self._plan = replay, replay.plan
+    def __init__(self, replay: Replay, calibration: target_search.Options) -> None:
+        self._replay, self._plan, self._calibration = replay, replay.plan, calibration
         self._tuned: dict[tuple[str, str], Tuned] = {}
         self._confirming: list[Trial] = []
         self.calibrations: dict[str, str] = {}
@@ -59,7 +59,7 @@ class AdaptiveProcedure:
     def _with_target(self, workload: Workload) -> Workload:
         if workload.definition.validation_target_value is not None:
             return workload
-        attempts = target_search.calibrate(self._replay, workload, target_search.Options())
+        attempts = target_search.calibrate(self._replay, workload, self._calibration)
         if not (found := target_search.last_with_target(attempts)):
             raise InputError(
                 f"{workload.name} has no target, and none can be found. {attempts[-1].problem} "
@@ -69,7 +69,7 @@ class AdaptiveProcedure:
             sentence = target_search.describe(workload, self._plan.algorithms[0].name, attempts)
             self.calibrations[workload.name] = sentence
             logging.info("%s", sentence)
-        return self._plan.workload(workload.written, **found.fields)
+        return self._plan.changed(workload, **found.fields)
 
     def _tune(self, algorithm: Algorithm, workload: Workload) -> bool:
         """Advances the search as far as the results allow, and returns whether it has ended."""

@@ -9,7 +9,7 @@ from algoperf.comparison.replay import Replay
 from algoperf.scoring.tuned import paired
 from algoperf.tuning.search import Tuning
 
-MOST_BUDGETS = 14
+MOST_BUDGETS = 20
 
 
 class Tuned(NamedTuple):

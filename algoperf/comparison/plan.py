@@ -146,6 +146,11 @@ class Plan:
             self._variants[written, config] = Workload(written, config, definition)
         return self._variants[written, config]
 
+    def changed(self, workload: Workload, **changes: Any) -> Workload:
+        """The workload with further overrides, on top of those that it has."""
+        earlier = pairs(workload.config[len(self.settings.config) :])
+        return self.workload(workload.written, **earlier | changes)
+
     def run(
         self,
         algorithm: Algorithm,

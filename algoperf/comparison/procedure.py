@@ -1,8 +1,6 @@
 """A comparison from start to end: plan, check, run what is missing, and score."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 from absl import logging
 
@@ -12,7 +10,7 @@ from algoperf.comparison.agenda import Agenda, under_the_rules
 from algoperf.comparison.execution import Executor
 from algoperf.comparison.plan import REPORT, Plan, Trial
 from algoperf.comparison.settings import CompareSettings
-from algoperf.comparison.study_file import with_study_file
+from algoperf.comparison.target_search import Options
 from algoperf.runlog import layout
 from algoperf.scoring import manifest, scorer
 from algoperf.scoring.scorer import Scoring
@@ -20,19 +18,17 @@ from algoperf.scoring.settings import ScoreSettings
 from algoperf.scoring.tuned import records
 
 
-def compare(*algorithms: str | os.PathLike[str], **flags: Any) -> dict[str, Any] | None:
-    """Runs a comparison, and returns the content of its `scores.json`; for a dry run, None.
-
-    The arguments and keywords are those of `algoperf compare`.
-    """
-    comparison = Comparison(with_study_file(list(map(str, algorithms)), flags))
-    comparison.run()
-    return None if comparison.settings.dry_run else comparison.score()[0].as_json()
-
-
 class Comparison:
-    def __init__(self, settings: CompareSettings) -> None:
-        self.settings, self.plan = settings, Plan(settings)
+    def __init__(
+        self,
+        settings: CompareSettings,
+        plan: Plan | None = None,
+        calibration: Options | None = None,
+    ) -> None:
+        """The rung of a trend has its own `plan` and `calibration`."""
+        self.settings, self.plan = settings, plan or Plan(settings)
+        self._calibration = calibration or Options()
+        self.near_rates: dict[tuple[str, str], float | None] = {}
         self.failed: list[Trial] = []
 
     def run(self) -> None:
@@ -53,7 +49,8 @@ class Comparison:
 
     def _run_adaptively(self, executor: Executor) -> None:
         replay = executor.replay()
-        procedure = AdaptiveProcedure(replay)
+        replay.near_rates = self.near_rates
+        procedure = AdaptiveProcedure(replay, self._calibration)
         agenda = executor.settled(procedure.agenda)
         preparation.check(executor, agenda, replay.spaces)
         preparation.announce(executor, agenda)

@@ -5,7 +5,7 @@ The finished trials are thus the procedure's whole state, and an interruption lo
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from algoperf.comparison.agenda import Agenda
@@ -32,6 +32,8 @@ class Replay:
     def __init__(self, plan: Plan, cache: ResultCache, spaces: dict[str, Space]) -> None:
         self.plan, self.cache, self.spaces = plan, cache, spaces
         self.agenda = Agenda()
+        self.near_rates: Mapping[tuple[str, str], float | None] = {}
+        """Where a search starts instead of at the default, by (algorithm, workload) names."""
         self._evals = functools.cache(_evals)
 
     def restart(self) -> None:
@@ -42,7 +44,8 @@ class Replay:
         return seeds.derive(self.plan.settings.rng_seed, purpose) % 2**31
 
     def space(self, algorithm: Algorithm, workload: Workload) -> Space:
-        return self.spaces[algorithm.name].unregularised("source" in workload.definition)
+        space = self.spaces[algorithm.name].unregularised("source" in workload.definition)
+        return space.starting_near(self.near_rates.get((algorithm.name, workload.name)))
 
     def ask_for(
         self,

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from algoperf.comparison import rungs
 from algoperf.errors import InputError
 from algoperf.flag_fields import Group, Settings
 from algoperf.harness.settings import RunSettings
@@ -64,6 +65,11 @@ class CompareSettings(Settings):
         "Limits the tuning trials (training runs) of an algorithm on a workload. The default is "
         "10, or 5 in each study under the external ruleset.",
         at_least=1,
+    )
+    vary: str | None = _WHAT.flag(
+        None,
+        "Repeats the comparison at multiples of the workloads' length, width or batch_size, as in "
+        "length=1,2,4, and says whether each gain grows, holds or fades.",
     )
     rng_seed: int = _WHAT.flag(0, "Seeds the comparison. All algorithms get the same seeds.")
     cost: str | None = _WHAT.flag(
@@ -127,6 +133,8 @@ class CompareSettings(Settings):
         self.for_run(FRAMEWORKS[0], "any")  # A run's settings check --eval_splits.
         if not self.is_adaptive and self.margin != DEFAULT_MARGIN:
             raise InputError("--margin is for adaptive tuning. Drop it.")
+        if self.vary is not None and rungs.parse(self.vary) and not self.is_adaptive:
+            raise InputError("--vary needs adaptive tuning, which is the default at mini scale.")
         if self.is_adaptive and self.scale == "full":
             raise InputError("Adaptive tuning needs a budget in examples. Use --scale=mini.")
         if self.ruleset == "self" and (

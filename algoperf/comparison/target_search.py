@@ -23,12 +23,15 @@ _MOST_OF_THE_WAY = 0.97
 # One run may be this much faster than is typical, by chance.
 _LUCK = 2
 _OUT_OF_REACH = 1e300
+_RELIABLE = 0.9
 
 
 class Options(NamedTuple):
     seeds: int = 5
     attempts: int = 5
     trial_sec: float | None = None
+    checks: int = 0
+    """On how many further seeds to check a target that comes from the end of a schedule."""
 
 
 class Attempt(NamedTuple):
@@ -45,6 +48,10 @@ class Attempt(NamedTuple):
     shares: list[float]
     """For each seed, the share of the budget at which it reaches the target."""
     problem: str | None
+    schedule_steps: int
+    """The length of the runs that set the target."""
+    checks: Sequence[float | None] = ()
+    """The same as `shares` for further seeds with the whole budget, and None for a miss."""
 
     @property
     def fields(self) -> dict[str, float | None]:
@@ -71,6 +78,9 @@ def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Atte
             problem = f"The task is solved early, in about {earliest:.0%} of the budget."
         elif attempt.tuning == Status.UNFINISHED:
             problem = problem or "A better rate may lie beyond those tried. Raise --trials."
+        elif attempt.target is not None and attempt.schedule_steps < steps and options.checks:
+            attempt = _checked(replay, workload, attempt, options.checks)
+            problem = attempt.problem
         attempts.append(attempt._replace(problem=problem))
         shorter = evals * max(1, round(factor * steps / evals))
         if factor == 1 or shorter >= steps or len(attempts) == options.attempts:
@@ -91,35 +101,38 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
     if last.tuning == Status.UNFINISHED:
         baseline += ", whose tuning is unfinished,"
     spent = sum(attempt.budgets * attempt.step_hint / whole for attempt in attempts)
+    reaches = f"reaches that at {statistics.median(last.shares):.0%} of the budget"
+    if last.schedule_steps < last.step_hint:
+        reaches = f"ends on that with a schedule of {last.schedule_steps:,} steps"
     return (
         f"{workload.name} has no target, so it gets {workload.definition.target_metric_name} "
-        f"{last.target:g} and {budget}. At its best rate, {baseline} reaches that at "
-        f"{statistics.median(last.shares):.0%} of the budget, on {len(last.shares)} seeds that the "
-        f"verdict does not use. "
+        f"{last.target:g} and {budget}. At its best rate, {baseline} {reaches}, on "
+        f"{len(last.shares)} seeds that the verdict does not use. "
         f"Finding it took as much training as {spent:.1f} trials of full length."
     )
 
 
-def choose_target(kind: Target, runs: Sequence[Observation]) -> Target | None:
-    """Takes the median value at half the budget, and eases it on a plateau or if a seed misses."""
+def choose_target(kind: Target, runs: Sequence[Observation], at_end: bool = False) -> Target | None:
+    """Takes the value that all runs end on, or else their median value at half the budget.
+
+    The latter is eased on a plateau, or if a seed misses.
+    """
     if not all(math.isfinite(run.values[0] if run.values else math.nan) for run in runs):
         return None
 
     def bests(share: float) -> list[float]:
         return [kind.best(_until(run, share * run.steps[-1]).values) or 0.0 for run in runs]
 
-    start = statistics.median(run.values[0] for run in runs)
-    end = statistics.median(bests(1))
-    levels = [
-        statistics.median(bests(_AIM)),
-        _part_way(kind, start, end, _MOST_OF_THE_WAY),
-        *bests(_LATEST),
-    ]
+    start, levels = statistics.median(run.values[0] for run in runs), bests(1)
+    if not at_end:
+        plateau = _part_way(kind, start, statistics.median(levels), _MOST_OF_THE_WAY)
+        levels = [statistics.median(bests(_AIM)), plateau, *bests(_LATEST)]
     level = min(levels, key=lambda level: kind.sign * level)
     if kind.sign * level <= kind.sign * start:
         return None
     # The target is slightly easier than the level, since equalling a target stops no trial.
-    return kind._replace(value=_short_number_between(_part_way(kind, start, level, 0.998), level))
+    nearly = _part_way(kind, start, level, 0.9995 if at_end else 0.998)
+    return kind._replace(value=_short_number_between(nearly, level))
 
 
 def _attempt(
@@ -128,11 +141,10 @@ def _attempt(
     """Returns the attempt, and the share of the budget in which a good rate reaches the target."""
     plan, baseline, kind = replay.plan, replay.plan.algorithms[0], workload.target
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
-    endless = plan.workload(
-        workload.written,
-        validation_target_value=kind.value,
-        step_hint=steps,
-        eval_period_steps=period,
+    share = workload.definition.get("target_schedule")
+    schedule = period * max(1, round(share * steps / period)) if share else steps
+    endless = plan.changed(
+        workload, validation_target_value=kind.value, step_hint=schedule, eval_period_steps=period
     )
     stage, asked = f"calibration/{steps}_steps", list[Trial]()
     halfway = None
@@ -144,7 +156,7 @@ def _attempt(
             replay.ask_for(baseline, endless, f"{stage}/point_{number}", seed, point, halfway)
         )
         seen = replay.observe(asked[-1])
-        if halfway is None and not seen.diverged:
+        if halfway is None and not share and not seen.diverged:
             # Only a whole trial shows how many steps the budget is, at the baseline's batch size.
             halfway = seen.steps[bisect.bisect_left(seen.steps, _AIM * seen.steps[-1])]
         return _until(seen, halfway or math.inf)
@@ -163,24 +175,54 @@ def _attempt(
     runs = list(map(replay.observe, whole))
     _require_none(replay, list(filter(replay.cache.has_failed, whole)))
     stable = [run for run in runs if not run.diverged]
-    target = choose_target(kind, stable) if 2 * len(stable) > len(runs) else None
-    shares, earliest = [], 1.0
+    target = choose_target(kind, stable, bool(share)) if 2 * len(stable) > len(runs) else None
+    shares, earliest, covered = [], 1.0, schedule / steps
     if target:
-        last = stable[0].steps[-1]
-        shares = [target.crossing(run.steps, run.values) / last for run in stable]
-        fastest = (target.crossing(run.steps, run.values) / last for run in tuning.trials)
+        budget = stable[0].steps[-1] / covered
+        shares = [target.crossing(run.steps, run.values) / budget for run in stable]
+        fastest = (target.crossing(run.steps, run.values) / budget for run in tuning.trials)
         earliest = min(statistics.median(shares), _LUCK * min(*shares, *fastest))
     return Attempt(
         step_hint=steps,
         eval_period_steps=period,
         hyperparameters=tuning.chosen,
         tuning=tuning.status,
-        seconds=max(map(replay.duration, whole)),
-        budgets=sum(map(replay.budgets, [*asked, *whole])),
+        seconds=max(map(replay.duration, whole)) / covered,
+        budgets=sum(map(replay.budgets, [*asked, *whole])) * covered,
         target=target and target.value,
         shares=shares,
         problem=None if target else f"{baseline.name} does not improve {kind.metric} on all seeds.",
+        schedule_steps=schedule,
     ), earliest
+
+
+def _checked(replay: Replay, workload: Workload, attempt: Attempt, seeds: int) -> Attempt:
+    """Gives the baseline the whole budget, on seeds that had no part in choosing the target."""
+    baseline, calibrated = (
+        replay.plan.algorithms[0],
+        replay.plan.changed(workload, **attempt.fields),
+    )
+    stage, point = f"calibration/{attempt.step_hint}_steps", attempt.hyperparameters
+    replay.agenda.undecided[workload.name] += seeds
+    trials = [
+        replay.ask_for(baseline, calibrated, f"{stage}/check_{n}", replay.seed(f"check {n}"), point)
+        for n in range(seeds)
+    ]
+    costs = [replay.observe(trial).cost(calibrated.target) for trial in trials]
+    _require_none(replay, list(filter(replay.cache.has_failed, trials)))
+    budget, hits = (
+        attempt.step_hint * workload.definition.batch_size,
+        sum(map(math.isfinite, costs)),
+    )
+    problem = (
+        f"With the whole budget, {baseline.name} reaches {attempt.target:g} on only {hits} of "
+        f"{seeds} fresh seeds. Raise --seeds, or make the metric less noisy."
+    )
+    return attempt._replace(
+        checks=[cost / budget if math.isfinite(cost) else None for cost in costs],
+        budgets=attempt.budgets + sum(map(replay.budgets, trials)),
+        problem=problem if hits < _RELIABLE * seeds else None,
+    )
 
 
 def _require_none(replay: Replay, faults: list[Trial]) -> None:

@@ -93,6 +93,15 @@ def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[
     return found
 
 
+def count_training_examples(settings: RunSettings) -> int | None:
+    """Returns None for a stream of unknown length."""
+    definition = resolution.definition_of(settings)
+    engines.start_engine(settings.framework)
+    prepared = workloads.find_data(definition, resolution.locations_of(settings))
+    data = workloads.open_data(definition, prepared)
+    return data.epoch_size if data.definition.num_train_examples else None
+
+
 def count_parameters(definitions: list[Definition], framework: str) -> list[int]:
     def count(definition: Definition) -> int:
         sizes: list[int] = []

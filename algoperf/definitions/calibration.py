@@ -11,7 +11,7 @@ from algoperf import files
 from algoperf.definitions.fields import leaves
 
 FIELD = "calibration"
-_NOT_SEALED = (FIELD, "code", "rules", "gpu")
+_NOT_SEALED = (FIELD, "code", "rules", "gpu", "width")
 
 
 def is_calibrated(definition: ConfigDict) -> bool:

@@ -64,6 +64,8 @@ def convert(field: str, raw: Any, kind: type, what: str) -> Any:
         return value
     if value <= 0 and _MUST_BE_POSITIVE.fullmatch(field):
         raise InputError(f"{what} {field} must be above 0, not {value}.")
+    if field == "target_schedule" and not 0 < value < 1:
+        raise InputError(f"{what} {field} is a share of the budget between 0 and 1, not {value}.")
     if value < 0 and field.startswith(("model.", "data.")):
         raise InputError(f"{what} {field} must not be negative, but is {value}.")
     return value

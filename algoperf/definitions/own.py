@@ -39,11 +39,13 @@ _OPTIONAL = {
     "in_batch_loss": bool,
     "find_unused_parameters": bool,
     "calibration": str,
+    "target_schedule": float,
+    "width": str,
     "data.workers": int,
     **{f"num_{split}_examples": int for split in ("train", "eval_train", "validation", "test")},
 }
 _CHOICES = {"framework": FRAMEWORKS, "loss_type": spec.LossType.__members__}
-_NAME_LISTS = ("output_layer", "embeddings", "input_keys", "target_keys")
+_NAME_LISTS = ("output_layer", "embeddings", "input_keys", "target_keys", "width")
 _ARGUMENT = re.compile(r"(model|data)\.[^\W\d]\w*")
 _EVALS_PER_BUDGET = 25
 _SMOKE = {
@@ -174,7 +176,7 @@ def _with_commas(field: str, raw: Any) -> Any:
     if not isinstance(raw, list):
         return raw
     if not raw and field != "embeddings":
-        what = "layer" if field == "output_layer" else "column"
+        what = {"output_layer": "layer", "width": "field"}.get(field, "column")
         raise InputError(f"{field} names no {what}. Name one, or remove the field.")
     if not all(type(name) in (str, int) for name in raw):
         raise InputError(f'{field} takes a list of names. Put one such as "1.10" in quotes.')

@@ -12,6 +12,8 @@ from algoperf.rules import FRAMEWORKS
 
 LAYOUT = "<dir>/<submission>/[<study>/]<workload>_<framework>/trial_<n>/eval_measurements.csv"
 STUDY = re.compile(r"study_\d+")
+MANIFEST = "comparison.json"
+RUNG = re.compile(r"(length|width|batch_size)_[\d.]+x")
 
 _TIMESTAMP = re.compile(r"-\d{4}(-\d\d){5}$")
 _RUN = re.compile(rf"(.+)_({'|'.join(FRAMEWORKS)})")
@@ -71,7 +73,8 @@ class _Walk:
         else:
             for child in children:
                 is_tuning = _BEFORE_CONFIRMING.fullmatch(f"{folder.name}/{child.name}")
-                if not (is_tuning or self._is_output(child)):
+                is_rung = RUNG.fullmatch(child.name) and os.path.exists(child / MANIFEST)
+                if not (is_tuning or is_rung or self._is_output(child)):
                     yield from self.below(child, (*names, _plain(child.name)))
 
     def _trials(
@@ -98,8 +101,9 @@ class _Walk:
 
     def _is_output(self, folder: Path) -> bool:
         """Whether the folder holds only the output of a scoring, this one or an earlier one."""
+        results = folder / "scores.json", folder / "trend.json"
         try:
-            is_output = os.path.exists(folder / "scores.json") or folder.samefile(self._output_dir)
+            is_output = folder.samefile(self._output_dir) or any(map(os.path.exists, results))
             return is_output and all(child.name == "figures" for child in _subfolders(folder))
         except OSError:
             return False

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from algoperf.rules import ADAPTIVE
 from algoperf.runlog import versioned
+from algoperf.runlog.layout import MANIFEST
 
 FORMAT_VERSION = 1
-_NAME = "comparison.json"
 WRITE_IT_AGAIN = "Run the comparison's command to write it again."
 
 
@@ -33,8 +33,8 @@ class Manifest:
 
 
 def write(root: Path, manifest: Manifest) -> None:
-    versioned.write(root / _NAME, FORMAT_VERSION, vars(manifest))
+    versioned.write(root / MANIFEST, FORMAT_VERSION, vars(manifest))
 
 
 def read(root: Path) -> Manifest | None:
-    return versioned.load(root / _NAME, FORMAT_VERSION, Manifest, WRITE_IT_AGAIN)
+    return versioned.load(root / MANIFEST, FORMAT_VERSION, Manifest, WRITE_IT_AGAIN)

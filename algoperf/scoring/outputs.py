@@ -29,7 +29,7 @@ def write_scores(results: Results, findings: Findings | None, folder: Path) -> N
     content = as_json(results, findings)
     files.write_json(folder / "scores.json", content)
     verdicts = [_verdict(entry, results.cost) for entry in content["submissions"]]
-    _write_rows(folder / "verdicts.csv", verdicts)
+    write_rows(folder / "verdicts.csv", verdicts)
     standings, workloads = results.submissions, results.pool.workloads
     _write_csv(folder / "scores.csv", ["score"], ([entry.name, entry.score] for entry in standings))
     _write_csv(
@@ -48,29 +48,29 @@ def write_scores(results: Results, findings: Findings | None, folder: Path) -> N
         }
         trials = results.pool.trials_of(name)
         rows = [_summary(results.pool, trial, id(trial) in unfinished) for trial in trials]
-        _write_rows(folder / f"{name}_summary.csv", rows)
+        write_rows(folder / f"{name}_summary.csv", rows)
 
 
 def write_tables(results: Results, findings: Findings | None, folder: Path) -> None:
     """For a tuned comparison, also writes the data of each figure."""
     if findings:
         captions = [*sentences.captions(findings), *tables.remarks(findings.rivals, results.cost)]
-        _write_table(folder, "leaderboard", tuned_tables.verdicts(findings), captions)
-        _write_table(folder, "by_workload", tuned_tables.by_workload(findings), captions)
+        write_table(folder, "leaderboard", tuned_tables.verdicts(findings), captions)
+        write_table(folder, "by_workload", tuned_tables.by_workload(findings), captions)
         for name, rows in tidy.tables(findings).items():
-            _write_rows(folder / f"{name}.csv", rows)
+            write_rows(folder / f"{name}.csv", rows)
     else:
         captions = [*tables.captions(results), *tables.remarks(results.submissions, results.cost)]
-        _write_table(folder, "leaderboard", tables.leaderboard(results), captions)
+        write_table(folder, "leaderboard", tables.leaderboard(results), captions)
 
 
-def _write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     """The first field of each row must be its submission."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     _write_csv(path, columns[1:], (list(map(row.get, columns)) for row in rows))
 
 
-def _write_table(folder: Path, name: str, table: tables.Table, captions: Sequence[str]) -> None:
+def write_table(folder: Path, name: str, table: tables.Table, captions: Sequence[str]) -> None:
     write_text(folder / f"{name}.md", tables.markdown(table, captions))
     write_text(folder / f"{name}.tex", tables.latex(table, captions))
 
@@ -115,7 +115,7 @@ def as_json(results: Results, findings: Findings | None) -> dict[str, Any]:
             "notes": list(sentences.notes(findings)),
             "submissions": [_as_confirmed(entry, findings) for entry in results.submissions],
         }
-    return _plain(content)
+    return plain(content)
 
 
 def _as_confirmed(standing: Standing, findings: Findings) -> dict[str, Any]:
@@ -155,14 +155,14 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Converts a value to JSON's own types, in which infinity becomes None."""
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, str):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

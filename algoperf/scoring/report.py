@@ -22,6 +22,14 @@ from algoperf.version import __version__
 
 
 def write_report(results: Results, findings: Findings | None, folder: Path) -> Path:
+    content: dict[str, Any] = {"results": results, "pool": results.pool, "figures": figures}
+    if findings:
+        content |= {"findings": findings, "figures": Drawer(findings), "near_best": NEAR_BEST}
+        content |= {"sentences": sentences, "tuned_tables": tuned_tables}
+    return render("tuned/report.html" if findings else "report.html", content, folder)
+
+
+def render(template: str, content: dict[str, Any], folder: Path) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -30,15 +38,9 @@ def write_report(results: Results, findings: Findings | None, folder: Path) -> P
         lstrip_blocks=True,
     )
     save = functools.partial(_save, folder / "figures")
-    environment.globals |= {"results": results, "pool": results.pool, "tables": tables}
-    environment.globals |= {"version": __version__, "save": save}
-    template = environment.get_template("tuned/report.html" if findings else "report.html")
-    content: dict[str, Any] = {"figures": figures}
-    if findings:
-        content = {"findings": findings, "figures": Drawer(findings), "near_best": NEAR_BEST}
-        content |= {"sentences": sentences, "tuned_tables": tuned_tables}
+    environment.globals |= {"tables": tables, "version": __version__, "save": save, **content}
     with figures.style():
-        write_text(folder / "report.html", template.render(content))
+        write_text(folder / "report.html", environment.get_template(template).render())
     return folder / "report.html"
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from algoperf import files
 from algoperf.errors import InputError
+from algoperf.runlog import layout
 from algoperf.scoring import manifest, outputs
 from algoperf.scoring.pool import gather
 from algoperf.scoring.results import Results
@@ -37,6 +38,12 @@ def score(directory: str | os.PathLike[str] | None = None, **flags: Any) -> dict
 def score_logs(directory: Path, settings: ScoreSettings) -> Scoring:
     root = files.expanded(directory).absolute()
     comparison = manifest.read(root)
+    rungs = sorted(path.parent.name for path in root.glob(f"*/{layout.MANIFEST}"))
+    if not comparison and (rungs := list(filter(layout.RUNG.fullmatch, rungs))):
+        raise InputError(
+            f"{root} holds a trend. Repeat its command to write its report again, or score the "
+            f"folder of one rung: {', '.join(rungs)}."
+        )
     if comparison and comparison.is_adaptive and not comparison.is_finished:
         raise InputError(
             f"The comparison in {root} is unfinished. Go on with: {comparison.command}"

@@ -34,6 +34,8 @@ class Axis(NamedTuple):
     low: float = 0.0
     high: float = math.inf
     is_complement: bool = False
+    starts_near: bool = False
+    """Whether the start was the best value on a similar workload, so that short strides suffice."""
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -64,6 +66,11 @@ class Space(NamedTuple):
         stated = spaces.middle_point(self.points)
         unset = {name: value for name, value in off.items() if name not in stated}
         return self._replace(points=spaces.with_fixed(self.points, unset))
+
+    def starting_near(self, rate: float | None) -> "Space":
+        if not (self.rate and rate):
+            return self
+        return self._replace(rate=self.rate._replace(start=rate, starts_near=True))
 
     def flags_to_check(self, position: float) -> dict[str, Any]:
         """The flags of `algoperf run` for a check, with the searched rate at `position`."""

@@ -14,7 +14,7 @@ from algoperf.scoring.tuned.paired import TUNING_NOISE
 from algoperf.tuning.ranking import Observation, Ranking
 
 DOWN, UP = -1, 1
-_FIRST_STRIDE = 0.5
+_FIRST_STRIDE, SHORT_STRIDE = 0.5, 0.25
 # Good rates span about one power of ten, and are near once a trial has reached the target.
 _LONGEST_STRIDE = 2.0
 _BANDWIDTH, _NEARBY = 0.2, 0.75
@@ -31,9 +31,11 @@ class Line:
         target: Target,
         limits: tuple[float, float] = (-math.inf, math.inf),
         caution: float = 0.0,
+        starts_near: bool = False,
     ) -> None:
         """A value ten times as high is preferred only if it saves `caution` in log cost."""
         self._tried, self._target, self._caution = tried, target, caution
+        self._starts_near = starts_near
         self._limits = dict(zip((DOWN, UP), limits, strict=True))
         self._ranking = Ranking(list(tried.values()), target)
         self.best = next(at for at, trial in tried.items() if trial is self._ranking.best)
@@ -57,7 +59,10 @@ class Line:
         for side in self.open_sides():
             *inner, edge = sorted(side * at for at in self._tried)
             longest = _LONGEST_STRIDE / 2 if self.has_hit else _LONGEST_STRIDE
-            stride = min(2 * (edge - inner[-1]), longest) if inner else _FIRST_STRIDE
+            first = SHORT_STRIDE if self._starts_near else _FIRST_STRIDE
+            stride = min(2 * (edge - inner[-1]), longest) if inner else first
+            if self._starts_near and edge == 0:  # The start is still the best.
+                stride = first
             return side * min(edge + stride, side * self._limits[side])
         neighbours = [at for side in (UP, DOWN) for at in self._beyond(side)[:1]]
         wide = [at for at in neighbours if abs(at - self.best) > finest_gap]
@@ -133,7 +138,8 @@ class Line:
 
     def _is_closed(self, side: int) -> bool:
         ranking, trials = self._ranking, [self._tried[at] for at in self._beyond(side)]
-        if self._limits[side] in self._tried or (trials and ranking.has_hit):
+        is_near = ranking.has_hit or (self._starts_near and not ranking.blew_up(ranking.best))
+        if self._limits[side] in self._tried or (trials and is_near):
             return True
         if side == UP:
             return any(

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from algoperf.scoring.trials import Target
 from algoperf.scoring.tuned.records import Status
 from algoperf.tuning.axes import Axis, Space
-from algoperf.tuning.line_search import Line
+from algoperf.tuning.line_search import SHORT_STRIDE, Line
 from algoperf.tuning.ranking import Observation, Ranking
 from algoperf.tuning.search_space import Point, draw_points
 
@@ -63,13 +63,14 @@ class _Search:
     def adaptively(self, start: Point, rate: Axis, space: Space) -> Tuning:
         tried = {0.0: self.observe(start | {rate.name: rate.start})}
         while True:
-            line = Line(tried, self._target, rate.limits, _CAUTION)
+            line = Line(tried, self._target, rate.limits, _CAUTION, rate.starts_near)
             if _rate_has_no_effect(self.trials):
                 return Tuning(self.trials[0].point, Status.NO_RATE, self.trials)
             is_enclosed = not line.open_sides()
             most = min(self._most_trials, TRIALS_FOR_THE_RATE if is_enclosed else math.inf)
             is_steep = line.has_hit and line.resolution() > _STEEP
-            position = line.next_position(_FINEST_GAP / 4 if is_steep else _FINEST_GAP)
+            gap = _FINEST_GAP / 4 if is_steep else _FINEST_GAP
+            position = line.next_position(SHORT_STRIDE if rate.starts_near else gap)
             if position is None or len(self.trials) >= most:
                 break
             tried[position] = self.observe(start | {rate.name: rate.at(position)})

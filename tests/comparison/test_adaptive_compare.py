@@ -224,14 +224,14 @@ def test_a_noisy_pair_gets_more_shared_seeds_unless_studies_is_given(study, tmp_
 
 
 @pytest.mark.usefixtures("unsaved_figures")
-def test_by_default_no_algorithm_spends_over_14_budgets(study):
+def test_by_default_no_algorithm_spends_over_20_budgets(study):
     study["config"] = [*QUICK, "validation_target_value=0.999", "step_hint=20"]
     scores = algoperf.compare("adamw", "lion", **study)
     for name in ("adamw", "lion"):
         steps = sum(
             x["global_step"] for x in results(study["experiment_dir"], f"{name}/**").values()
         )
-        assert 13 * 20 < steps <= 14 * 20
+        assert 19 * 20 < steps <= 20 * 20
     assert verdicts(scores)["lion"] == ["not enough evidence", None, None, 0]
     assert any("--studies=8 runs the rest" in note for note in scores["notes"])
 

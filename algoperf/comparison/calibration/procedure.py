@@ -20,6 +20,7 @@ from algoperf.version import __version__
 
 FORMAT_VERSION = 2
 RECORD = "calibration.json"
+_CHECKS = 10
 
 
 def calibrate(workload: str | os.PathLike[str], **flags: Any) -> dict[str, Any]:
@@ -41,7 +42,9 @@ class Calibration:
 
     def run(self) -> dict[str, Any]:
         settings, attempts = self.settings, list[Attempt]()
-        options = target_search.Options(settings.seeds, settings.attempts, settings.trial_sec)
+        options = target_search.Options(
+            settings.seeds, settings.attempts, settings.trial_sec, _CHECKS
+        )
 
         def agenda() -> Agenda:
             replay.restart()

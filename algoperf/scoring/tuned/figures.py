@@ -23,16 +23,20 @@ _BOUNDS = {Bound.UPPER: _HOLLOW | {"marker": "<"}, Bound.LOWER: _HOLLOW | {"mark
 _RING: Look = {"marker": "o", "markersize": 13, "fillstyle": "none", "linestyle": ""}
 
 
+def looks_of(findings: Findings) -> dict[str, Look]:
+    looks = {findings.baseline.name: BASELINE}
+    for index, entry in enumerate(findings.rivals):
+        lap, place = divmod(index, len(RIVALS))
+        looks[entry.name] = RIVALS[place] | {"color": RIVALS[(place + lap) % len(RIVALS)]["color"]}
+    return looks
+
+
 class Drawer:
     """Draws each algorithm in the same style in every figure."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings, self._data = findings, tidy.tables(findings)
-        self._looks = {findings.baseline.name: BASELINE}
-        for index, entry in enumerate(findings.rivals):
-            lap, place = divmod(index, len(RIVALS))
-            colour = RIVALS[(place + lap) % len(RIVALS)]["color"]
-            self._looks[entry.name] = RIVALS[place] | {"color": colour}
+        self._looks = looks_of(findings)
 
     def speedups(self) -> Figure | None:
         if not (rows := self._data["speedups"]):

@@ -15,7 +15,7 @@ SEEDS_A_ROUND, MOST_SEEDS = 4, 24
 _STANDARD_ERROR = 0.07
 # How far tuning on one seed falls short of the best rate, as a share of the runs' own scatter.
 TUNING_NOISE = 0.45
-_TRIMMED_SHARE = 1 / 6
+_TRIMMED_SHARE, _SELDOM = 1 / 6, 1 / 4
 _SAME_RUNS = 1e-3
 # A resolution comes from two noisy trials. Up to this multiple of a run's variance is chance.
 _LUCK = 4
@@ -47,6 +47,10 @@ class Runs(NamedTuple):
     def misses(self) -> bool:
         """Whether more runs missed than are trimmed, so that the typical cost is only a bound."""
         return sum(map(math.isinf, self.costs)) > self.trimmed
+
+    @property
+    def missed_share(self) -> float:
+        return statistics.fmean(map(math.isinf, self.costs))
 
     @property
     def median_hits(self) -> bool:
@@ -127,8 +131,10 @@ def contrast(ours: Runs, baseline: Runs) -> Contrast | None:
 def is_noisy(ours: Runs, baseline: Runs) -> bool:
     """Whether a further round of seeds is due. The size and sign of the gain play no part."""
     mostly_hit = ours.median_hits and baseline.median_hits
+    # With more seeds, more are trimmed, so a few misses need no longer make the speed-up a bound.
+    miss_seldom = any(side.misses and side.missed_share <= _SELDOM for side in (ours, baseline))
     found = contrast(ours, baseline)
-    return mostly_hit and (found is None or found.seed_variance > _STANDARD_ERROR**2)
+    return mostly_hit and (not found or miss_seldom or found.seed_variance > _STANDARD_ERROR**2)
 
 
 def speedup(by_workload: Iterable[Contrast | None]) -> Speedup | None:
@@ -147,6 +153,20 @@ def speedup(by_workload: Iterable[Contrast | None]) -> Speedup | None:
     low = 0.0 if bound == Bound.UPPER else math.exp(ends[0] - margin)
     high = math.inf if bound == Bound.LOWER else math.exp(min(ends[1] + margin, 700))
     return Speedup(math.exp(gain), (low, high), bound)
+
+
+def ratio(before: Sequence[Contrast], after: Sequence[Contrast]) -> Speedup | None:
+    """The speed-up `after` over the one `before`. Both list the same workloads."""
+    opposite = {Bound.UPPER: Bound.LOWER, Bound.LOWER: Bound.UPPER, None: None}
+    negated = [
+        part._replace(gain=-part.gain, imbalance=-part.imbalance, bound=opposite[part.bound])
+        for part in before
+    ]
+    # The mean over both lists is half the difference between their means.
+    if not (root := speedup([*after, *negated])):
+        return None
+    low, high = root.interval or (0, 0)
+    return Speedup(root.value**2, root.interval and (low * low, high * high), root.bound)
 
 
 def verdict(found: Speedup | None, margin: float) -> Verdict:

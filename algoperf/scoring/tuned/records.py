@@ -65,6 +65,15 @@ class TuningRecord:
         hits = {rate: cost for rate, cost in costs.items() if rate and cost}
         return sorted(rate for rate in hits if hits[rate] <= (1 + NEAR_BEST) * min(hits.values()))
 
+    @property
+    def rate_interval(self) -> tuple[float, float] | None:
+        """The nearest rates on each side that were not near the best, or else the last tried."""
+        if not (chosen := rate_of(self.chosen)) or len(rates := self.rates) < 2:
+            return None
+        good = [chosen, *self.near_best_rates]
+        below = max((rate for rate in rates if rate < min(good)), default=rates[0])
+        return below, min((rate for rate in rates if rate > max(good)), default=rates[-1])
+
 
 def rate_of(hyperparameters: Mapping[str, Any]) -> float | None:
     rates = map(hyperparameters.get, RATE_NAMES)

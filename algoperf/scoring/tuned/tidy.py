@@ -22,7 +22,7 @@ def speedups(findings: Findings) -> Iterator[Row]:
         found = {OVERALL: entry.speedups[findings.cost]}
         found |= {name: entry.speedup_on(name) for name in findings.pool.workloads}
         for name, speedup in found.items():
-            row = _key(entry.name, name) | {"cost": findings.cost} | _figures(speedup)
+            row = _key(entry.name, name) | {"cost": findings.cost} | figures(speedup)
             yield row | {"verdict": str(entry.verdict) if name == OVERALL else None}
 
 
@@ -31,7 +31,7 @@ def speedups_by_target(findings: Findings) -> Iterator[Row]:
         for name, workload in findings.pool.workloads.items():
             for target, speedup in findings.by_target(entry.name, name):
                 facts = {"metric": workload.target.metric, "target": target, "cost": findings.cost}
-                yield _key(entry.name, name) | facts | _figures(speedup)
+                yield _key(entry.name, name) | facts | figures(speedup)
 
 
 def tuning(findings: Findings) -> Iterator[Row]:
@@ -73,7 +73,7 @@ def _key(submission: str, workload: str) -> Row:
     return {"submission": submission, "workload": workload}
 
 
-def _figures(speedup: Speedup | None) -> Row:
+def figures(speedup: Speedup | None) -> Row:
     value, interval, bound = speedup or (None, None, None)
     low, high = interval or (None, None)
     return {"speedup": value, "low": low, "high": high, "bound": bound and str(bound)}
