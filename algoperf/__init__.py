@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from algoperf.comparison.api import compare
     from algoperf.comparison.calibration.procedure import calibrate
     from algoperf.conformance.suite import check_conformance
+    from algoperf.costing.procedure import cost
     from algoperf.harness.api import run
     from algoperf.preflight.checking import check
     from algoperf.scoring.scorer import score
@@ -23,6 +24,7 @@ __all__ = [
     "check",
     "check_conformance",
     "compare",
+    "cost",
     "load_workload",
     "run",
     "score",
@@ -36,6 +38,7 @@ _LAZY = {
     "check": "algoperf.preflight.checking",
     "check_conformance": "algoperf.conformance.suite",
     "compare": "algoperf.comparison.api",
+    "cost": "algoperf.costing.procedure",
     "load_workload": "algoperf.workloads",
     "run": "algoperf.harness.api",
     "score": "algoperf.scoring.scorer",

@@ -19,6 +19,7 @@ from unittest import mock
 import numpy as np
 
 from algoperf import workloads
+from algoperf.costing.batches import full_lengths
 from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import map_leaves
 from algoperf.loader.sources import resolve
@@ -26,16 +27,6 @@ from algoperf.rules import DEFAULT_RULES, FRAMEWORKS, RULES
 
 DEVICES, GIB_OF_A_GPU = 4, 40
 KEY = np.zeros(2, np.uint32)
-# From the lengths in the batches of the conformance figures to the official ones.
-FULL_LENGTHS = {
-    "fastmri": {64: 320, 48: 320},
-    "finewebedu_lm": {16: 1024},
-    "imagenet_resnet": {64: 224},
-    "imagenet_vit": {64: 224},
-    "librispeech_conformer": {16_000: 320_000, 8: 256},
-    "librispeech_deepspeech": {16_000: 320_000, 8: 256},
-    "wmt": {12: 256},
-}
 SPEECH_FRAMES = 500
 # For a CPU, XLA would run operations side by side, and recompute long before that is needed.
 AS_FOR_A_GPU = (
@@ -77,7 +68,7 @@ def batch_of(
         rows = size // DEVICES
         if name == "ogbg":  # Graphs, nodes and edges, with room for one graph of padding.
             rows = (rows + 1) * len(array) // len(batch["targets"])
-        lengths = (FULL_LENGTHS.get(name, {}).get(each, each) for each in array.shape[1:])
+        lengths = (full_lengths(definition).get(each, each) for each in array.shape[1:])
         return empty((devices * rows, *lengths), array)
 
     return map_leaves(enlarged, batch)

@@ -29,6 +29,7 @@ its loss and a target for a validation metric. A submission is a training algori
 Usage: algoperf COMMAND [flags]
 
   compare   Tunes several algorithms on several workloads, and says which is faster.
+  cost      Measures the time and memory of each algorithm's step on a full-size model.
   run       Trains one workload with one submission, and reports the time to the target.
   check     Tries a submission on every workload on a CPU, before you spend GPU time on it.
   new       Writes a working submission or workload for you to start from.
@@ -39,7 +40,10 @@ Usage: algoperf COMMAND [flags]
   conform   Checks that the workloads compute the same as those of the MLCommons benchmark.
 
 `algoperf COMMAND --help` describes a command's flags."""
-_COMMANDS = ("compare", "run", "check", "new", "score", "data", "list", "calibrate", "conform")
+_COMMANDS = (
+    *("compare", "cost", "run", "check", "new"),
+    *("score", "data", "list", "calibrate", "conform"),
+)
 _WAIT_FOR_LAUNCHER_SEC = 5
 
 

@@ -45,39 +45,40 @@ def main(arguments: Sequence[str]) -> int:
 
 def show(scoring: "Scoring") -> None:
     from algoperf.scoring import tables
-    from algoperf.scoring.tuned import sentences
+    from algoperf.scoring.tuned import break_even, sentences
     from algoperf.scoring.tuned import tables as tuned_tables
 
     results, findings = scoring
     # The verdicts already give the reasons for their own cost.
     other_costs = [cost for cost in COSTS if cost != results.cost]
     if findings:
-        _print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
-        _print(tuned_tables.verdicts(findings))
-        _print(tuned_tables.by_workload(findings))
-        _print_text(tables.remarks(findings.rivals, results.cost, other_costs))
-        _print_text([*sentences.notes(findings), " ".join(sentences.captions(findings))])
+        print_text(sentences.verdict(findings, entry) for entry in findings.rivals)
+        print_table(tuned_tables.verdicts(findings))
+        print_table(tuned_tables.by_workload(findings))
+        print_text(break_even.paragraphs(findings))
+        print_text(tables.remarks(findings.rivals, results.cost, other_costs))
+        print_text([*sentences.notes(findings), " ".join(sentences.captions(findings))])
         return
     print(" ".join(tables.captions(results)))
     print(f"\n{tables.times_caption(results)}")
-    _print(tables.times(results))
-    _print(tables.leaderboard(results))
+    print_table(tables.times(results))
+    print_table(tables.leaderboard(results))
     for standing in results.submissions:
         if standing.name != results.pool.baseline:
             print(tables.sentence(results, standing))
-    _print_text(tables.remarks(results.submissions, results.cost, other_costs))
+    print_text(tables.remarks(results.submissions, results.cost, other_costs))
 
 
 def show_trend(trend: "Trend") -> None:
     from algoperf.scoring.trend import sentences, tables
 
-    _print_text(sentences.verdicts(trend))
-    _print(tables.speedups(trend))
-    _print(tables.rungs(trend))
-    _print_text([*sentences.notes(trend), " ".join(sentences.captions(trend))])
+    print_text(sentences.verdicts(trend))
+    print_table(tables.speedups(trend))
+    print_table(tables.rungs(trend))
+    print_text([*sentences.notes(trend), " ".join(sentences.captions(trend))])
 
 
-def _print_text(paragraphs: Iterable[str]) -> None:
+def print_text(paragraphs: Iterable[str]) -> None:
     """Lines break at spaces only, and never within an interval."""
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     for paragraph in paragraphs:
@@ -86,7 +87,7 @@ def _print_text(paragraphs: Iterable[str]) -> None:
         print(lines.replace("\0", " "))
 
 
-def _print(table: "Table") -> None:
+def print_table(table: "Table") -> None:
     """Splits a table that is wider than the terminal, so that no number is cut short."""
     import rich.box
     import rich.cells

@@ -74,6 +74,10 @@ def describe_machine(engine: Engine) -> dict[str, Any]:
 
 
 def devices_in_words(framework: str, engine: Engine) -> str:
+    return f"Training on {device_and_software(framework, engine)}."
+
+
+def device_and_software(framework: str, engine: Engine) -> str:
     if engine.gpu_names:
         devices = f"{engine.device_count} x {' and '.join(dict.fromkeys(engine.gpu_names))}"
     elif engine.name in ("xla", "tpu"):
@@ -82,7 +86,7 @@ def devices_in_words(framework: str, engine: Engine) -> str:
         devices = f"the CPU ({cpu_model_name()}, {usable_cores()} cores)"
     processes = f", in {engine.world_size} processes" if engine.world_size > 1 else ""
     software = f"{framework} {engine.version} in {engine.precision}"
-    return f"Training on {devices}{processes}, with {software}."
+    return f"{devices}{processes}, with {software}"
 
 
 def describe_submission(source: SubmissionSource) -> dict[str, Any]:

@@ -145,7 +145,7 @@ def setup_of(
             captures_trace=settings.capture_jax_trace,
             profiles=settings.profile,
         ),
-        compiles=_compiles(settings.torch_compile, definition, engine),
+        compiles=compiles(settings.torch_compile, definition, engine),
         counts_passes=settings.count_passes,
         interrupts=Interrupts(),
         watcher=watcher if watcher and engine.is_main else Watcher(),
@@ -166,14 +166,14 @@ def _require_divisible(batch_size: int, devices: int, micro_batches: int, scale:
         )
 
 
-def _compiles(wanted: bool | None, definition: Definition, engine: Engine) -> Compiles:
+def compiles(wanted: bool | None, definition: Definition, engine: Engine) -> Compiles:
     if wanted is None:
         wanted = bool(engine.gpu_names) and definition.scale == "full"
     if not (wanted and engine.can_compile):
         return Compiles()
-    compiles = Compiles(
+    chosen = Compiles(
         definition.torch_compile, definition.get("gpu", {}).get("compile_loss", False)
     )
-    parts = " and ".join(f"the {part}" for part, is_on in compiles._asdict().items() if is_on)
+    parts = " and ".join(f"the {part}" for part, is_on in chosen._asdict().items() if is_on)
     logging.info("torch.compile takes %s of %s.", parts or "no part", definition.name)
-    return compiles
+    return chosen

@@ -15,7 +15,7 @@ from algoperf.scoring import official, published, tables
 from algoperf.scoring.logs import Trial
 from algoperf.scoring.pool import Pool
 from algoperf.scoring.results import Results, Standing
-from algoperf.scoring.tuned import sentences, tidy
+from algoperf.scoring.tuned import break_even, sentences, tidy
 from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.findings import Findings
 from algoperf.scoring.tuned.paired import Speedup
@@ -112,6 +112,7 @@ def as_json(results: Results, findings: Findings | None) -> dict[str, Any]:
             "tuning_ruleset": findings.manifest.tuning_ruleset,
             "margin": findings.margin,
             "command": findings.command,
+            "cost_command": break_even.cost_command(findings),
             "notes": list(sentences.notes(findings)),
             "submissions": [_as_confirmed(entry, findings) for entry in results.submissions],
         }
@@ -134,6 +135,7 @@ def _as_confirmed(standing: Standing, findings: Findings) -> dict[str, Any]:
     return (
         vars(standing)
         | _figures(entry.speedups[findings.cost])
+        | _figures(break_even.of(entry), "break_even")
         | {
             "speedups": {cost: found and found.value for cost, found in entry.speedups.items()},
             "verdict": entry.verdict,
@@ -145,8 +147,8 @@ def _as_confirmed(standing: Standing, findings: Findings) -> dict[str, Any]:
     )
 
 
-def _figures(speedup: Speedup | None) -> dict[str, Any]:
-    names = "speedup", "speedup_interval", "speedup_bound"
+def _figures(speedup: Speedup | None, name: str = "speedup") -> dict[str, Any]:
+    names = name, f"{name}_interval", f"{name}_bound"
     return dict(zip(names, speedup or (None, None, None), strict=True))
 
 

@@ -13,7 +13,7 @@ from algoperf import files
 from algoperf.scoring import figures, tables
 from algoperf.scoring.outputs import write_text
 from algoperf.scoring.results import Results
-from algoperf.scoring.tuned import sentences
+from algoperf.scoring.tuned import break_even, sentences
 from algoperf.scoring.tuned import tables as tuned_tables
 from algoperf.scoring.tuned.figures import Drawer
 from algoperf.scoring.tuned.findings import Findings
@@ -25,7 +25,7 @@ def write_report(results: Results, findings: Findings | None, folder: Path) -> P
     content: dict[str, Any] = {"results": results, "pool": results.pool, "figures": figures}
     if findings:
         content |= {"findings": findings, "figures": Drawer(findings), "near_best": NEAR_BEST}
-        content |= {"sentences": sentences, "tuned_tables": tuned_tables}
+        content |= {"sentences": sentences, "tuned_tables": tuned_tables, "break_even": break_even}
     return render("tuned/report.html" if findings else "report.html", content, folder)
 
 

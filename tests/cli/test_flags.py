@@ -31,6 +31,9 @@ FLAGS = {
         eval_splits executor slurm_partition slurm_cpus slurm_mem_gb slurm_time_min slurm_option
         data_dir imagenet_v2_data_dir librispeech_tokenizer_vocab_path config precision
         micro_batches allow_code_change""",
+    "cost": """
+        algorithms workloads framework hparams batch_size period memory_gib engine rules config
+        precision torch_compile""",
     "check": """
         framework workloads tuning_ruleset data_dir submission_path optimizer tuning_search_space
         hparams rules micro_batches pmap""",

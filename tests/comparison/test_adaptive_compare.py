@@ -131,6 +131,23 @@ def test_the_report_has_its_figures_their_data_and_the_command(compared):
     assert all("less than" in (root / f"report/leaderboard.{x}").read_text() for x in ("md", "tex"))
 
 
+def test_the_break_even_comes_with_the_command_that_measures_the_cost(compared, tmp_path, capsys):
+    root, scores = compared
+    _, sleepy, tiny = map(by_name(scores).get, ("adam", "sleepy", "tiny"))
+    assert (sleepy["break_even"], sleepy["break_even_interval"]) == (1, [1, 1])
+    assert (tiny["break_even"], tiny["break_even_bound"]) == (
+        tiny["speedups"]["steps"],
+        "less than",
+    )
+    assert scores["cost_command"] == (
+        "algoperf cost adam=torch.optim.Adam sleepy=mine.py:Sleepy tiny=torch.optim.SGD "
+        "--workloads=mnist --hparams=tiny=lr=1e-6 --framework=pytorch"
+    )
+    assert main(["score", str(root), f"--output_dir={tmp_path}", "--noreport"]) == 0
+    for text in (capsys.readouterr().out, (root / "report/report.html").read_text()):
+        assert "The break-even of tiny is less than" in text and scores["cost_command"] in text
+
+
 def test_the_report_opens_in_a_browser(compared):
     page = in_chromium(compared[0] / "report", 1000)
     assert page["sections"] == ["verdict", "workloads", "rates", "curves", "settings", "repeat"]

@@ -7,7 +7,7 @@ import pytest
 
 PUBLIC = {
     "algoperf": """run check compare calibrate load_workload check_conformance weights_to_jax
-        weights_to_pytorch score InputError""",
+        weights_to_pytorch score cost InputError""",
     "algoperf.spec": """Workload TrainingCompleteError ShapeTuple LossType ForwardPassMode
         ParameterType Tensor Shape RandomState OptimizerState Hyperparameters ParameterKey
         ParameterContainer ParameterShapeTree ParameterTypeTree ModelAuxiliaryState ModelInitState

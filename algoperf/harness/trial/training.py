@@ -50,7 +50,7 @@ class Training:
         if setup.compiles.loss:
             workload.loss_fn = engine.compiled(workload.loss_fn)  # type: ignore[method-assign]
 
-        self._hyperparameters = _as_named_tuple(plan.hyperparameters)
+        self._hyperparameters = as_named_tuple(plan.hyperparameters)
         self.optimizer_state = self.submission.init_optimizer_state(
             workload,
             self.params,
@@ -174,7 +174,7 @@ class Training:
                 )
 
 
-def _as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
+def as_named_tuple(point: dict[str, Any] | None) -> spec.Hyperparameters:
     if not point:
         return None
     fields = collections.namedtuple("Hyperparameters", list(point))  # type: ignore[misc]
