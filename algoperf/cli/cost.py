@@ -21,7 +21,8 @@ _USAGE = """
 
 def main(arguments: Sequence[str]) -> int:
     values, words = flags.parse(CostSettings, arguments or ["--help"], _USAGE)
-    settings = CostSettings(**values | {"algorithms": [*words, *values.get("algorithms", ())]})
+    values["algorithms"] = [*words, *values.get("algorithms", ())]
+    settings = CostSettings(**values)
     # Imported late, so that help and mistakes in flags need no NumPy.
     from algoperf.costing import procedure, wording
 

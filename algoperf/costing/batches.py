@@ -39,7 +39,7 @@ class Batches:
 
         def enlarged(array: np.ndarray) -> np.ndarray:
             # The first example is the one that has its full length.
-            axes = (np.arange(lengths.get(length, length)) % length for length in array.shape[1:])
+            axes = (np.arange(lengths.get(n) or n) % n for n in array.shape[1:])
             return array[np.ix_(np.zeros(size, int), *axes)]
 
         return map_leaves(enlarged, self._sample())

@@ -55,7 +55,7 @@ class Cost:
 
 def cost(*algorithms: str | os.PathLike[str], **flags: Any) -> list[Cost]:
     """Measures what each algorithm's step costs. The keywords are the flags of `algoperf cost`."""
-    settings = CostSettings(algorithms=[*map(os.fspath, algorithms)], **flags)
+    settings = CostSettings(algorithms=[os.fspath(each) for each in algorithms], **flags)
     return [found for costs in measure(settings) for found in costs]
 
 
