@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from algoperf import files
 from algoperf.cli import flags
@@ -11,6 +12,9 @@ from algoperf.errors import InputError, require_choice
 from algoperf.flag_fields import Group, Settings
 from algoperf.harness.settings import RunSettings
 from algoperf.rules import SCALES
+
+if TYPE_CHECKING:
+    from algoperf.data.store import Dataset
 
 _USAGE = """
     Usage: algoperf data list                  lists the data sets and their sources
@@ -23,6 +27,9 @@ _WHICH, _PREPARING = Group("Which data set"), Group("Preparing")
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _DataSettings(Settings):
     scale: str = _WHICH.flag("full", "Selects the size of the data set.", choices=SCALES)
+    set: str | None = _WHICH.flag(
+        None, "Selects the set that a definition names as data.set, in place of --scale."
+    )
     data_dir: str = _WHICH.like(RunSettings, "data_dir")
     archives: str | None = _PREPARING.flag(
         None, "Takes the raw files from this folder instead of downloading them."
@@ -49,13 +56,24 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir: Path) -> None:
-    from algoperf.data import store
-    from algoperf.workloads import all_datasets
+def _selected(name: str, settings: _DataSettings) -> "Dataset":
+    from algoperf.workloads import all_datasets, all_editions
 
     datasets = {dataset.name: dataset for dataset in all_datasets([settings.scale])}
     require_choice("data set", name, datasets)
-    dataset = datasets[name]
+    if settings.set is None:
+        return datasets[name]
+    editions = {dataset.edition: dataset for dataset in all_editions() if dataset.name == name}
+    if not editions:
+        raise InputError(f"{name} has only one set at each scale. Drop --set.")
+    require_choice("--set", settings.set, editions)
+    return editions[settings.set]
+
+
+def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir: Path) -> None:
+    from algoperf.data import store
+
+    dataset = _selected(name, settings)
     archives = files.expanded(settings.archives) if settings.archives else None
     if not (archives or dataset.is_prepared(data_dir)) and (adopted := dataset.adopted(data_dir)):
         prepared, state = adopted, "from the benchmark's own set-up, so it has no checksums"
@@ -75,13 +93,15 @@ def _show_list(data_dir: Path) -> None:
     from rich.table import Table
 
     from algoperf.cli.display import console
-    from algoperf.workloads import all_datasets
+    from algoperf.workloads import all_datasets, all_editions
 
-    table = Table("Name", "Scale", "Prepared", "Disk", "Content", "Credit", box=box.SIMPLE_HEAD)
-    for dataset in all_datasets(SCALES):
+    headings = "Name", "Scale (set)", "Prepared", "Disk", "Content", "Credit"
+    table = Table(*headings, box=box.SIMPLE_HEAD)
+    datasets = dict.fromkeys([*all_datasets(SCALES), *all_editions()])
+    for dataset in sorted(datasets, key=lambda dataset: dataset.name):
         table.add_row(
             dataset.name,
-            dataset.scale,
+            f"{dataset.scale} ({dataset.edition})" if dataset.edition else dataset.scale,
             "yes" if dataset.is_present(data_dir) else "no",
             filesize.decimal(dataset.disk_bytes),
             dataset.description,

@@ -66,6 +66,13 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     return list(dict.fromkeys(dataset for main in used for dataset in (main, *main.related)))
 
 
+def all_editions() -> list[Dataset]:
+    """Lists the further sets, which a definition selects by giving the edition as `data.set`."""
+    codes = (_code(load_definition(name)) for name in workload_names())
+    datasets = dict.fromkeys(dataset for code in codes for dataset in code.DATASETS.values())
+    return [dataset for dataset in datasets if dataset.edition]
+
+
 def find_data(definition: Definition, locations: Locations) -> Prepared:
     if "source" in definition:
         return _code(definition).find_data(definition)

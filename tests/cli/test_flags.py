@@ -44,7 +44,7 @@ FLAGS = {
     "calibrate": """
         workload framework baseline trials trial_sec attempts seeds rng_seed write experiment_dir
         jobs gpus_per_trial hang_sec data_dir""",
-    "data": "scale data_dir archives allow_other_data",
+    "data": "scale set data_dir archives allow_other_data",
     "conform": "framework check",
     "new": "framework",
     "list": "",

@@ -119,25 +119,46 @@ def test_a_second_attempt_tokenises_only_what_is_left(raw, tmp_path, monkeypatch
     assert {*documents(folder, "train"), *documents(folder, "validation")} == {*TEXTS, "last"}
 
 
+def from_local_hub(dataset, hub, raw, monkeypatch):
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}/")
+    vocabulary = raw / tokenizer.FILE_NAME
+    hub.files = {vocabulary.name: vocabulary.read_bytes()}
+    sources = (hub.remote(vocabulary.name, vocabulary.read_bytes()),)
+    return dataclasses.replace(dataset, sources=sources, disk_bytes=0)
+
+
+def publish(hub, paths):
+    repository, entries = "datasets/HuggingFaceFW/fineweb-edu", [{"path": "sample/10BT/README.md"}]
+    for path in paths:
+        name, content = f"sample/10BT/{path.name}", path.read_bytes()
+        hub.files[f"{repository}/resolve/main/{name}"] = content
+        large = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content)}
+        entries.append({"path": name, "lfs": large})
+    hub.files[f"api/{repository}/tree/main/sample/10BT"] = json.dumps(entries).encode()
+
+
 def test_the_files_that_the_hub_lists_are_downloaded(server, raw, tmp_path, monkeypatch):  # noqa: F811
-    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
-    repository, vocabulary = "datasets/HuggingFaceFW/fineweb-edu", raw / tokenizer.FILE_NAME
-    server.files = {vocabulary.name: vocabulary.read_bytes()}
-    sources = (server.remote(vocabulary.name, vocabulary.read_bytes()),)
-    dataset = dataclasses.replace(FULL, sources=sources, disk_bytes=0)
+    dataset = from_local_hub(FULL, server, raw, monkeypatch)
     with pytest.raises(InputError, match=r"Cannot list http://127.0.0.1.* 404"):
         store.prepare(dataset, tmp_path)
 
-    entries = [{"path": "sample/10BT/README.md"}]
-    for path in sorted(raw.glob("*.parquet")):
-        name, content = f"sample/10BT/{path.name}", path.read_bytes()
-        server.files[f"{repository}/resolve/main/{name}"] = content
-        large = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content)}
-        entries.append({"path": name, "lfs": large})
-    server.files[f"api/{repository}/tree/main/sample/10BT"] = json.dumps(entries).encode()
+    publish(server, sorted(raw.glob("*.parquet")))
     assert [each.name for each in raw_files.listed()] == ["000.parquet", "001.parquet"]
     local = store.prepare(FULL, tmp_path / "local", raw, allow_other_data=True)
     assert store.prepare(dataset, tmp_path).fingerprint == local.fingerprint
+
+
+def test_the_slice_is_the_first_file_alone(server, raw, tmp_path, monkeypatch):  # noqa: F811
+    dataset = from_local_hub(DATASETS["slice"], server, raw, monkeypatch)
+    publish(server, [raw / "001.parquet", raw / "000.parquet"])
+    fetched = store.open_prepared(dataset, tmp_path / "data")
+    assert [path.name for path in (tmp_path / "data").rglob("*.parquet")] == ["000.parquet"]
+    texts = [text for split in fetched.examples for text in documents(fetched.folder, split)]
+    assert sorted(texts) == sorted(TEXTS[:20]) and not FULL.is_prepared(tmp_path / "data")
+
+    local = store.prepare(dataset, tmp_path / "local", raw)
+    assert local.fingerprint == fetched.fingerprint
+    assert fetched.expected_sources and not local.expected_sources
 
 
 @pytest.fixture

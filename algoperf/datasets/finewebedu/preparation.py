@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from absl import logging
@@ -17,8 +18,12 @@ from algoperf.errors import InputError
 _LENGTH, _SMOKE_LENGTH = 1024, 16
 
 
-def build(builder: Builder, length: int = _LENGTH) -> dict[str, int]:
-    paths, vocabulary = raw_files.unpacked(builder.raw), builder.raw / tokenizer.FILE_NAME
+def build(
+    builder: Builder,
+    length: int = _LENGTH,
+    find_files: Callable[[Path], list[Path]] = raw_files.unpacked,
+) -> dict[str, int]:
+    paths, vocabulary = find_files(builder.raw), builder.raw / tokenizer.FILE_NAME
     if not paths:
         raise InputError(f"{builder.raw} has no .parquet file. Add those of sample/10BT.")
     if not vocabulary.is_file():
@@ -88,4 +93,15 @@ DATASETS: dict[str, Dataset] = by_scale(
         functools.partial(build, length=_SMOKE_LENGTH),
         raw_files.generate,
     ),
+)
+DATASETS["slice"] = dataclasses.replace(
+    DATASETS["full"],
+    scale="mini",
+    edition="slice",
+    description="The first file of those web pages",
+    disk_bytes=4_000_000_000,
+    build=functools.partial(build, find_files=raw_files.first_unpacked),
+    listed=raw_files.first_listed,
+    unpacked=raw_files.first_unpacked,
+    reference=None,
 )

@@ -61,6 +61,14 @@ def unpacked(raw: Path) -> list[Path]:
     return next(filter(None, found), [])
 
 
+def first_listed() -> list[RemoteFile]:
+    return [min(listed(), key=lambda source: source.name)]
+
+
+def first_unpacked(raw: Path) -> list[Path]:
+    return unpacked(raw)[:1]
+
+
 def read_texts(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
     for first, batch, size in parquet.batches(path, ["text"], _DOCUMENTS_PER_READ):
         for row, cell in enumerate(batch["text"], first):
