@@ -28,7 +28,7 @@ _WHICH, _PREPARING = Group("Which data set"), Group("Preparing")
 class _DataSettings(Settings):
     scale: str = _WHICH.flag("full", "Selects the size of the data set.", choices=SCALES)
     set: str | None = _WHICH.flag(
-        None, "Selects the set that a definition names as data.set, in place of --scale."
+        None, "Selects a set from `algoperf data list`, in place of the one that --scale uses."
     )
     data_dir: str = _WHICH.like(RunSettings, "data_dir")
     archives: str | None = _PREPARING.flag(
@@ -57,17 +57,15 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _selected(name: str, settings: _DataSettings) -> "Dataset":
-    from algoperf.workloads import all_datasets, all_editions
+    from algoperf.workloads import all_datasets, selectable_datasets
 
     datasets = {dataset.name: dataset for dataset in all_datasets([settings.scale])}
     require_choice("data set", name, datasets)
     if settings.set is None:
         return datasets[name]
-    editions = {dataset.edition: dataset for dataset in all_editions() if dataset.name == name}
-    if not editions:
-        raise InputError(f"{name} has only one set at each scale. Drop --set.")
-    require_choice("--set", settings.set, editions)
-    return editions[settings.set]
+    sets = {dataset.key: dataset for dataset in selectable_datasets() if dataset.name == name}
+    require_choice("--set", settings.set, sets)
+    return sets[settings.set]
 
 
 def _prepare_or_verify(action: str, name: str, settings: _DataSettings, data_dir: Path) -> None:
@@ -93,15 +91,13 @@ def _show_list(data_dir: Path) -> None:
     from rich.table import Table
 
     from algoperf.cli.display import console
-    from algoperf.workloads import all_datasets, all_editions
+    from algoperf.workloads import selectable_datasets
 
-    headings = "Name", "Scale (set)", "Prepared", "Disk", "Content", "Credit"
-    table = Table(*headings, box=box.SIMPLE_HEAD)
-    datasets = dict.fromkeys([*all_datasets(SCALES), *all_editions()])
-    for dataset in sorted(datasets, key=lambda dataset: dataset.name):
+    table = Table("Name", "Set", "Prepared", "Disk", "Content", "Credit", box=box.SIMPLE_HEAD)
+    for dataset in selectable_datasets():
         table.add_row(
             dataset.name,
-            f"{dataset.scale} ({dataset.edition})" if dataset.edition else dataset.scale,
+            dataset.key,
             "yes" if dataset.is_present(data_dir) else "no",
             filesize.decimal(dataset.disk_bytes),
             dataset.description,

@@ -89,6 +89,11 @@ class Dataset:
     related: tuple["Dataset", ...] = ()
     """The companions that are prepared under names of their own."""
 
+    @property
+    def key(self) -> str:
+        """What `data.set` and `--set` call it."""
+        return self.edition or self.scale
+
     def folder(self, data_dir: Path) -> Path:
         return data_dir / _ROOT / self.name / "_".join(filter(None, (self.scale, self.edition)))
 
@@ -104,9 +109,9 @@ class Dataset:
         return self.is_prepared(data_dir) or bool(self.reference and self.reference.find(data_dir))
 
     def prepare_command(self, data_dir: Path) -> str:
-        scale = "" if self.scale == "full" else f" --scale={self.scale}"
+        which = "" if self.key == "full" else f" --set={self.key}"
         command = (
-            f"algoperf data prepare {self.name}{scale} --data_dir={shlex.quote(str(data_dir))}"
+            f"algoperf data prepare {self.name}{which} --data_dir={shlex.quote(str(data_dir))}"
         )
         is_gated = any(isinstance(source, GatedFile) for source in self.sources)
         return f"{command} --archives=FOLDER" if is_gated else command

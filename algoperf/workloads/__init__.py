@@ -25,7 +25,7 @@ from algoperf import engines, spec
 from algoperf.data.store import Dataset, Locations, Prepared, open_prepared
 from algoperf.definitions import Definition, load_definition, workload_names
 from algoperf.errors import InputError, require_choice
-from algoperf.rules import DEFAULT_RULES
+from algoperf.rules import DEFAULT_RULES, SCALES
 from algoperf.workloads.base import DefinedWorkload, WorkloadData
 from algoperf.workloads.links import Link
 from algoperf.workloads.traits import Traits
@@ -66,11 +66,12 @@ def all_datasets(scales: Sequence[str]) -> list[Dataset]:
     return list(dict.fromkeys(dataset for main in used for dataset in (main, *main.related)))
 
 
-def all_editions() -> list[Dataset]:
-    """Lists the further sets, which a definition selects by giving the edition as `data.set`."""
+def selectable_datasets() -> list[Dataset]:
+    """Lists the data sets in use, and the further ones that a definition may name as `data.set`."""
     codes = (_code(load_definition(name)) for name in workload_names())
-    datasets = dict.fromkeys(dataset for code in codes for dataset in code.DATASETS.values())
-    return [dataset for dataset in datasets if dataset.edition]
+    declared = (dataset for code in codes for dataset in code.DATASETS.values())
+    datasets = dict.fromkeys([*all_datasets(SCALES), *declared])
+    return sorted(datasets, key=lambda dataset: dataset.name)
 
 
 def find_data(definition: Definition, locations: Locations) -> Prepared:

@@ -42,10 +42,11 @@ SHRUNK = {
 }
 
 
-def test_the_study_plans_without_a_gpu_or_its_data(tmp_path, capfd):
+@pytest.mark.slow
+def test_the_study_plans_without_a_gpu_or_its_data(tmp_path, caplog):
     folders = f"--data_dir={tmp_path}/data", f"--experiment_dir={tmp_path}/study"
     assert main(["compare", STUDY, "muon", "--dry_run", "--nocheck", *folders]) == 0
-    said = capfd.readouterr().err
+    said = caplog.text
     assert "2 algorithms on 2 workloads" in said and "GPU-hours" in said
     assert "The data of fineweb_slice is not prepared yet (4.0 GB)" in said
     assert not list(tmp_path.iterdir())
@@ -64,9 +65,9 @@ def test_the_workloads_are_those_that_the_manual_describes():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["compare", STUDY, "--dry_run", "--config=data.set=molpcb"], "Did you mean molpcba?"),
-        (["data", "prepare", "finewebedu_lm", "--set=slices"], "Did you mean slice?"),
-        (["data", "prepare", "mnist", "--set=slice"], "Drop --set"),
+        (["compare", STUDY, "--dry_run", "--config=data.set=molpcb"], "Did you mean 'molpcba'?"),
+        (["data", "prepare", "finewebedu_lm", "--set=slices"], "Did you mean 'slice'?"),
+        (["data", "prepare", "mnist", "--set=slice"], "Choose from: full, mini, smoke."),
     ],
 )
 def test_an_unknown_set_is_refused(words, message, tmp_path, capsys):
@@ -77,8 +78,8 @@ def test_an_unknown_set_is_refused(words, message, tmp_path, capsys):
 def test_the_sets_are_listed_and_an_error_says_how_to_prepare_them(tmp_path, capsys):
     assert main(["data", "list", f"--data_dir={tmp_path}"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert any("(slice)" in line and "Hugging Face" in line for line in lines)
-    assert any("(molpcba)" in line and "Open Graph Benchmark" in line for line in lines)
+    assert any(" slice " in line and "Hugging Face" in line for line in lines)
+    assert any(" molpcba " in line and "Open Graph Benchmark" in line for line in lines)
     assert main(["data", "verify", "ogbg", "--set=molpcba", f"--data_dir={tmp_path}"]) == 2
     assert "algoperf data prepare ogbg --set=molpcba" in capsys.readouterr().err
 
@@ -108,8 +109,7 @@ def shrunk_study(folder):
 def test_the_shrunk_study_reaches_a_verdict_on_the_samples(tmp_path):
     scores = algoperf.compare(
         shrunk_study(tmp_path / "example"),
-        "frozen=adamw",
-        hparams="frozen=learning_rate=1e-7",
+        "muon",
         gpus_per_trial=0,
         trials=4,
         studies=3,

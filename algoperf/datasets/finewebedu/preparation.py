@@ -74,34 +74,34 @@ def _adopt(folder: Path) -> Prepared:
     return dataclasses.replace(prepared, fingerprint=fingerprint(*starts))
 
 
+_WHOLE = Dataset(
+    description="10 billion tokens of educational web pages",
+    credit="FineWeb-Edu, sample-10BT, by Hugging Face; under its own terms",
+    disk_bytes=50_000_000_000,  # The tokens take 20 GB, and the Parquet files the rest.
+    build=build,
+    sources=(raw_files.tokenizer_file(),),
+    listed=raw_files.listed,
+    unpacked=raw_files.unpacked,
+    reference=Reference(reference.find, _adopt),
+)
+_SLICE = dataclasses.replace(
+    _WHOLE,
+    description="The first file of the 10 billion tokens",
+    disk_bytes=4_000_000_000,
+    build=functools.partial(build, find_files=raw_files.first_unpacked),
+    listed=raw_files.first_listed,
+    unpacked=raw_files.first_unpacked,
+    reference=None,
+)
 DATASETS: dict[str, Dataset] = by_scale(
     "finewebedu_lm",
-    full=Dataset(
-        description="10 billion tokens of educational web pages",
-        credit="FineWeb-Edu, sample-10BT, by Hugging Face; under its own terms",
-        disk_bytes=50_000_000_000,  # The tokens take 20 GB, and the Parquet files the rest.
-        build=build,
-        sources=(raw_files.tokenizer_file(),),
-        listed=raw_files.listed,
-        unpacked=raw_files.unpacked,
-        reference=Reference(reference.find, _adopt),
-    ),
+    full=_WHOLE,
     mini=mini.DATASET,
+    slice=_SLICE,
     smoke=generated(
         "60 documents of random words",
         100_000,
         functools.partial(build, length=_SMOKE_LENGTH),
         raw_files.generate,
     ),
-)
-DATASETS["slice"] = dataclasses.replace(
-    DATASETS["full"],
-    scale="mini",
-    edition="slice",
-    description="The first file of those web pages",
-    disk_bytes=4_000_000_000,
-    build=functools.partial(build, find_files=raw_files.first_unpacked),
-    listed=raw_files.first_listed,
-    unpacked=raw_files.first_unpacked,
-    reference=None,
 )

@@ -1,5 +1,6 @@
 """The molecules at each scale."""
 
+import dataclasses
 from pathlib import Path
 
 from algoperf.data.builder import Builder
@@ -25,19 +26,21 @@ def build(builder: Builder) -> dict[str, int]:
     return examples
 
 
+_MOLPCBA = Dataset(
+    description="437,929 molecules with 128 assays",
+    credit="ogbg-molpcba, of the Open Graph Benchmark (Hu et al.) and MoleculeNet (Wu et al.); MIT",
+    disk_bytes=260_000_000,
+    build=build,
+    sources=(raw_files.ZIP,),
+    unpacked=_unpacked,
+    reference=Reference(reference.find, reference.adopt),
+)
 DATASETS = by_scale(
     "ogbg",
-    full=Dataset(
-        description="437,929 molecules with 128 assays",
-        credit="ogbg-molpcba, of the Open Graph Benchmark (Hu et al.) and MoleculeNet (Wu et al.); "
-        "MIT",
-        disk_bytes=260_000_000,
-        build=build,
-        sources=(raw_files.ZIP,),
-        unpacked=_unpacked,
-        reference=Reference(reference.find, reference.adopt),
-    ),
+    full=_MOLPCBA,
     mini=solubility.DATASET,
     qm9=mini.DATASET,
+    # The reference's records would be converted again for each of a comparison's many trials.
+    molpcba=dataclasses.replace(_MOLPCBA, reference=None),
     smoke=generated("100 random trees", 100_000, build, raw_files.generate),
 )
