@@ -1,12 +1,13 @@
 """The study in examples/one_gpu: planned as it is, and run shrunk on the samples."""
 
+import json
 import math
 import shutil
 
 import pytest
 import yaml
 from language_support import gpt2_tokenizer, write_parquet
-from support import ROOT, read_json, shared
+from support import ROOT, shared
 
 import algoperf
 from algoperf import workloads
@@ -23,13 +24,15 @@ SHRUNK = {
         "batch_size": 32,
         "step_hint": 100,
         "eval_period_steps": 4,
+        "eval_batch_size": 256,
+        "data.standardise_atoms": True,  # So small a model learns little from the raw integers.
         "model.latent_dim": 16,
         "model.hidden_dims": [32],
         "model.num_message_passing_steps": 1,
     },
     "fineweb_slice": {
         "batch_size": 2,
-        "step_hint": 25,
+        "step_hint": 12,
         "eval_period_steps": 1,
         "eval_batch_size": 4,
         "num_validation_examples": 4,
@@ -107,18 +110,22 @@ def shrunk_study(folder):
 
 @pytest.mark.slow
 def test_the_shrunk_study_reaches_a_verdict_on_the_samples(tmp_path):
+    rates = tmp_path / "rates.json"
+    rates.write_text(json.dumps([{"learning_rate": 0.01}, {"learning_rate": 0.2}]))
     scores = algoperf.compare(
         shrunk_study(tmp_path / "example"),
-        "muon",
-        gpus_per_trial=0,
-        trials=4,
+        "idle=torch.optim.SGD",
+        search_spaces={"nadamw": str(rates)},
+        hparams="idle=lr=1e-5",
         studies=3,
+        gpus_per_trial=0,
+        jobs=2,
         data_dir=prepare_the_samples(tmp_path / "data"),
         experiment_dir=tmp_path / "study",
     )
-    print(scores)
-    for name in SHRUNK:
-        trial = tmp_path / f"study/nadamw/study_0/{name}_pytorch/trial_1"
-        about = read_json(trial / "meta_data_0.json")
-        assert (about["data"], about["precision"], about["official"]) == ("real", "bf16", False)
-        assert "not the published data" in about["unofficial_because"]
+    results = [(each["verdict"], each["targets_reached"]) for each in scores["submissions"]]
+    assert results == [("baseline", 2), ("slower", 0)]
+    assert scores["workloads"]["fineweb_slice"]["target"] < 50_257
+    assert {"bf16 precision", "not a workload of the benchmark"} <= set(scores["development"])
+    report = (tmp_path / "study/report/report.html").read_text()
+    assert "The data of fineweb_slice, molpcba is not known to be the published data." in report

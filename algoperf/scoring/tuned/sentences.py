@@ -1,7 +1,8 @@
 """The verdicts in words: what was found, on what terms, and what would settle it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from algoperf.scoring.audit import count, how_optimizers_ran
 from algoperf.scoring.evidence import Verdict
@@ -100,12 +101,19 @@ def notes(findings: Findings) -> Iterator[str]:
                 )
 
 
+def _has_other_data(setup: Mapping[str, Any]) -> bool:
+    reasons = setup.get("unofficial_because")
+    return isinstance(reasons, list) and "not the published data" in reasons
+
+
 def captions(findings: Findings) -> list[str]:
     pool, manifest = findings.pool, findings.manifest
     generated = {
         trial.place.workload for trial in pool.trials if trial.setup.get("data") == "generated"
     }
     data = f" The data of {', '.join(sorted(generated))} is generated." if generated else ""
+    if other := {trial.place.workload for trial in pool.trials if _has_other_data(trial.setup)}:
+        data += f" The data of {', '.join(sorted(other))} is not known to be the published data."
     runs = (found for entry in findings.entries for found in entry.workloads.values())
     seeds = [len(found.trials) for found in runs] or [0]
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
