@@ -21,9 +21,9 @@ EXAMPLE = ROOT / "examples/one_gpu"
 STUDY = str(EXAMPLE / "study.yaml")
 SHRUNK = {
     "molpcba": {
-        "batch_size": 32,
-        "step_hint": 100,
-        "eval_period_steps": 4,
+        "batch_size": 64,
+        "step_hint": 48,
+        "eval_period_steps": 1,  # With an eval at each step, the budget cannot be cut.
         "eval_batch_size": 256,
         "data.standardise_atoms": True,  # So small a model learns little from the raw integers.
         "model.latent_dim": 16,
@@ -111,7 +111,7 @@ def shrunk_study(folder):
 @pytest.mark.slow
 def test_the_shrunk_study_reaches_a_verdict_on_the_samples(tmp_path):
     rates = tmp_path / "rates.json"
-    rates.write_text(json.dumps([{"learning_rate": 0.01}, {"learning_rate": 0.2}]))
+    rates.write_text(json.dumps([{"learning_rate": 0.02}, {"learning_rate": 0.2}]))
     scores = algoperf.compare(
         shrunk_study(tmp_path / "example"),
         "idle=torch.optim.SGD",
