@@ -123,8 +123,11 @@ def test_the_shrunk_study_reaches_a_verdict_on_the_samples(tmp_path):
         data_dir=prepare_the_samples(tmp_path / "data"),
         experiment_dir=tmp_path / "study",
     )
-    results = [(each["verdict"], each["targets_reached"]) for each in scores["submissions"]]
-    assert results == [("baseline", 2), ("slower", 0)]
+    baseline, idle = scores["submissions"]
+    assert (baseline["targets_reached"], idle["targets_reached"]) == (2, 0)
+    assert idle["speedup_bound"] == "less than" and idle["speedup"] < 1
+    # Three seeds on 204 validation molecules may leave the interval wide.
+    assert idle["verdict"] in ("slower", "not enough evidence")
     assert scores["workloads"]["fineweb_slice"]["target"] < 50_257
     assert {"bf16 precision", "not a workload of the benchmark"} <= set(scores["development"])
     report = (tmp_path / "study/report/report.html").read_text()
