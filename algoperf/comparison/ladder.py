@@ -8,6 +8,7 @@ from absl import logging
 from algoperf import files
 from algoperf.comparison import rungs, tasks
 from algoperf.comparison.execution import Executor
+from algoperf.comparison.kept_definitions import KeptDefinitions
 from algoperf.comparison.plan import REPORT, Plan, Trial
 from algoperf.comparison.procedure import Comparison
 from algoperf.comparison.rungs import Rung
@@ -25,6 +26,7 @@ class Ladder:
     def __init__(self, settings: CompareSettings) -> None:
         assert settings.vary
         self.settings, self._root = settings, files.expanded(settings.experiment_dir).absolute()
+        self._kept = KeptDefinitions(self._root)  # A rung that is added later shares them too.
         self._comparisons = {rung: self._comparison(rung) for rung in rungs.parse(settings.vary)}
         self._training_examples: dict[str, int | None] = {}
 
@@ -49,7 +51,8 @@ class Ladder:
 
     def _comparison(self, rung: Rung) -> Comparison:
         plan = Plan(
-            dataclasses.replace(self.settings, experiment_dir=str(self._root / rung.folder))
+            dataclasses.replace(self.settings, experiment_dir=str(self._root / rung.folder)),
+            self._kept,
         )
         plan.workloads = [
             plan.changed(workload, **rung.changes(workload.definition))
@@ -69,7 +72,8 @@ class Ladder:
             for workload in () if self.settings.dry_run else first.workloads:
                 settings = self.settings.for_run(first.framework, workload.written)
                 self._training_examples[workload.name] = executor.ask(
-                    f"Opening the data of {workload.name}", tasks.count_training_examples, settings
+                    f"Opening the data of {workload.name}",
+                    *(tasks.count_training_examples, settings, workload.definition),
                 )
 
     def _result(self, rung: Rung, comparison: Comparison) -> RungResult:

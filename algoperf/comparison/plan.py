@@ -4,12 +4,14 @@ import dataclasses
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from absl import logging
 
 from algoperf import engines, files, workloads
+from algoperf.comparison.kept_definitions import NOT_BY_DEFAULT, KeptDefinitions
 from algoperf.comparison.settings import CompareSettings, pairs
 from algoperf.definitions import Definition, load_definition
 from algoperf.errors import InputError, require_choice
@@ -110,9 +112,11 @@ class Trial(NamedTuple):
 
 
 class Plan:
-    def __init__(self, settings: CompareSettings) -> None:
+    def __init__(self, settings: CompareSettings, kept: KeptDefinitions | None = None) -> None:
+        """Without `kept`, the definitions are today's, whatever the folder holds."""
         self.settings, rules = settings, RULES[settings.rules]
         self.root = files.expanded(settings.experiment_dir).absolute()
+        self.kept = kept
         adaptive = settings.is_adaptive
         self.studies = settings.studies or (_ADAPTIVE_STUDIES if adaptive else rules.studies)
         self.trials = settings.trials or (
@@ -120,7 +124,11 @@ class Plan:
         )
         self.framework = settings.framework or self._common_framework()
         self._variants: dict[tuple[str, tuple[str, ...]], Workload] = {}
-        self.workloads = [self.workload(name) for name in settings.workloads or rules.workloads]
+        chosen = settings.workloads or self._default_workloads()
+        if kept:
+            for written in chosen:
+                kept.choose(self._todays(written, settings.config), self.framework)
+        self.workloads = [self.workload(written) for written in chosen]
         _require_distinct("workloads", [workload.name for workload in self.workloads], "file")
         for workload in self.workloads:
             workloads.require_framework(workload.definition, self.framework)
@@ -141,8 +149,8 @@ class Plan:
     def workload(self, written: str, **changes: Any) -> Workload:
         config = (*self.settings.config, *(f"{name}={value}" for name, value in changes.items()))
         if (written, config) not in self._variants:
-            settings = self.settings.for_run(self.framework, written, config=config)
-            definition = resolution.definition_of(settings)
+            today = self._todays(written, config)
+            definition = self.kept.in_place_of(today) if self.kept else today
             self._variants[written, config] = Workload(written, config, definition)
         return self._variants[written, config]
 
@@ -196,6 +204,15 @@ class Plan:
             save_intermediate_checkpoints=False,
             **flags,
         )
+
+    def _default_workloads(self) -> list[str]:
+        omitted = self.kept.not_by_default if self.kept else NOT_BY_DEFAULT
+        scored, is_full = RULES[self.settings.rules].workloads, self.settings.scale == "full"
+        return [name for name in scored if is_full or name not in omitted]
+
+    def _todays(self, written: str, config: Sequence[str]) -> Definition:
+        settings = self.settings.for_run(self.framework, written, config=config)
+        return resolution.definition_of(settings)
 
     def _common_framework(self) -> str:
         asked = [sources.frameworks_of(split_label(text)[1]) for text in self.settings.algorithms]

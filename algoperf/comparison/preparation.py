@@ -9,8 +9,8 @@ from rich import filesize
 from algoperf.comparison import tasks
 from algoperf.comparison.agenda import Agenda
 from algoperf.comparison.execution import Executor
+from algoperf.comparison.kept_definitions import SET_ASIDE
 from algoperf.comparison.plan import Algorithm
-from algoperf.comparison.result_cache import SET_ASIDE
 from algoperf.errors import InputError
 from algoperf.harness import provenance
 from algoperf.preflight.findings import Problem
@@ -100,6 +100,12 @@ def announce(executor: Executor, agenda: Agenda) -> None:
 
 def _explain_reuse(executor: Executor, agenda: Agenda) -> None:
     plan, cache = executor.plan, executor.cache
+    if plan.kept and plan.kept.superseded:
+        logging.warning(
+            "This comparison goes on with the earlier definition of %s that it began with. For "
+            "today's, choose another --experiment_dir.",
+            ", ".join(plan.kept.superseded),
+        )
     for algorithm in plan.algorithms:
         runs = (trial.run for trial in agenda.trials if trial.run.algorithm is algorithm)
         if changes := [change for run in runs for change in cache.changes(run)]:

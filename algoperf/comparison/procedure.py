@@ -4,10 +4,12 @@ from pathlib import Path
 
 from absl import logging
 
+from algoperf import files
 from algoperf.comparison import preparation
 from algoperf.comparison.adaptive import AdaptiveProcedure
 from algoperf.comparison.agenda import Agenda, under_the_rules
 from algoperf.comparison.execution import Executor
+from algoperf.comparison.kept_definitions import KeptDefinitions
 from algoperf.comparison.plan import REPORT, Plan, Trial
 from algoperf.comparison.settings import CompareSettings
 from algoperf.comparison.target_search import Options
@@ -26,7 +28,8 @@ class Comparison:
         calibration: Options | None = None,
     ) -> None:
         """The rung of a trend has its own `plan` and `calibration`."""
-        self.settings, self.plan = settings, plan or Plan(settings)
+        root = files.expanded(settings.experiment_dir).absolute()
+        self.settings, self.plan = settings, plan or Plan(settings, KeptDefinitions(root))
         self._calibration = calibration or Options()
         self.near_rates: dict[tuple[str, str], float | None] = {}
         self.failed: list[Trial] = []
@@ -93,4 +96,6 @@ class Comparison:
             left_out=sorted(str(folder.relative_to(plan.root)) for folder in unplanned),
             calibrations=calibrations or {},
         )
+        if plan.kept:
+            plan.kept.write()
         manifest.write(plan.root, content)

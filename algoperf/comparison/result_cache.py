@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from algoperf import files
+from algoperf.comparison.kept_definitions import SET_ASIDE
 from algoperf.comparison.plan import POINTS, Plan, Run, Trial, Workload
 from algoperf.errors import InputError
 from algoperf.harness import provenance
@@ -15,7 +16,6 @@ from algoperf.runlog.identity import Difference, Kind, Record
 from algoperf.runlog.records import Outcome, TrialResult
 
 FORMAT_VERSION = 1
-SET_ASIDE = ".set_aside"
 _CONDITIONS = "conditions.json"
 _TIMED_AGAIN = "timed_again"
 
@@ -158,6 +158,7 @@ class ResultCache:
         for start in filter(None, map(records.last_start, trials)):
             now = wanted | self._code_now(run, start)
             changes += self._counted(identity.differences(start, now))
+            changes += identity.unshared_fields(start, now)
         return changes
 
     def _counted(self, changes: list[Difference]) -> list[Difference]:

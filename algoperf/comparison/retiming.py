@@ -6,8 +6,9 @@ import time
 from absl import logging
 
 from algoperf.comparison.agenda import Agenda
+from algoperf.comparison.kept_definitions import SET_ASIDE
 from algoperf.comparison.plan import Plan, Run
-from algoperf.comparison.result_cache import SET_ASIDE, ResultCache
+from algoperf.comparison.result_cache import ResultCache
 from algoperf.scoring.audit import count
 from algoperf.scoring.interleaving import Span, are_interleaved
 

@@ -24,7 +24,7 @@ class CompareSettings(Settings):
     workloads: Sequence[str] = _WHAT.flag(
         (),
         "Lists the workloads to train, as names from `algoperf list` or YAML files. The default is "
-        "the workloads that the benchmark scores.",
+        "the workloads that the benchmark scores, but without wmt below full scale.",
         commas=True,
     )
     framework: str | None = _WHAT.flag(

@@ -44,7 +44,7 @@ def train(
         os.environ[placement.UNTIMED_CACHE] = compiled
     logging.basicConfig(format="%(levelname)s %(message)s")
     absl_logging.get_absl_logger().setLevel(logging.INFO)
-    definition = resolution.definition_of(settings)
+    definition = resolution.definition_of(settings, planned)
     facts = plan.algorithm_facts(settings)
     if "source" in definition:  # The fingerprint of a user's own workload covers its code.
         facts["data_fingerprint"] = workloads.find_data(
@@ -57,11 +57,11 @@ def train(
     if changed:
         raise changed_meanwhile(changed[0], settings.experiment_name)
     try:
-        api.run_here_or_in_ranks(settings, _StatusPrinter())
+        api.run_here_or_in_ranks(settings, _StatusPrinter(), planned)
     except InexactResumeError as error:
         absl_logging.warning("This trial starts again. %s", error)
         checkpoints.remove(folder)
-        api.run_here_or_in_ranks(settings, _StatusPrinter())
+        api.run_here_or_in_ranks(settings, _StatusPrinter(), planned)
 
 
 def changed_meanwhile(what: str, owner: str | None) -> InputError:
@@ -93,9 +93,8 @@ def check(run: RunSettings, named: list[str], trained: list[str]) -> list[tuple[
     return found
 
 
-def count_training_examples(settings: RunSettings) -> int | None:
+def count_training_examples(settings: RunSettings, definition: Definition) -> int | None:
     """Returns None for a stream of unknown length."""
-    definition = resolution.definition_of(settings)
     engines.start_engine(settings.framework)
     prepared = workloads.find_data(definition, resolution.locations_of(settings))
     data = workloads.open_data(definition, prepared)

@@ -1,5 +1,6 @@
 """`algoperf.run`, which trains in this process or in ranks that it starts."""
 
+import functools
 from typing import Any
 
 from algoperf.harness import launching
@@ -8,6 +9,7 @@ from algoperf.harness.settings import RunSettings
 from algoperf.harness.trial.interrupts import Interrupted
 from algoperf.harness.trial.progress import Watcher
 from algoperf.processes import launcher
+from algoperf.runlog.identity import Record
 from algoperf.runlog.records import TrialResult
 
 
@@ -17,11 +19,12 @@ def run(**flags: Any) -> list[TrialResult]:
 
 
 def run_here_or_in_ranks(
-    settings: RunSettings, watcher: Watcher | None = None
+    settings: RunSettings, watcher: Watcher | None = None, planned: Record | None = None
 ) -> list[TrialResult]:
+    run_them = functools.partial(run_trials, planned=planned)
     if not (job := launching.job_to_start(settings)):
-        return run_trials(settings, watcher)
+        return run_them(settings, watcher)
     try:
-        return launcher.call(job, run_trials, settings, watcher)
+        return launcher.call(job, run_them, settings, watcher)
     except SystemExit as stop:
         raise Interrupted(stop.args[0] - 128) from None

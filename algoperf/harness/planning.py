@@ -9,11 +9,8 @@ from absl import logging
 
 from algoperf.algorithms.delivery import Delivery
 from algoperf.checkpoint import checkpoints
-from algoperf.definitions import Definition, calibration
-from algoperf.definitions.fields import Fields, put
 from algoperf.engines.base import Engine
 from algoperf.errors import InputError
-from algoperf.harness import provenance
 from algoperf.harness.trial import seeds
 from algoperf.harness.trial.setup import Limits
 from algoperf.runlog import folders, identity, records
@@ -63,34 +60,6 @@ class TrialPlan:
     @property
     def seed(self) -> int:
         return seeds.trial_seed(self.run_seed, self.number)
-
-
-def as_started(definition: Definition, run_folder: Path) -> Definition:
-    """The definition that a resumed run began with, if a release or a calibration changed it."""
-    if "source" in definition:
-        return definition
-    trials = sorted(run_folder.glob("trial_*/"))
-    starts = (records.last_start(trial, strict=False) for trial in trials)
-    start = next(filter(None, starts), None)
-    asked = {"scale": definition.scale, "rules": definition.rules}
-    if not start or identity.differences(start, asked | {"overrides": dict(definition.overrides)}):
-        return definition
-    changes = identity.differences(start, facts := provenance.workload_facts(definition))
-    is_recalibrated = any(change.field == f"workload.{calibration.FIELD}" for change in changes)
-    is_a_release = "own" not in definition and identity.differences(
-        start, provenance.describe_release()
-    )
-    is_compiled_anew = "workload.gpu.compile_loss" in facts.keys() - start.keys() and (
-        start.get("torch_compile") or (definition.scale == "full" and start.get("gpu_count"))
-    )
-    if not (is_recalibrated or (is_a_release and (changes or is_compiled_anew))):
-        return definition
-    logging.warning("%s goes on with the earlier definition that it began with.", run_folder)
-    fields: Fields = {}
-    for name, value in start.items():
-        if name.startswith("workload."):
-            put(fields, name.removeprefix("workload."), value)
-    return Definition(fields | {"code": definition.code, "overrides": definition.overrides}).lock()
 
 
 def trial_numbers(selection: Selection, space: SearchSpace | None, engine: Engine) -> range:

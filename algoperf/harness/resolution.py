@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 from absl import logging
 
@@ -11,7 +12,7 @@ from algoperf.definitions import Definition, load_definition
 from algoperf.engines.base import Engine
 from algoperf.engines.placement import Request
 from algoperf.errors import InputError
-from algoperf.harness import provenance
+from algoperf.harness import provenance, stored_definition
 from algoperf.harness.planning import Selection
 from algoperf.harness.settings import RunSettings
 from algoperf.harness.trial.budget import budget_for
@@ -23,13 +24,18 @@ from algoperf.loader.sources import SubmissionSource
 from algoperf.loader.submission import Submission
 from algoperf.rules import RULES
 from algoperf.runlog.folders import Destination
+from algoperf.runlog.identity import Record
 from algoperf.tuning.hyperparameters import TuningRequest
 
 
-def definition_of(settings: RunSettings) -> Definition:
-    return load_definition(
+def definition_of(settings: RunSettings, planned: Record | None = None) -> Definition:
+    """`planned` has the facts of a comparison's trial, whose definition may be an earlier one."""
+    today = load_definition(
         settings.workload, settings.scale, settings.rules, settings.overrides, settings.framework
     )
+    if planned and today.scale != "full" and stored_definition.is_asked_for(planned, today):
+        return stored_definition.rebuilt(planned, today, Path(settings.experiment_dir))
+    return today
 
 
 def source_of(settings: RunSettings) -> SubmissionSource:

@@ -16,7 +16,7 @@ from algoperf import workloads
 from algoperf.checkpoint import checkpoints
 from algoperf.engines.base import Engine
 from algoperf.errors import REFUSALS, InputError, RankFailedError, full_disk
-from algoperf.harness import planning, probing, resolution
+from algoperf.harness import planning, probing, resolution, stored_definition
 from algoperf.harness.planning import TrialPlan
 from algoperf.harness.rehearsal import exactness
 from algoperf.harness.rehearsal.exactness import Rehearsal
@@ -46,26 +46,31 @@ def run_trials(
     now: Callable[[], float] = time.perf_counter,
     source: SubmissionSource | None = None,
     is_rehearsal: bool = False,
+    planned: identity.Record | None = None,
 ) -> list[TrialResult]:
     """`source` is `source_of(settings)`, for a caller that has added adapters to it."""
     # The checks that need no framework come first, since a framework is slow to load.
-    definition = resolution.definition_of(settings)
+    definition = resolution.definition_of(settings, planned)
     require_target(definition)
     source = source or resolution.source_of(settings)
     given = hyperparameters.read(resolution.tuning_of(settings), source)
     workloads.require_framework(definition, settings.framework)
     if settings.use_wandb:
         dashboards.require_wandb()
-    prepared = workloads.find_data(definition, resolution.locations_of(settings))
+    destination, locations = resolution.destination_of(settings), resolution.locations_of(settings)
+    goes_on = destination.resumes or (destination.is_split_job and not destination.overwrites)
+    # An earlier definition may name other data, and only rank 0 is sure to see the run's folder.
+    may_be_earlier = goes_on and "source" not in definition
+    prepared = None if may_be_earlier else workloads.find_data(definition, locations)
 
     with contextlib.ExitStack() as run_scope:
         run_scope.callback(source.unload)
         engine = resolution.start_engine(settings, definition)
-        destination = resolution.destination_of(settings)
         run_name = f"{definition.name}_{settings.framework}"
         folder = folders.locate(destination, source.name, run_name, engine.world_size)
-        if destination.resumes or (destination.is_split_job and not destination.overwrites):
-            definition = engine.on_main(lambda: planning.as_started(definition, folder))
+        if may_be_earlier:
+            definition = engine.on_main(lambda: stored_definition.of_run(definition, folder))
+        prepared = prepared or workloads.find_data(definition, locations)
 
         submission = source.load()
         space = hyperparameters.search_space(given, submission)

@@ -36,6 +36,8 @@ _KINDS = {name: kind for kind, names in _FIELDS.items() for name in names}
 LOADED = ("code", "workload_code", "packages")
 # These fields say where the code lies, and nothing about the workload.
 _LOCATIONS = ("workload.code", "workload.source")
+# A definition trains alike with these fields and without them.
+_OPTIONAL = ("workload.gpu.", "workload.width")
 # Earlier digests of bundled algorithms whose files have changed, but not their updates.
 _RENEWED_DIGESTS = {
     # NAdamW, in PyTorch and in JAX.
@@ -110,6 +112,16 @@ def differences(before: Record, after: Record) -> list[Difference]:
         # The data's fingerprint covers the workload's code, so it would repeat this change.
         found = [change for change in found if change.field != "data_fingerprint"]
     return found
+
+
+def unshared_fields(before: Record, after: Record) -> list[Difference]:
+    """The fields that only one of two definitions has. Below full scale, that is a change too."""
+    scales = {record.get("workload.scale", "full") for record in (before, after)}
+    return [
+        Difference(Kind.TASK, name, before.get(name), after.get(name))
+        for name in sorted(() if "full" in scales else before.keys() ^ after.keys())
+        if name.startswith("workload.") and not name.startswith(_OPTIONAL)
+    ]
 
 
 def listed(found: Sequence[Difference], most: int = 8) -> str:

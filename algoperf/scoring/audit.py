@@ -144,7 +144,7 @@ def _other_targets(pool: Pool) -> Iterator[str]:
         if defined not in (None, used) and name not in asked_for:
             yield (
                 f"{name} is scored by the target in its logs, {used:g}. Its definition says "
-                f"{defined:g}."
+                f"{defined:g}. A run in a new folder, without overrides, gets that target."
             )
 
 

@@ -1,6 +1,7 @@
 """Finds the conditions that were not the same for all trials, and refuses those that matter."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from algoperf.errors import InputError
 from algoperf.rules import RULES
-from algoperf.runlog.identity import Kind
+from algoperf.runlog.identity import Kind, unshared_fields
 from algoperf.scoring import setups
 from algoperf.scoring.logs import Trial, defined_facts
 from algoperf.scoring.notes import listing, shareable
@@ -23,7 +24,7 @@ _MAY_HAVE_BATCH_NORM = re.compile(r"workload\.(source$|model\.(.*\.)?(bn|batch_n
 # The budget is compared by itself, and none of the others changes what a target costs.
 _IGNORED_FACTS = {
     *("max_allowed_runtime_sec", "timeout_sec", "eval_batch_size", "torch_compile", "overrides"),
-    *("test_target_value", "num_test_examples", "num_eval_train_examples"),
+    *("test_target_value", "num_test_examples", "num_eval_train_examples", "width"),
 }
 _FACTS_OF_RULES = ("workload.validation_target_value", "workload.max_allowed_runtime_sec")
 
@@ -85,6 +86,7 @@ def _inequalities(pool: Pool) -> Iterator[Inequality]:
     for name in pool.counted:
         trials = [trial for entry in pool.studies for trial in _trained(pool, entry, name)]
         yield from _of_identity(name, trials)
+        yield from _of_added_fields(name, trials)
         yield from _of_harness(pool, name, trials)
         yield from _of_machine(pool, name, trials)
         yield from _of_rules(pool, name, [trial for trial in trials if not trial.is_ours])
@@ -115,6 +117,18 @@ def _of_identity(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
         elif field in ("precision", "micro_batches", "count_passes"):
             costs = COSTS if _changes_updates(field, values, trials) else _SECONDS
             yield Inequality(field, f"{field} on {workload}", lines, costs)
+
+
+def _of_added_fields(workload: str, trials: list[Trial]) -> Iterator[Inequality]:
+    ours = [trial for trial in setups.distinct(trials) if trial.is_ours]
+    for first, second in itertools.pairwise(ours):
+        for change in unshared_fields(first.setup, second.setup):
+            if (fact := change.field.removeprefix("workload.")) not in _IGNORED_FACTS:
+                lines = [
+                    f"{trial.setup.get(change.field, 'not set')} in {trial.place.folder}"
+                    for trial in (first, second)
+                ]
+                yield Inequality("definition", f"the {fact} of {workload}", lines)
 
 
 def _changes_updates(setting: str, values: Values, trials: list[Trial]) -> bool:
