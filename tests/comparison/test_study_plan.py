@@ -49,7 +49,7 @@ def test_rivals_run_side_by_side_and_each_goes_first_equally_often():
 
 def test_the_defaults_are_the_rules_at_full_scale_and_adaptive_below():
     assert len(trials_of("nadamw", workloads=None, scale="full", tuning_ruleset=None)) == 9 * 3 * 5
-    assert len(trials_of("nadamw", workloads=None, rules="v0.5", tuning_ruleset="self")) == 8 * 5
+    assert len(trials_of("nadamw", workloads=None, rules="v0.5", tuning_ruleset="self")) == 7 * 5
     mini = plan("nadamw")
     assert (mini.settings.ruleset, mini.trials, mini.studies) == ("adaptive", 10, 8)
 

@@ -19,11 +19,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json
+from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json, runner
 
 import algoperf
+from algoperf import workloads
 from algoperf.cli.main import main
 from algoperf.comparison import slots
+from algoperf.comparison.kept_definitions import KeptDefinitions
+from algoperf.comparison.plan import Plan
+from algoperf.comparison.study_file import with_study_file
+from algoperf.data.store import Locations
+from algoperf.definitions import calibration, load_definition
+from algoperf.harness import stored_definition
+from algoperf.harness.provenance import workload_facts
+from algoperf.runlog import identity
 
 FORMATS = Path(__file__).absolute().parents[1] / "assets" / "formats"
 each_sample = pytest.mark.parametrize("sample", sorted(FORMATS.glob("*.zip")), ids=lambda p: p.stem)
@@ -116,6 +125,73 @@ def test_an_adaptive_comparison_keeps_its_verdict_and_its_trials(unpacked, caplo
     )
     assert "That is 8 trials, of which 8 are done" in caplog.text
     assert "Kept from another release of algoperf: 8 trials" in caplog.text
+
+
+# It holds trials of mini OGBG on the solubility data, without their checkpoints: a run and a search
+# for a target by fbdd81b, and a comparison by e57f9d5. It also has both releases' mini definitions.
+redefined = pytest.mark.parametrize("sample", [FORMATS / "mini/redefined.zip"], ids=["redefined"])
+
+
+@redefined
+@pytest.mark.parametrize("release", ["e57f9d5", "fbdd81b"])
+def test_the_mini_definitions_of_a_release_still_make_a_workload(unpacked, release):
+    for facts in read_json(unpacked / f"{release}.json"):
+        today = load_definition(facts["workload.name"], "mini", framework="pytorch")
+        definition = stored_definition.rebuilt(facts, today, unpacked)
+        assert calibration.is_calibrated(definition) and definition.width == today.width
+        assert workloads.dataset_of(definition).folder(DATA_DIR).name == "mini"
+        workloads.open_data(definition, workloads.find_data(definition, Locations(DATA_DIR)))
+        assert workloads.build_workload(definition, "pytorch").param_shapes
+
+
+@redefined
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_redefined_run_trains_as_it_began_and_is_scored_apart(unpacked, ranks):
+    flags = {"framework": "pytorch", "workload": "ogbg", "scale": "mini", "data_dir": DATA_DIR}
+    flags |= {"rng_seed": 1, "max_global_steps": 10, "eval_splits": "validation"}
+    folder = unpacked / "experiments/nadamw/ogbg_pytorch"
+    began, rows = read_json(folder / "trial_1/meta_data_0.json"), eval_rows(folder / "trial_1")
+    ended = runner(flags | {"resume_last_run": True, "num_tuning_trials": 2}, ranks=ranks)
+    assert ended.returncode == 0, ended.stderr
+    assert ended.stderr.count("earlier definition of ogbg") == 1
+    same = [name for name in began if name.startswith(("workload.", "data", "unofficial"))]
+    for path in (folder / "trial_1/meta_data_1.json", folder / "trial_2/meta_data_0.json"):
+        start = read_json(path)
+        assert all(start[name] == began[name] for name in same if ranks == 1 or "." in name)
+        assert {name for name in start.keys() - same if "." in name} == {"workload.width"}
+    if ranks == 1:
+        losses = [row["validation/loss"] for row in eval_rows(folder / "trial_1")]
+        assert losses == pytest.approx([row["validation/loss"] for row in rows[:2]], rel=1e-4)
+        assert algoperf.score("experiments", report=False)["scale"] == "mini"
+        algoperf.run(**flags | {"max_global_steps": 1}, experiment_name="today")
+        with pytest.raises(algoperf.InputError, match="of ogbg cannot be scored together"):
+            algoperf.score("experiments", report=False)
+
+
+@redefined
+def test_a_redefined_comparison_keeps_its_trials_until_the_user_changes_it(unpacked):
+    def stated(folder="search", workload="thin.yaml", config=("num_validation_examples=100",)):
+        settings = with_study_file(["nadamw"], {"workloads": workload, "config": config})
+        plan = Plan(settings, KeptDefinitions(unpacked / folder))
+        return plan, plan.workloads[0].definition
+
+    assert stated("first", "ogbg", ())[1].calibration == "8bd8705c9962"
+    plan, definition = stated()
+    assert (definition.validation_target_value, definition.step_hint) == (None, 250)
+    searched = {"step_hint": 250, "eval_period_steps": 10}
+    paths = list(unpacked.glob("search/**/meta_data_0.json"))
+    for start in map(read_json, paths):
+        searched["validation_target_value"] = start["validation_target_value"]
+        facts = workload_facts(plan.workload("thin.yaml", **searched).definition)
+        assert not identity.differences(start, facts) + identity.unshared_fields(start, facts)
+    assert len(paths) == 4 and "set" not in definition.data
+
+    assert "set" in stated(config=())[1].data
+    assert "set" in stated(config=("num_validation_examples=100", "step_hint=250"))[1].data
+    variant = (unpacked / "thin.yaml").read_text()
+    for edit in (("latent_dim: 4", "latent_dim: 5"), ("base: ogbg", "base: ogbg_gelu")):
+        (unpacked / "thin.yaml").write_text(variant.replace(*edit))
+        assert "set" in stated()[1].data
 
 
 @each_sample

@@ -111,6 +111,7 @@ def test_a_trial_that_ends_before_any_eval_is_a_miss(ours, outcome):
         ({"data_fingerprint": "other"}, "differ in the data of mnist"),
         ({"workload.validation_target_value": 0.5}, "differ in the target of mnist"),
         ({"workload.step_hint": 5}, "differ in the budget of mnist"),
+        ({"workload.data.set": "other"}, "differ in the data.set of mnist"),
         ({"format_version": 2}, "Upgrade algoperf"),
     ],
 )
