@@ -103,7 +103,7 @@ class _Walk:
         """Whether the folder holds only the output of a scoring, this one or an earlier one."""
         results = folder / "scores.json", folder / "trend.json"
         try:
-            is_output = folder.samefile(self._output_dir) or any(map(os.path.exists, results))
+            is_output = any(map(os.path.exists, results)) or folder.samefile(self._output_dir)
             return is_output and all(child.name == "figures" for child in _subfolders(folder))
         except OSError:
             return False
