@@ -70,16 +70,17 @@ variants:
 scales:
   mini:
     calibration: "b2369202036f"  # docs/reference/mini.md
+    target_schedule: 0.75
     validation_target_value: 0.294
     test_target_value: null
-    batch_size: 128
-    step_hint: 275
-    eval_period_steps: 11
+    batch_size: 64
+    step_hint: 360
+    eval_period_steps: 18
     init_scale: {hidden: 0.7, output: 0.4, bias: 0.0}
     timeout_sec: 600
     max_allowed_runtime_sec: 19.0  # nominal
     eval_period_time_sec: 0.76  # nominal
-    eval_batch_size: 1000
+    eval_batch_size: 2000
     num_train_examples: 23561
     num_eval_train_examples: 1000
     num_validation_examples: 8000

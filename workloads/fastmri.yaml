@@ -60,11 +60,12 @@ variants:
 scales:
   mini:
     calibration: "d8c07fecc97d"  # docs/reference/mini.md
+    target_schedule: 0.75
     validation_target_value: 0.708
     test_target_value: null
     batch_size: 8
-    step_hint: 175
-    eval_period_steps: 7
+    step_hint: 180
+    eval_period_steps: 9
     init_scale: {hidden: 0.03, output: 0.05}
     timeout_sec: 1800
     max_allowed_runtime_sec: 35.0  # nominal

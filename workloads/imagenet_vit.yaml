@@ -69,19 +69,20 @@ variants:
 scales:
   mini:
     calibration: "12bd2c55b001"  # docs/reference/mini.md
+    target_schedule: 0.75
     validation_target_value: 0.7963
     test_target_value: null
-    batch_size: 64
-    step_hint: 100
-    eval_period_steps: 4
+    batch_size: 32
+    step_hint: 400
+    eval_period_steps: 20
     timeout_sec: 1800
     max_allowed_runtime_sec: 19.0  # nominal
     eval_period_time_sec: 0.76  # nominal
-    eval_batch_size: 128
+    eval_batch_size: 250
     torch_compile: false
     num_train_examples: 12000
     num_eval_train_examples: 250
-    num_validation_examples: 1500
+    num_validation_examples: 1000
     num_test_examples: 500
     data:
       crop_size: 32
@@ -98,11 +99,11 @@ scales:
       decoders: 0
     model:
       classes: 10
-      width: 128
+      width: 64
       mlp_width: 128
-      blocks: 1
+      blocks: 2
       heads: 4
-      patch_size: 16
+      patch_size: 8
 
   smoke:
     validation_target_value: 1.0  # cannot be beaten, so that every step runs

@@ -70,16 +70,17 @@ variants:
 scales:
   mini:
     calibration: "498a7a30de95"  # docs/reference/mini.md
+    target_schedule: 0.75
     validation_target_value: 0.0435
     test_target_value: null
     batch_size: 8
-    step_hint: 450
-    eval_period_steps: 18
+    step_hint: 300
+    eval_period_steps: 15
     init_scale: {output: 0.3}
     timeout_sec: 1800
     max_allowed_runtime_sec: 30.0  # nominal
     eval_period_time_sec: 1.2  # nominal
-    eval_batch_size: 32
+    eval_batch_size: 128
     num_train_examples: 8192
     num_eval_train_examples: 128
     num_validation_examples: 512

@@ -63,16 +63,17 @@ variants:
 scales:
   mini:
     calibration: "b7baf5ca9321"  # docs/reference/mini.md
+    target_schedule: 0.75
     validation_target_value: 0.8843
     test_target_value: null
-    batch_size: 64
-    step_hint: 250
-    eval_period_steps: 10
+    batch_size: 32
+    step_hint: 600
+    eval_period_steps: 30
     init_scale: {hidden: 0.38, output: 0.05}
     timeout_sec: 1200
     max_allowed_runtime_sec: 29.0  # nominal
     eval_period_time_sec: 1.2  # nominal
-    eval_batch_size: 128
+    eval_batch_size: 512
     num_train_examples: 48000
     num_eval_train_examples: 100
     num_validation_examples: 2000

@@ -16,6 +16,8 @@ from algoperf.tuning.ranking import Observation
 from algoperf.tuning.search_space import Point
 
 _EVALS = 25
+# Where only the end of a run counts, evals would be much of its cost.
+_EVALS_OF_A_SCHEDULE = 5
 # Curves are still steep half-way through the budget, and a slower algorithm has time left.
 _AIM, _EARLIEST, _LATEST = 0.5, 0.25, 0.9
 # Near its final value a curve is flat, and noise decides when it crosses the target.
@@ -65,7 +67,7 @@ class Attempt(NamedTuple):
 def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Attempt]:
     """Shortens the budget while the task is solved early in it. The last attempt is the result."""
     steps, period = workload.definition.step_hint, workload.definition.eval_period_steps
-    evals = max(_EVALS, steps // period)
+    evals = max(1 if "target_schedule" in workload.definition else _EVALS, steps // period)
     attempts: list[Attempt] = []
     while True:
         attempt, earliest = _attempt(replay, workload, steps, max(1, steps // evals), options.seeds)
@@ -143,8 +145,9 @@ def _attempt(
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
     share = workload.definition.get("target_schedule")
     schedule = period * max(1, round(share * steps / period)) if share else steps
+    gap = max(period, math.ceil(schedule / _EVALS_OF_A_SCHEDULE)) if share else period
     endless = plan.changed(
-        workload, validation_target_value=kind.value, step_hint=schedule, eval_period_steps=period
+        workload, validation_target_value=kind.value, step_hint=schedule, eval_period_steps=gap
     )
     stage, asked = f"calibration/{steps}_steps", list[Trial]()
     halfway = None
@@ -220,6 +223,7 @@ def _checked(replay: Replay, workload: Workload, attempt: Attempt, seeds: int) -
     )
     return attempt._replace(
         checks=[cost / budget if math.isfinite(cost) else None for cost in costs],
+        seconds=max(attempt.seconds, *map(replay.duration, trials)),
         budgets=attempt.budgets + sum(map(replay.budgets, trials)),
         problem=problem if hits < _RELIABLE * seeds else None,
     )

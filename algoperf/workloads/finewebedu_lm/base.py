@@ -99,7 +99,7 @@ class LanguageModelling(TokenPrediction):
     def in_parts(
         self, function: Callable[[stream.Batch], spec.Tensor], batch: stream.Batch
     ) -> spec.Tensor:
-        """`function(batch)`, with at most `EVAL_ROWS` rows on a device at a time."""
+        """`function(batch)`, with only a few rows on a device at a time."""
 
     def eval_outputs(
         self,

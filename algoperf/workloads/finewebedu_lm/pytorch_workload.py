@@ -15,6 +15,8 @@ from algoperf.workloads.finewebedu_lm import base
 from algoperf.workloads.finewebedu_lm.base import Architecture
 
 _EMBEDDING, _HEAD = "embed_tokens.weight", "lm_head.weight"
+# In an eval, short rows go through in parts of this many tokens, since each call has a fixed cost.
+_SHORT_ROW_TOKENS = 1024
 
 
 class Attention(nn.Module):
@@ -108,7 +110,8 @@ class Workload(base.LanguageModelling, pytorch_base.PytorchWorkload):
         return batch | {"targets": batch["targets"].astype(np.int64)}
 
     def in_parts(self, function: Callable[[stream.Batch], Tensor], batch: stream.Batch) -> Tensor:
-        parts = zip(*(tensor.split(base.EVAL_ROWS) for tensor in batch.values()), strict=True)
+        rows = max(base.EVAL_ROWS, _SHORT_ROW_TOKENS // self.definition.model.length)
+        parts = zip(*(tensor.split(rows) for tensor in batch.values()), strict=True)
         return torch.cat([function(dict(zip(batch, part, strict=True))) for part in parts])
 
     def is_output_params(self, param_key: spec.ParameterKey) -> bool:
