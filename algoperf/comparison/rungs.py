@@ -25,6 +25,7 @@ class Rung(NamedTuple):
 
     def changes(self, definition: "Definition") -> dict[str, Any]:
         """The overrides that make this rung. Its target is still to be found."""
+        changes: dict[str, Any]
         if self.axis == "width":
             changes = {name: self._widened(value) for name, value in _widths(definition).items()}
         else:

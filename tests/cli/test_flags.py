@@ -27,10 +27,10 @@ FLAGS = {
         master_addr master_port dist_backend dist_timeout_sec""",
     "compare": """
         algorithms workloads framework scale rules tuning_ruleset search_spaces hparams studies
-        trials rng_seed cost margin experiment_dir dry_run check jobs gpus_per_trial prune hang_sec
-        eval_splits executor slurm_partition slurm_cpus slurm_mem_gb slurm_time_min slurm_option
-        data_dir imagenet_v2_data_dir librispeech_tokenizer_vocab_path config precision
-        micro_batches allow_code_change""",
+        trials vary rng_seed cost margin experiment_dir dry_run check jobs gpus_per_trial prune
+        hang_sec eval_splits executor slurm_partition slurm_cpus slurm_mem_gb slurm_time_min
+        slurm_option data_dir imagenet_v2_data_dir librispeech_tokenizer_vocab_path config
+        precision micro_batches allow_code_change""",
     "cost": """
         algorithms workloads framework hparams batch_size period memory_gib engine rules config
         precision torch_compile""",

@@ -16,7 +16,7 @@ import algoperf
 from algoperf import InputError
 from algoperf.cli import display
 from algoperf.cli.main import main
-from algoperf.comparison import slurm
+from algoperf.comparison import confirmation, slurm
 
 OPTIMIZERS = """
 import os, pathlib, time, torch
@@ -241,14 +241,16 @@ def test_a_noisy_pair_gets_more_shared_seeds_unless_studies_is_given(study, tmp_
 
 
 @pytest.mark.usefixtures("unsaved_figures")
-def test_by_default_no_algorithm_spends_over_20_budgets(study):
+def test_by_default_no_algorithm_spends_over_its_budgets(study, monkeypatch):
+    assert confirmation.MOST_BUDGETS == 20
+    monkeypatch.setattr(confirmation, "MOST_BUDGETS", 14)  # So that eight seeds exceed it.
     study["config"] = [*QUICK, "validation_target_value=0.999", "step_hint=20"]
     scores = algoperf.compare("adamw", "lion", **study)
     for name in ("adamw", "lion"):
         steps = sum(
             x["global_step"] for x in results(study["experiment_dir"], f"{name}/**").values()
         )
-        assert 19 * 20 < steps <= 20 * 20
+        assert 13 * 20 < steps <= 14 * 20
     assert verdicts(scores)["lion"] == ["not enough evidence", None, None, 0]
     assert any("--studies=8 runs the rest" in note for note in scores["notes"])
 

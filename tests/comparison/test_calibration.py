@@ -167,6 +167,40 @@ def test_the_target_lies_where_all_seeds_still_improve(higher_is_better, curves,
     assert low < choose_target(Target("metric", 0, higher_is_better), runs(*curves)).value < high
 
 
+def test_at_the_end_of_a_schedule_the_target_is_what_every_seed_ends_on():
+    curves = [100, 20, 10], [100, 15, 12], [100, 30, 11]
+    assert 12 < choose_target(Target("loss", 0, False), runs(*curves), at_end=True).value < 12.02
+
+
+def test_a_target_from_a_shorter_schedule_is_checked_on_fresh_seeds(line, tmp_path, capsys):
+    with open(path := line(), "a") as definition:
+        definition.write("target_schedule: 0.75\neval_period_steps: 5\n")
+    assert main(command(path, tmp_path, seeds=3, jobs=2)) == 0
+    assert "after 75 steps. With the whole budget, 10 of 10 fresh" in capsys.readouterr().out
+    record = read_json(tmp_path / "out/line/calibration.json")
+    assert (record["fields"]["step_hint"], record["fields"]["eval_period_steps"]) == (100, 5)
+    ends, checks = (
+        list(map(read_json, tmp_path.glob(f"out/**/{stage}_*/*/trial_1/result.json")))
+        for stage in ("seed", "check")
+    )
+    worst = max(each["best_value"] for each in ends)
+    assert record["fields"]["validation_target_value"] == pytest.approx(worst, rel=0.005)
+    assert [each["global_step"] for each in ends] == [75] * 3
+    assert len({each["rng_seed"] for each in ends + checks}) == 13
+
+
+@pytest.mark.slow
+def test_a_target_that_fresh_seeds_miss_is_not_written(line, tmp_path, capsys):
+    # The model cannot learn once the checks have begun.
+    begun = f"any(__import__('pathlib').Path(r'{tmp_path}').glob('out/*/*/*/*/check_0'))"
+    code = CODE.replace("(outputs[:, 0] - targets)", f"(outputs[:, 0] * (not {begun}) - targets)")
+    with open(path := line(code=code), "a") as definition:
+        definition.write("target_schedule: 0.75\n")
+    assert main(command(path, tmp_path, seeds=3, jobs=2, write=True)) == 1
+    assert "on only 0 of 10 fresh seeds" in capsys.readouterr().out
+    assert "scales" not in (tmp_path / "line.yaml").read_text()
+
+
 def test_an_edit_made_meanwhile_stops_it(line, tmp_path, capsys):
     edit = "def loss(outputs, targets):\n    print('#', file=open(__file__, 'a'), flush=True)"
     path = line(code=CODE.replace("def loss(outputs, targets):", edit))

@@ -172,5 +172,5 @@ def test_a_trend_from_the_command_to_the_report(tmp_path):
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
     assert algoperf.compare(*names, **flags) == trend
     assert stamps == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
-    with pytest.raises(InputError, match="holds a trend.*length_1x, length_2x"):
+    with pytest.raises(InputError, match=r"holds a trend.*length_1x, length_2x"):
         algoperf.score(tmp_path, output_dir=tmp_path / "scores")

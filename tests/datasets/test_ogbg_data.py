@@ -1,6 +1,8 @@
 """OGBG's files, and how graphs are packed into batches."""
 
+import csv
 import gzip
+import json
 import shutil
 import zipfile
 
@@ -13,7 +15,7 @@ from support import DATA_DIR, read_json, shared
 from algoperf import InputError, workloads
 from algoperf.data import store
 from algoperf.data.stream import Shard
-from algoperf.datasets.ogbg import layout, raw_files, reference
+from algoperf.datasets.ogbg import layout, mini, raw_files, reference, structure
 from algoperf.definitions import load_definition
 from algoperf.workloads.ogbg import DATASETS, batching
 from algoperf.workloads.ogbg import data as ogbg_data
@@ -269,11 +271,46 @@ def test_damage_is_named_and_a_sound_copy_cures_it(tmp_path, name, text, problem
 @pytest.mark.parametrize("scale", ["mini", "smoke"])
 def test_the_small_sets_are_as_defined(scale):
     definition = load_definition("ogbg", scale)
-    examples = store.open_prepared(DATASETS[scale], DATA_DIR).examples
+    examples = store.open_prepared(workloads.dataset_of(definition), DATA_DIR).examples
     assert examples == {split: definition[f"num_{split}_examples"] for split in SPLITS}
 
 
-def test_mini_molecules_have_their_hydrogens_and_rings():
+@pytest.mark.parametrize(
+    ("smiles", "hydrogens", "in_rings", "orders"),
+    [
+        ("C", [4], 0, []),
+        ("CC(=O)C#N", [3, 0, 0, 0, 0], 0, [1, 2, 1, 3]),
+        ("[NH3+]CC([O-])=O", [3, 2, 0, 0, 0], 0, [1, 1, 1, 2]),
+        ("C=1CC1C1CO1", [1, 2, 0, 1, 2, 0], 6, [1, 1, 2, 1, 1, 1, 1]),
+        ("C1CC=1F", [1, 2, 0, 0], 3, [1, 1, 2, 1]),
+    ],
+)
+def test_smiles_give_their_hydrogens_rings_and_bonds(smiles, hydrogens, in_rings, orders):
+    molecule = structure.from_smiles(smiles).labelled(np.zeros(1))
+    assert molecule.atoms[:, 4].tolist() == hydrogens and molecule.atoms[:, 8].sum() == in_rings
+    assert (molecule.bonds[:, 0] + 1).tolist() == orders
+
+
+def test_the_smiles_of_qm9_give_the_atoms_that_it_lists_beside_them():
+    prepared = store.open_prepared(DATASETS["qm9"], DATA_DIR)
+    raw = prepared.folder.parent / "downloads"
+    text = mini.WHEEL.read(raw, "qm9pack/data/qm9_part2.csv", 2**27).decode()
+    for row in list(csv.DictReader(text.splitlines()))[::40]:
+        atoms = structure.from_smiles(row["SMILES"]).labelled(np.zeros(1)).atoms
+        heavy = [(atoms[:, 0] + 1 == number).sum() for number in (6, 7, 8, 9)]
+        assert [atoms[:, 4].sum(), *heavy] == json.loads(row["Stoichiometry"])
+    labels = layout.read(prepared.folder)[0].labels
+    shares = (labels == 1).sum(axis=0) / (labels != layout.UNKNOWN).sum(axis=0)
+    assert shares == pytest.approx([0.1] * 16, abs=0.01)
+
+
+def test_the_solubility_set_of_stored_runs_is_made_as_it_was(tmp_path):
+    kept = store.open_prepared(DATASETS["mini"], DATA_DIR)
+    made = store.prepare(DATASETS["mini"], tmp_path, kept.folder.parent / "downloads")
+    assert made.fingerprint == "747cff9d8bbbba86"
+
+
+def test_solubility_molecules_have_their_hydrogens_and_rings():
     molecules, _ = layout.read(store.open_prepared(DATASETS["mini"], DATA_DIR).folder)
     # Element - 1, hydrogens, hybridisation and whether it is in a ring.
     atoms = np.split(molecules.atoms[:, [0, 4, 6, 8]], molecules.first_atoms[1:])

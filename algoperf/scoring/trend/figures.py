@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from algoperf.scoring import figures
+from algoperf.scoring.figures import Look
 from algoperf.scoring.trend import sentences, tables
 from algoperf.scoring.trend.findings import Trend
 from algoperf.scoring.tuned.figures import looks_of
@@ -54,10 +55,11 @@ def _draw(trend: Trend, axes: Axes, rows: list[Row], column: str) -> None:
     for index, name in enumerate(names):
         look, own = looks[name], [row for row in rows if row["submission"] == name]
         places = [row[trend.axis] * _SHIFT ** (index - (len(names) - 1) / 2) for row in own]
-        axes.plot(places, [row[column] for row in own], **look | {"marker": ""})
+        line: Look = look | {"marker": ""}
+        axes.plot(places, [row[column] for row in own], **line)
         for place, row in zip(places, own, strict=True):
             if row["high"]:
                 ends = np.clip([row["low"], row["high"]], *axes.get_ylim())
                 axes.plot([place, place], ends, color=look["color"], linewidth=1.2)
-            hollow = {"markerfacecolor": "white"} if row.get("bound") else {}
+            hollow: Look = {"markerfacecolor": "white"} if row.get("bound") else {}
             axes.plot(place, row[column], markersize=5, **look | hollow)
