@@ -66,7 +66,7 @@ scales:
     batch_size: 8
     step_hint: 180
     eval_period_steps: 9
-    init_scale: {hidden: 0.03, output: 0.05}
+    init_scale: {hidden: 0.1, output: 0.1}
     timeout_sec: 1800
     max_allowed_runtime_sec: 35.0  # nominal
     eval_period_time_sec: 1.4  # nominal
@@ -76,6 +76,7 @@ scales:
     num_validation_examples: 96
     num_test_examples: 192
     data:
+      eval_mask_seed: 0  # with so few slices, a run's own masks would move its score
       center_fraction: 0.16  # 8% of so few columns would leave no shape to see
       # A complete shuffle, so that the order of examples does not depend on the batch size.
       shuffle_buffer_batches: 0

@@ -69,7 +69,7 @@ scales:
     batch_size: 32
     step_hint: 600
     eval_period_steps: 30
-    init_scale: {hidden: 0.38, output: 0.05}
+    init_scale: {hidden: 1.0, output: 1.0}  # smaller weights hold Adam on a plateau
     timeout_sec: 1200
     max_allowed_runtime_sec: 29.0  # nominal
     eval_period_time_sec: 1.2  # nominal

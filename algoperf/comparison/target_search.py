@@ -115,7 +115,7 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
 
 
 def choose_target(kind: Target, runs: Sequence[Observation], at_end: bool = False) -> Target | None:
-    """Takes the value that all runs end on, or else their median value at half the budget.
+    """Takes what three runs in four end on, or else the median value at half the budget.
 
     The latter is eased on a plateau, or if a seed misses.
     """
@@ -125,13 +125,18 @@ def choose_target(kind: Target, runs: Sequence[Observation], at_end: bool = Fals
     def bests(share: float) -> list[float]:
         return [kind.best(_until(run, share * run.steps[-1]).values) or 0.0 for run in runs]
 
-    start, levels = statistics.median(run.values[0] for run in runs), bests(1)
-    if not at_end:
-        plateau = _part_way(kind, start, statistics.median(levels), _MOST_OF_THE_WAY)
+    starts = [run.values[0] for run in runs]
+    start = statistics.median(starts)
+    if at_end:
+        # Unlike the worst run, the quartile does not follow one bad seed.
+        ends = [kind.sign * value for value in bests(1)]
+        level = kind.sign * statistics.quantiles(ends, method="inclusive")[0]
+    else:
+        plateau = _part_way(kind, start, statistics.median(bests(1)), _MOST_OF_THE_WAY)
         levels = [statistics.median(bests(_AIM)), plateau, *bests(_LATEST)]
-    level = min(levels, key=lambda level: kind.sign * level)
-    if kind.sign * level <= kind.sign * start:
-        return None
+        level = min(levels, key=lambda level: kind.sign * level)
+    if kind._replace(value=level).first_hit(starts) is not None:
+        return None  # An untrained model may reach it.
     # The target is slightly easier than the level, since equalling a target stops no trial.
     nearly = _part_way(kind, start, level, 0.9995 if at_end else 0.998)
     return kind._replace(value=_short_number_between(nearly, level))
@@ -208,7 +213,7 @@ def _checked(replay: Replay, workload: Workload, attempt: Attempt, seeds: int) -
     stage, point = f"calibration/{attempt.step_hint}_steps", attempt.hyperparameters
     replay.agenda.undecided[workload.name] += seeds
     trials = [
-        replay.ask_for(baseline, calibrated, f"{stage}/check_{n}", replay.seed(f"check {n}"), point)
+        replay.ask_for(baseline, calibrated, f"{stage}/check_{n}", replay.seed(f"fresh {n}"), point)
         for n in range(seeds)
     ]
     costs = [replay.observe(trial).cost(calibrated.target) for trial in trials]

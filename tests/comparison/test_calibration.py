@@ -167,9 +167,15 @@ def test_the_target_lies_where_all_seeds_still_improve(higher_is_better, curves,
     assert low < choose_target(Target("metric", 0, higher_is_better), runs(*curves)).value < high
 
 
-def test_at_the_end_of_a_schedule_the_target_is_what_every_seed_ends_on():
-    curves = [100, 20, 10], [100, 15, 12], [100, 30, 11]
+def test_at_the_end_of_a_schedule_the_target_is_what_most_seeds_end_on():
+    curves = [[100, 50, end] for end in (10, 12, 40, 11, 9)]
     assert 12 < choose_target(Target("loss", 0, False), runs(*curves), at_end=True).value < 12.02
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_no_target_is_set_that_some_seed_reaches_untrained(at_end):
+    curves = [[start, 0.5, 0.5, 0.55, 0.6] for start in (0.2, 0.3, 0.7)]
+    assert choose_target(Target("accuracy", 0, True), runs(*curves), at_end) is None
 
 
 def test_a_target_from_a_shorter_schedule_is_checked_on_fresh_seeds(line, tmp_path, capsys):
@@ -183,8 +189,8 @@ def test_a_target_from_a_shorter_schedule_is_checked_on_fresh_seeds(line, tmp_pa
         list(map(read_json, tmp_path.glob(f"out/**/{stage}_*/*/trial_1/result.json")))
         for stage in ("seed", "check")
     )
-    worst = max(each["best_value"] for each in ends)
-    assert record["fields"]["validation_target_value"] == pytest.approx(worst, rel=0.005)
+    quartile = statistics.mean(sorted(each["best_value"] for each in ends)[1:])
+    assert record["fields"]["validation_target_value"] == pytest.approx(quartile, rel=0.005)
     assert [each["global_step"] for each in ends] == [75] * 3
     assert len({each["rng_seed"] for each in ends + checks}) == 13
 
