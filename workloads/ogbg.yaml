@@ -67,8 +67,8 @@ scales:
     validation_target_value: 0.8843
     test_target_value: null
     batch_size: 32
-    step_hint: 600
-    eval_period_steps: 30
+    step_hint: 800
+    eval_period_steps: 40
     init_scale: {hidden: 1.0, output: 1.0}  # smaller weights hold Adam on a plateau
     timeout_sec: 1200
     max_allowed_runtime_sec: 29.0  # nominal
