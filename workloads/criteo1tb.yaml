@@ -69,17 +69,17 @@ variants:
 
 scales:
   mini:
-    calibration: "b2369202036f"  # docs/reference/mini.md
+    calibration: "653cc350feb3"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.294
+    validation_target_value: 0.2849
     test_target_value: null
     batch_size: 64
     step_hint: 360
     eval_period_steps: 18
     init_scale: {hidden: 0.7, output: 0.4, bias: 0.0}
     timeout_sec: 600
-    max_allowed_runtime_sec: 19.0  # nominal
-    eval_period_time_sec: 0.76  # nominal
+    max_allowed_runtime_sec: 9.1  # nominal
+    eval_period_time_sec: 0.45  # nominal
     eval_batch_size: 2000
     num_train_examples: 23561
     num_eval_train_examples: 1000

@@ -59,17 +59,17 @@ variants:
 
 scales:
   mini:
-    calibration: "d8c07fecc97d"  # docs/reference/mini.md
+    calibration: "1208ea7d1eb0"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.708
+    validation_target_value: 0.7344
     test_target_value: null
     batch_size: 8
     step_hint: 180
     eval_period_steps: 9
     init_scale: {hidden: 0.1, output: 0.1}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 35.0  # nominal
-    eval_period_time_sec: 1.4  # nominal
+    max_allowed_runtime_sec: 7.4  # nominal
+    eval_period_time_sec: 0.37  # nominal
     eval_batch_size: 16
     num_train_examples: 1536
     num_eval_train_examples: 64

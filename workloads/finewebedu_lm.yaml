@@ -41,16 +41,16 @@ rules:
 
 scales:
   mini:
-    calibration: "0e2dbe734cc2"  # docs/reference/mini.md
+    calibration: "08f862747bb5"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 65.75
+    validation_target_value: 64.0
     batch_size: 8
     step_hint: 800
     eval_period_steps: 40
-    init_scale: {hidden: 2.0, output: 2.0}
+    init_scale: {hidden: 4.0, output: 2.0}  # hidden weights of about 1 / sqrt(width)
     timeout_sec: 1800
-    max_allowed_runtime_sec: 19.0  # nominal
-    eval_period_time_sec: 0.76  # nominal
+    max_allowed_runtime_sec: 8.3  # nominal
+    eval_period_time_sec: 0.41  # nominal
     eval_batch_size: 128
     num_train_examples: 120000
     num_eval_train_examples: 64

@@ -69,17 +69,17 @@ variants:
 
 scales:
   mini:
-    calibration: "c5c53e2b935c"  # docs/reference/mini.md
+    calibration: "4234b079c788"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.916
+    validation_target_value: 0.9465
     test_target_value: null
     batch_size: 32
     step_hint: 200
     eval_period_steps: 10
     init_scale: {hidden: 0.3, output: 3.0}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30.0  # nominal
-    eval_period_time_sec: 1.2  # nominal
+    max_allowed_runtime_sec: 9.8  # nominal
+    eval_period_time_sec: 0.49  # nominal
     eval_batch_size: 250
     num_train_examples: 12000
     num_eval_train_examples: 250

@@ -68,16 +68,16 @@ variants:
 
 scales:
   mini:
-    calibration: "12bd2c55b001"  # docs/reference/mini.md
+    calibration: "b87387ea79d7"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.7963
+    validation_target_value: 0.7238
     test_target_value: null
     batch_size: 32
     step_hint: 400
     eval_period_steps: 20
     timeout_sec: 1800
-    max_allowed_runtime_sec: 19.0  # nominal
-    eval_period_time_sec: 0.76  # nominal
+    max_allowed_runtime_sec: 16.0  # nominal
+    eval_period_time_sec: 0.8  # nominal
     eval_batch_size: 250
     torch_compile: false
     num_train_examples: 12000

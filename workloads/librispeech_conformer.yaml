@@ -64,17 +64,17 @@ variants:
 
 scales:
   mini:
-    calibration: "5beda48e6b78"  # docs/reference/mini.md
+    calibration: "bb355adac441"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.07
+    validation_target_value: 0.0683
     test_target_value: null
     batch_size: 8
     step_hint: 320
     eval_period_steps: 16
     init_scale: {hidden: 0.5, output: 0.25}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 34.0  # nominal
-    eval_period_time_sec: 1.4  # nominal
+    max_allowed_runtime_sec: 9.4  # nominal
+    eval_period_time_sec: 0.47  # nominal
     eval_batch_size: 128
     num_train_examples: 8192
     num_eval_train_examples: 128

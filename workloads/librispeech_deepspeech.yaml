@@ -69,17 +69,17 @@ variants:
 
 scales:
   mini:
-    calibration: "498a7a30de95"  # docs/reference/mini.md
+    calibration: "ee269491f8d6"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.0435
+    validation_target_value: 0.03893
     test_target_value: null
     batch_size: 8
     step_hint: 300
     eval_period_steps: 15
     init_scale: {output: 0.3}
     timeout_sec: 1800
-    max_allowed_runtime_sec: 30.0  # nominal
-    eval_period_time_sec: 1.2  # nominal
+    max_allowed_runtime_sec: 8.5  # nominal
+    eval_period_time_sec: 0.42  # nominal
     eval_batch_size: 128
     num_train_examples: 8192
     num_eval_train_examples: 128

@@ -62,17 +62,17 @@ variants:
 
 scales:
   mini:
-    calibration: "b7baf5ca9321"  # docs/reference/mini.md
+    calibration: "25d4f901983b"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 0.8843
+    validation_target_value: 0.577
     test_target_value: null
     batch_size: 32
     step_hint: 800
     eval_period_steps: 40
     init_scale: {hidden: 1.0, output: 1.0}  # smaller weights hold Adam on a plateau
     timeout_sec: 1200
-    max_allowed_runtime_sec: 29.0  # nominal
-    eval_period_time_sec: 1.2  # nominal
+    max_allowed_runtime_sec: 8.6  # nominal
+    eval_period_time_sec: 0.43  # nominal
     eval_batch_size: 512
     num_train_examples: 48000
     num_eval_train_examples: 100

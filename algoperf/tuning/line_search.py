@@ -59,10 +59,9 @@ class Line:
         for side in self.open_sides():
             *inner, edge = sorted(side * at for at in self._tried)
             longest = _LONGEST_STRIDE / 2 if self.has_hit else _LONGEST_STRIDE
-            first = SHORT_STRIDE if self._starts_near else _FIRST_STRIDE
-            stride = min(2 * (edge - inner[-1]), longest) if inner else first
-            if self._starts_near and edge == 0:  # The start is still the best.
-                stride = first
+            stride = min(2 * (edge - inner[-1]), longest) if inner else _FIRST_STRIDE
+            if self._starts_near and edge < _FIRST_STRIDE:
+                stride = SHORT_STRIDE
             return side * min(edge + stride, side * self._limits[side])
         neighbours = [at for side in (UP, DOWN) for at in self._beyond(side)[:1]]
         wide = [at for at in neighbours if abs(at - self.best) > finest_gap]

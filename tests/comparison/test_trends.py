@@ -88,7 +88,7 @@ def test_bad_rungs_are_refused_before_any_trial(flags, message, tmp_path, capsys
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("start", "most_trials"), [(1, 3), (1.8, 4), (0.3, 5), (30, 8), (1e3, 10)])
+@pytest.mark.parametrize(("start", "most_trials"), [(1, 3), (1.8, 4), (0.3, 5), (30, 9), (1e3, 10)])
 def test_a_search_from_the_last_rung_is_short_and_still_follows_a_rate_that_moved(
     start, most_trials
 ):
