@@ -41,16 +41,16 @@ rules:
 
 scales:
   mini:
-    calibration: "08f862747bb5"  # docs/reference/mini.md
+    calibration: "cb33feb95d3c"  # docs/reference/mini.md
     target_schedule: 0.75
-    validation_target_value: 64.0
+    validation_target_value: 60.1
     batch_size: 8
     step_hint: 800
     eval_period_steps: 40
     init_scale: {hidden: 4.0, output: 2.0}  # hidden weights of about 1 / sqrt(width)
     timeout_sec: 1800
-    max_allowed_runtime_sec: 8.3  # nominal
-    eval_period_time_sec: 0.41  # nominal
+    max_allowed_runtime_sec: 8.8  # nominal
+    eval_period_time_sec: 0.44  # nominal
     eval_batch_size: 128
     num_train_examples: 120000
     num_eval_train_examples: 64
