@@ -49,7 +49,7 @@ def _show_attempts(record: dict[str, Any]) -> None:
     for attempt in record["attempts"]:
         baseline, target = f"Tuned {record['baseline']}", f"{record['metric']} {attempt['target']}"
         found = f"{baseline} reaches {target} at {_shares(attempt['shares'])} of the budget."
-        if checks := attempt["checks"]:
+        if checks := attempt["fresh_shares"]:
             hits = list(filter(None, checks))
             found = (
                 f"{baseline} ends on {target} after {attempt['schedule_steps']:,} steps. With the "

@@ -52,7 +52,7 @@ class Attempt(NamedTuple):
     problem: str | None
     schedule_steps: int
     """The length of the runs that set the target."""
-    checks: Sequence[float | None] = ()
+    fresh_shares: Sequence[float | None] = ()
     """The same as `shares` for further seeds with the whole budget, and None for a miss."""
 
     @property
@@ -227,7 +227,7 @@ def _checked(replay: Replay, workload: Workload, attempt: Attempt, seeds: int) -
         f"{seeds} fresh seeds. Raise --seeds, or make the metric less noisy."
     )
     return attempt._replace(
-        checks=[cost / budget if math.isfinite(cost) else None for cost in costs],
+        fresh_shares=[cost / budget if math.isfinite(cost) else None for cost in costs],
         seconds=max(attempt.seconds, *map(replay.duration, trials)),
         budgets=attempt.budgets + sum(map(replay.budgets, trials)),
         problem=problem if hits < _RELIABLE * seeds else None,

@@ -10,12 +10,26 @@ from language_support import open_data
 from support import both_frameworks
 
 import algoperf
+from algoperf.comparison.kept_definitions import NOT_BY_DEFAULT
 from algoperf.conformance.probes import PROBES
 from algoperf.data import stream
 from algoperf.definitions import load_definition, workload_names
+from algoperf.definitions.calibration import is_calibrated
+from algoperf.rules import RULES
 from algoperf.workloads.imagenet.crops import Cropping
 
 BASES = [name for name in workload_names() if load_definition(name).base_name == name]
+# NAdamW's, as docs/reference/mini.md lists them.
+TUNED_RATES = {
+    "criteo1tb": 0.0175,
+    "fastmri": 0.00131,
+    "finewebedu_lm": 0.00311,
+    "imagenet_resnet": 0.00553,
+    "imagenet_vit": 0.00311,
+    "librispeech_conformer": 0.00311,
+    "librispeech_deepspeech": 0.00983,
+    "ogbg": 0.00175,
+}
 
 
 def initial(name, framework, **overrides):
@@ -94,13 +108,35 @@ def test_a_variants_mini_model_can_be_built(name):
     assert PROBES["pytorch"](load_definition(name, "mini")).workload.param_shapes
 
 
+def test_fixed_eval_masks_are_the_same_for_every_seed():
+    def first_inputs(scale, seed):
+        job, *_ = open_data("fastmri", scale).eval_batches("validation", 4, seed, stream.Shard())
+        return job().batch["inputs"]
+
+    assert (first_inputs("mini", 1) == first_inputs("mini", 2)).all()
+    assert (first_inputs("smoke", 1) != first_inputs("smoke", 2)).any()
+
+
+def test_the_default_suite_has_its_targets_from_the_end_of_a_schedule():
+    assert TUNED_RATES.keys() == set(RULES["v1.0"].workloads) - set(NOT_BY_DEFAULT)
+    for definition in (load_definition(name, "mini") for name in TUNED_RATES):
+        assert definition.target_schedule == 0.75 and is_calibrated(definition)
+
+
 @pytest.mark.slow
 @both_frameworks
 @pytest.mark.parametrize("name", BASES)
-def test_no_flags_reaches_the_target_and_a_rate_30_times_smaller_does_not(flags, name, framework):
-    flags |= {"workload": name, "framework": framework, "scale": "mini", "rng_seed": 2}
+def test_the_baseline_reaches_the_target_and_a_rate_30_times_smaller_does_not(
+    flags, name, framework
+):
+    flags |= {"workload": name, "framework": framework, "scale": "mini", "overwrite": True}
     flags |= {"eval_splits": "validation", "save_checkpoints": False}
-    (plain,) = algoperf.run(**flags)
-    slower = {"learning_rate": plain.hyperparameters["learning_rate"] / 30}
-    (slow,) = algoperf.run(**flags, hparams=slower, overwrite=True)
-    assert math.isfinite(plain.time_to_target) and slow.outcome == "budget_spent"
+    flags.pop("rng_seed", None)
+    tuned, seeds = {}, [2]
+    if name in TUNED_RATES:  # Such a target may be missed by one seed in ten.
+        tuned, seeds = {"learning_rate": TUNED_RATES[name], "dropout_rate": 0.0}, [2, 3]
+    runs = (algoperf.run(**flags, hparams=tuned or None, rng_seed=seed)[0] for seed in seeds)
+    hit = next(run for run in runs if math.isfinite(run.time_to_target))
+    slower = tuned | {"learning_rate": hit.hyperparameters["learning_rate"] / 30}
+    (slow,) = algoperf.run(**flags, hparams=slower, rng_seed=2)
+    assert slow.outcome == "budget_spent"
