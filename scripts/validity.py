@@ -1,7 +1,7 @@
 """Holds the mini suite to what is known from larger runs. `make validity` runs it.
 
 Each claim is printed with its 95% interval. The exit status is 1 if an interval contradicts its
-claim. A repeated command runs only the missing trials.
+claim, or if a trial or a search did not finish. A repeated command runs only the missing trials.
 """
 
 import argparse
@@ -15,8 +15,6 @@ from algoperf.cli.main import show_logs
 
 LM, OGBG = "finewebedu_lm", "ogbg"
 ABOVE_ONE, BELOW_ONE, NEAR_ONE = (1, math.inf), (0, 1), (1 / 1.2, 1.2)
-# The definitions were chosen on other seeds.
-FRESH_SEED = 2027
 
 
 class Claim(NamedTuple):
@@ -26,9 +24,13 @@ class Claim(NamedTuple):
     low: float | None
     high: float | None
     """A bound has no figure for its open end."""
+    is_finished: bool
+    """Whether every trial and every search behind the figures ended well."""
 
     @property
     def outcome(self) -> str:
+        if not self.is_finished:
+            return "UNFINISHED"
         least, most = self.expected
         low, high = self.low or 0, self.high or math.inf
         if least <= low and high <= most:
@@ -39,7 +41,7 @@ class Claim(NamedTuple):
         figures = "no figure"
         if self.value:
             figures = f"{self.value:.2f} ({self.low or 0:.2f} to {self.high or math.inf:.2f})"
-        return f"{self.outcome:<10}{figures:<22}{self.text}"
+        return f"{self.outcome:<12}{figures:<22}{self.text}"
 
 
 def rankings(folder: Path, **flags: Any) -> Iterator[Claim]:
@@ -57,7 +59,14 @@ def rankings(folder: Path, **flags: Any) -> Iterator[Claim]:
         for workload in (LM, OGBG):
             found = entry["workloads"][workload]
             low, high = found["speedup_interval"] or (None, None)
-            yield Claim(f"{claim} on {workload}.", expected, found["speedup"], low, high)
+            sides = (
+                each for each in scores["submissions"] if each["name"] in (name, scores["baseline"])
+            )
+            is_finished = entry["verdict"] != "incomplete" and all(
+                side["workloads"][workload]["tuning"] == "tuned" for side in sides
+            )
+            figures = found["speedup"], low, high
+            yield Claim(f"{claim} on {workload}.", expected, *figures, is_finished)
 
 
 def trend(text: str, expected: tuple[float, float], *algorithms: str, **flags: Any) -> Claim:
@@ -65,10 +74,8 @@ def trend(text: str, expected: tuple[float, float], *algorithms: str, **flags: A
     result = algoperf.compare(*algorithms, workloads=[LM], **flags)
     assert result
     (course,) = result["trends"]
-    change = course["change"]
-    return Claim(
-        f"{text} {course['sentence']}", expected, *map(change.get, ("speedup", "low", "high"))
-    )
+    value, low, high = map(course["change"].get, ("speedup", "low", "high"))
+    return Claim(f"{text} {course['sentence']}", expected, value, low, high, not course["obstacle"])
 
 
 def claims(root: Path, **flags: Any) -> Iterator[Claim]:
@@ -92,7 +99,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--experiment_dir", type=Path, default=Path("experiments/validity"))
     parser.add_argument("--data_dir", default=".cache/data")
-    parser.add_argument("--rng_seed", type=int, default=FRESH_SEED)
+    parser.add_argument("--rng_seed", type=int, default=0, help="the calibrations used 700 and 701")
     parser.add_argument("--jobs", type=int, default=2)
     flags = vars(parser.parse_args())
     show_logs()
@@ -100,7 +107,7 @@ def main() -> int:
         claims(flags.pop("experiment_dir"), framework="pytorch", gpus_per_trial=0, **flags)
     )
     print("", *found, sep="\n")
-    return int(any(claim.outcome == "FAILS" for claim in found))
+    return int(any(claim.outcome in ("FAILS", "UNFINISHED") for claim in found))
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ scales:
     num_validation_examples: 8000
     num_test_examples: 1000
     data:
-      piece_size: 32  # so that each of the few epochs has other batches
+      piece_size: 32  # so that each seed and epoch has other batches
       drop_tail: false  # so that the order of examples does not depend on the batch size
       workers: 0
     model:

@@ -88,7 +88,7 @@ scales:
     data:
       crop_size: 32
       resize_size: 32
-      # No crops: the budget is about one epoch, and cropping took up to a third of each step.
+      # No crops: the budget is at most about an epoch, and they took a third of each step.
       scale_ratio_range: [1.0, 1.0]
       aspect_ratio_range: [1.0, 1.0]
       flip: false  # a mirrored digit is no digit

@@ -59,5 +59,5 @@ def _show_attempts(record: dict[str, Any]) -> None:
         print(f"{attempt['step_hint']:,} steps: {attempt['problem'] or found}")
 
 
-def _shares(shares: list[float]) -> str:
-    return ", ".join(f"{share:.0%}" for share in sorted(shares))
+def _shares(shares: list[float | None]) -> str:
+    return ", ".join(f"{share:.0%}" for share in sorted(filter(None, shares)))

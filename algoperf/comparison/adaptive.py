@@ -23,6 +23,7 @@ class AdaptiveProcedure:
         self._tuned: dict[tuple[str, str], Tuned] = {}
         self._confirming: list[Trial] = []
         self.calibrations: dict[str, str] = {}
+        self.target_problems: dict[str, str] = {}
 
     def agenda(self) -> Agenda:
         plan, replay = self._plan, self._replay
@@ -69,6 +70,8 @@ class AdaptiveProcedure:
             sentence = target_search.describe(workload, self._plan.algorithms[0].name, attempts)
             self.calibrations[workload.name] = sentence
             logging.info("%s", sentence)
+            if found.problem:
+                self.target_problems[workload.name] = found.problem
         return self._plan.changed(workload, **found.fields)
 
     def _tune(self, algorithm: Algorithm, workload: Workload) -> bool:

@@ -47,7 +47,7 @@ class Ladder:
     def score(self) -> tuple[Trend, Path]:
         results = [self._result(*item) for item in self._comparisons.items()]
         trend = Trend(next(iter(self._comparisons)).axis, results)
-        return trend, write_files(trend, self._root / REPORT)
+        return trend, write_files(trend, self._root / f"{REPORT}_{trend.axis}")
 
     def _comparison(self, rung: Rung) -> Comparison:
         plan = Plan(
@@ -85,7 +85,9 @@ class Ladder:
             for name, examples in self._training_examples.items()
             if examples
         }
-        return RungResult(rung.factor, rung.folder, findings, sizes, epochs)
+        return RungResult(
+            rung.factor, rung.folder, findings, sizes, epochs, comparison.target_problems
+        )
 
 
 def _chosen_rates(plan: Plan) -> dict[tuple[str, str], float | None]:

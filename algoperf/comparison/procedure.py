@@ -33,6 +33,7 @@ class Comparison:
         self._calibration = calibration or Options()
         self.near_rates: dict[tuple[str, str], float | None] = {}
         self.failed: list[Trial] = []
+        self.target_problems: dict[str, str] = {}
 
     def run(self) -> None:
         with Executor(self.plan) as executor:
@@ -64,7 +65,7 @@ class Comparison:
         for algorithm in self.plan.algorithms:
             records.write(self.plan.root / algorithm.name, procedure.records(algorithm))
         self._write_manifest(agenda, is_finished=True, calibrations=procedure.calibrations)
-        self.failed = procedure.faults()
+        self.failed, self.target_problems = procedure.faults(), procedure.target_problems
 
     def _run_under_the_rules(self, executor: Executor) -> None:
         agenda = executor.settled(lambda: under_the_rules(self.plan))

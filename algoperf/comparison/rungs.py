@@ -35,6 +35,9 @@ class Rung(NamedTuple):
                 name: max(1, round(stretch * definition[name]))
                 for name in ("step_hint", "eval_period_steps")
             }
+        if self.axis == "length":  # The first forecast of a comparison's time rests on these.
+            times = "max_allowed_runtime_sec", "eval_period_time_sec"
+            changes |= {name: self.factor * definition[name] for name in times}
         if self.axis == "batch_size":
             changes["batch_size"] = self._whole(definition.batch_size)
         if (steps := changes.get("step_hint", math.inf)) < _FEWEST_STEPS:

@@ -15,7 +15,7 @@ from algoperf.tuning import search
 from algoperf.tuning.ranking import Observation
 from algoperf.tuning.search_space import Point
 
-_EVALS = 25
+_EVALS, _FEWEST_EVALS = 25, 10
 # Where only the end of a run counts, evals would be much of its cost.
 _EVALS_OF_A_SCHEDULE = 5
 # Curves are still steep half-way through the budget, and a slower algorithm has time left.
@@ -47,13 +47,13 @@ class Attempt(NamedTuple):
     """The wall time of the longest whole trial, including its evals."""
     budgets: float
     target: float | None
-    shares: list[float]
-    """For each seed, the share of the budget at which it reaches the target."""
+    shares: list[float | None]
+    """For each seed, the share of the budget at which it reaches the target, or None."""
     problem: str | None
     schedule_steps: int
     """The length of the runs that set the target."""
     fresh_shares: Sequence[float | None] = ()
-    """The same as `shares` for further seeds with the whole budget, and None for a miss."""
+    """The same as `shares`, for further seeds that had the whole budget."""
 
     @property
     def fields(self) -> dict[str, float | None]:
@@ -67,7 +67,9 @@ class Attempt(NamedTuple):
 def calibrate(replay: Replay, workload: Workload, options: Options) -> list[Attempt]:
     """Shortens the budget while the task is solved early in it. The last attempt is the result."""
     steps, period = workload.definition.step_hint, workload.definition.eval_period_steps
-    evals = max(1 if "target_schedule" in workload.definition else _EVALS, steps // period)
+    evals = max(
+        _FEWEST_EVALS if "target_schedule" in workload.definition else _EVALS, steps // period
+    )
     attempts: list[Attempt] = []
     while True:
         attempt, earliest = _attempt(replay, workload, steps, max(1, steps // evals), options.seeds)
@@ -103,7 +105,7 @@ def describe(workload: Workload, baseline: str, attempts: list[Attempt]) -> str:
     if last.tuning == Status.UNFINISHED:
         baseline += ", whose tuning is unfinished,"
     spent = sum(attempt.budgets * attempt.step_hint / whole for attempt in attempts)
-    reaches = f"reaches that at {statistics.median(last.shares):.0%} of the budget"
+    reaches = f"reaches that at {statistics.median(filter(None, last.shares)):.0%} of the budget"
     if last.schedule_steps < last.step_hint:
         reaches = f"ends on that with a schedule of {last.schedule_steps:,} steps"
     return (
@@ -149,7 +151,7 @@ def _attempt(
     plan, baseline, kind = replay.plan, replay.plan.algorithms[0], workload.target
     kind = kind._replace(value=kind.sign * _OUT_OF_REACH)
     share = workload.definition.get("target_schedule")
-    schedule = period * max(1, round(share * steps / period)) if share else steps
+    schedule = max(1, round(share * steps)) if share else steps
     gap = max(period, math.ceil(schedule / _EVALS_OF_A_SCHEDULE)) if share else period
     endless = plan.changed(
         workload, validation_target_value=kind.value, step_hint=schedule, eval_period_steps=gap
@@ -198,7 +200,7 @@ def _attempt(
         seconds=max(map(replay.duration, whole)) / covered,
         budgets=sum(map(replay.budgets, [*asked, *whole])) * covered,
         target=target and target.value,
-        shares=shares,
+        shares=_or_none(shares),
         problem=None if target else f"{baseline.name} does not improve {kind.metric} on all seeds.",
         schedule_steps=schedule,
     ), earliest
@@ -227,11 +229,15 @@ def _checked(replay: Replay, workload: Workload, attempt: Attempt, seeds: int) -
         f"{seeds} fresh seeds. Raise --seeds, or make the metric less noisy."
     )
     return attempt._replace(
-        fresh_shares=[cost / budget if math.isfinite(cost) else None for cost in costs],
+        fresh_shares=_or_none([cost / budget for cost in costs]),
         seconds=max(attempt.seconds, *map(replay.duration, trials)),
         budgets=attempt.budgets + sum(map(replay.budgets, trials)),
         problem=problem if hits < _RELIABLE * seeds else None,
     )
+
+
+def _or_none(shares: list[float]) -> list[float | None]:
+    return [share if math.isfinite(share) else None for share in shares]
 
 
 def _require_none(replay: Replay, faults: list[Trial]) -> None:

@@ -62,7 +62,10 @@ def cost(*algorithms: str | os.PathLike[str], **flags: Any) -> list[Cost]:
 def measure(settings: CostSettings) -> Iterator[list[Cost]]:
     """Yields the costs of one workload at a time, so that a later refusal loses none."""
     shared = "algorithms", "workloads", "framework", "hparams", "rules"
-    plan = Plan(CompareSettings(**{name: getattr(settings, name) for name in shared}))
+    # The plan only names the algorithms. At mini scale, it would refuse some variants.
+    plan = Plan(
+        CompareSettings(scale="smoke", **{name: getattr(settings, name) for name in shared})
+    )
     runs = [settings.for_run(plan.framework, workload) for workload in settings.workloads]
     definitions = [resolution.definition_of(run) for run in runs]
     for definition in definitions:

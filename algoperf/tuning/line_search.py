@@ -137,7 +137,7 @@ class Line:
 
     def _is_closed(self, side: int) -> bool:
         ranking, trials = self._ranking, [self._tried[at] for at in self._beyond(side)]
-        is_near = ranking.has_hit or (self._starts_near and not ranking.blew_up(ranking.best))
+        is_near = ranking.has_hit or (self._starts_near and ranking.has_learned)
         if self._limits[side] in self._tried or (trials and is_near):
             return True
         if side == UP:

@@ -12,7 +12,7 @@ from algoperf.tuning.search_space import Point
 
 # Losses that are closer than this may lie on one plateau, where their order is noise.
 _CLEARLY = 0.02
-_BLOW_UP = 0.5
+_BLOW_UP, _LEARNED = 0.5, 0.2
 
 
 class Observation(NamedTuple):
@@ -71,6 +71,12 @@ class Ranking:
     @property
     def has_hit(self) -> bool:
         return math.isfinite(self.best.cost(self.target))
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether the best trial's loss fell far enough to be off the initial plateau."""
+        fall = self._initial_loss - self.best.least_loss
+        return fall > _LEARNED * abs(self._initial_loss) and not self.blew_up(self.best)
 
     def slowdown(self, trial: Observation) -> float:
         """The trial's cost over the best trial's. A miss is compared at the value it reached."""

@@ -189,6 +189,9 @@ def test_a_target_from_a_shorter_schedule_is_checked_on_fresh_seeds(line, tmp_pa
         list(map(read_json, tmp_path.glob(f"out/**/{stage}_*/*/trial_1/result.json")))
         for stage in ("seed", "check")
     )
+    assert (
+        None in record["attempts"][0]["shares"]
+    )  # The worst seed misses, and JSON has no infinity.
     quartile = statistics.mean(sorted(each["best_value"] for each in ends)[1:])
     assert record["fields"]["validation_target_value"] == pytest.approx(quartile, rel=0.005)
     assert [each["global_step"] for each in ends] == [75] * 3

@@ -18,6 +18,7 @@ from algoperf.scoring.trend.findings import direction_of
 from algoperf.scoring.tuned import paired
 from algoperf.tuning import search
 from algoperf.tuning.axes import Axis, Space
+from algoperf.tuning.ranking import Observation
 
 BASES = [name for name in workload_names() if load_definition(name).base_name == name]
 # Mini MNIST, with a smaller model, less data and shorter evals.
@@ -124,14 +125,35 @@ def directions(gains, count):
         ((1.2, 1.5, 1.8), "grows"),
         ((1.5, 1.5, 1.5), "holds"),
         ((1.8, 1.4, 1.0), "fades"),
-        ((0.9, 0.7, 0.6), "falls further behind"),
-        ((0.5, 0.6, 0.8), "catches up"),
+        ((0.9, 0.7, 0.6), "loses ground"),
+        ((0.5, 0.6, 0.8), "gains ground"),
+        ((0.6, 0.8, 1.0), "gains ground"),
+        ((1.0, 0.8, 0.6), "loses ground"),
         ((0.8, 0.8, 0.8), "no gain"),
         ((1.5, 0.8, 1.5), "not enough evidence"),
     ],
 )
 def test_generated_trends_get_their_verdict_at_the_stated_confidence(gains, expected):
     assert directions(gains, 300).count(expected) >= 0.93 * 300
+
+
+def test_a_gain_does_not_hold_while_a_large_fall_is_possible():
+    ahead = [paired.Speedup(value, (1.1, 3), None) for value in (2, 1.3)]
+    for low, expected in (
+        (0.42, "not enough evidence"),
+        (0, "not enough evidence"),
+        (0.8, "holds"),
+    ):
+        assert direction_of(ahead, paired.Speedup(0.9, (low, 1.01), None)) == expected
+
+
+def test_a_search_from_the_last_rung_does_not_settle_on_a_plateau():
+    def observe(number, point, step_limit):
+        loss = 0.4 if 30 < point["lr"] < 300 else 0.99 - 0.001 * (point["lr"] == 1)
+        return Observation(point, [1, 2], [1, 2], [1, loss], [1, loss])
+
+    tuning = search.tune(Space([{}], Axis("lr", 1e-4)).starting_near(1), TARGET, 10, 0, observe)
+    assert 30 < tuning.chosen["lr"] < 300
 
 
 def test_a_miss_bounds_the_change_only_in_its_own_direction():
@@ -148,13 +170,16 @@ def test_a_miss_bounds_the_change_only_in_its_own_direction():
 def test_a_trend_from_the_command_to_the_report(tmp_path):
     flags = {"workloads": "mnist", "config": QUICK, "jobs": 2, "check": False, "studies": 3}
     flags |= {"data_dir": DATA_DIR, "experiment_dir": tmp_path, "vary": "length=1,2"}
-    names = "adam=torch.optim.Adam", "copy=torch.optim.Adam"
+    names = "adam=torch.optim.Adam", "copy=torch.optim.Adam", "fixed=torch.optim.Adam"
+    flags["hparams"] = "fixed=lr=1e-3"
     trend = algoperf.compare(*names, **flags)
-    assert trend == read_json(tmp_path / "report/trend.json")
+    assert trend == read_json(tmp_path / "report_length/trend.json")
 
-    (course,), (short, long) = trend["trends"], trend["rungs"]
+    (course, fixed), (short, long) = trend["trends"], trend["rungs"]
     assert [each["speedup"] for each in course["speedups"]] == [1, 1]
     assert course["direction"] == "no gain" and "at 1, 2 times the length" in course["sentence"]
+    assert "fixed was at the setting that was fixed for it" in fixed["sentence"]
+    assert {rate["submission"] for rate in trend["rates"]} == {"adam", "copy"}
     assert (short["sizes"], long["sizes"]) == ({"mnist": "25 steps"}, {"mnist": "50 steps"})
     assert short["targets"]["mnist"] < long["targets"]["mnist"]
     assert long["epochs"]["mnist"] == pytest.approx(50 * 32 / 300)
@@ -164,10 +189,10 @@ def test_a_trend_from_the_command_to_the_report(tmp_path):
     first, second = (each["workloads"]["mnist"] for each in (first, second))
     assert second["trials"][0]["hyperparameters"] == first["chosen"]
     assert len(second["trials"]) < len(first["trials"])
-    for row in read_rows(tmp_path / "report/trend_rates.csv"):
+    for row in read_rows(tmp_path / "report_length/trend_rates.csv"):
         assert float(row["low"]) < float(row["learning_rate"]) < float(row["high"])
-    assert course["sentence"] in (tmp_path / "report/report.html").read_text()
-    assert (tmp_path / "report/figures/trend_mnist.pdf").exists()
+    assert course["sentence"] in (tmp_path / "report_length/report.html").read_text()
+    assert (tmp_path / "report_length/figures/trend_mnist.pdf").exists()
 
     stamps = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("result.json")}
     assert algoperf.compare(*names, **flags) == trend

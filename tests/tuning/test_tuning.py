@@ -185,3 +185,11 @@ def test_a_true_gain_is_found():
     found = verdicts(200, 2027, Landscape(), workloads=3, speedup=1.3)
     print(f"A speed-up of 1.3 is called faster in {found.count('faster')} of 200")
     assert found.count("faster") >= 180 and "slower" not in found
+
+
+def test_a_few_misses_bring_more_seeds_and_many_do_not():
+    def is_noisy(misses):
+        ours = paired.Runs([math.inf] * misses + [1.0] * (8 - misses), 1.01)
+        return paired.is_noisy(ours, paired.Runs([1.0] * 8, 1.01))
+
+    assert [is_noisy(misses) for misses in range(5)] == [False, False, True, False, False]

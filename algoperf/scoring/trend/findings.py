@@ -12,14 +12,16 @@ from algoperf.scoring.tuned.tidy import OVERALL
 
 # Up to about four passes, repeated data is nearly as good as new (Muennighoff et al., 2023).
 MOST_EPOCHS = 4
+# A gain is said to hold only if the last speed-up is surely this share of the first, or more.
+_LEAST_KEPT = 0.75
 
 
 class Direction(enum.StrEnum):
     GROWS = "grows"
     HOLDS = "holds"
     FADES = "fades"
-    FALLS_BEHIND = "falls further behind"
-    CATCHES_UP = "catches up"
+    LOSES_GROUND = "loses ground"
+    GAINS_GROUND = "gains ground"
     NO_GAIN = "no gain"
     UNKNOWN = "not enough evidence"
 
@@ -32,6 +34,7 @@ class RungResult(NamedTuple):
     """For each workload, its place on the axis in words."""
     epochs: dict[str, float]
     """For each workload whose data has a known size, how often its budget passes over it."""
+    target_problems: dict[str, str]
 
     def entry(self, name: str) -> Entry:
         return next(entry for entry in self.findings.entries if entry.name == name)
@@ -88,16 +91,15 @@ class Trend:
 
 
 def direction_of(speedups: list[Speedup | None], change: Speedup | None) -> Direction:
-    """A gain holds if every rung shows it, and the two ends do not differ beyond the noise."""
-    verdicts = [paired.verdict(speedup, margin=0) for speedup in speedups]
-    first, last = speedups[0], speedups[-1]
-    moves = paired.verdict(change, margin=0)
-    if first and last and moves == Verdict.FASTER:
-        return Direction.GROWS if last.value > 1 else Direction.CATCHES_UP
-    if first and last and moves == Verdict.SLOWER:
-        return Direction.FADES if first.value > 1 else Direction.FALLS_BEHIND
+    """A gain holds if every rung shows it, and the interval rules out a large fall."""
     if not (change and change.interval):
         return Direction.UNKNOWN
-    if all(verdict == Verdict.FASTER for verdict in verdicts):
+    is_ahead = [paired.verdict(speedup, margin=0) == Verdict.FASTER for speedup in speedups]
+    low, high = change.interval
+    if low > 1:
+        return Direction.GROWS if is_ahead[-1] else Direction.GAINS_GROUND
+    if high < 1:
+        return Direction.FADES if is_ahead[0] else Direction.LOSES_GROUND
+    if all(is_ahead) and low >= _LEAST_KEPT:
         return Direction.HOLDS
-    return Direction.UNKNOWN if Verdict.FASTER in verdicts else Direction.NO_GAIN
+    return Direction.UNKNOWN if any(is_ahead) else Direction.NO_GAIN

@@ -29,6 +29,7 @@ def as_json(trend: Trend) -> dict[str, Any]:
             "submission": course.algorithm,
             "workload": course.workload,
             "direction": course.direction,
+            "obstacle": course.obstacle or None,
             "sentence": sentences.verdict(trend, course),
             "speedups": list(map(tidy.figures, course.speedups)),
             "change": tidy.figures(course.change),

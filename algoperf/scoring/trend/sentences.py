@@ -32,8 +32,8 @@ def verdict(trend: Trend, course: Course) -> str:
     name, baseline, along = course.algorithm, trend.first.baseline.name, _ALONG[trend.axis]
     gain = f"{name}'s gain over {baseline}"
     claim = {
-        Direction.FALLS_BEHIND: f"{name} falls further behind {baseline} {along}",
-        Direction.CATCHES_UP: f"{name} closes in on {baseline} {along}",
+        Direction.LOSES_GROUND: f"{name} loses ground to {baseline} {along}",
+        Direction.GAINS_GROUND: f"{name} gains ground on {baseline} {along}",
         Direction.NO_GAIN: f"{name} shows no gain over {baseline} at any {axis(trend)} tried",
         Direction.UNKNOWN: f"there is not enough evidence to say how {gain} changes {along}",
     }.get(course.direction, f"{gain} {course.direction} {along}")
@@ -50,6 +50,8 @@ def verdict(trend: Trend, course: Course) -> str:
             f" The last is {tuned.figure(course.change)} the first "
             f"({INTERVAL} {tuned.interval(course.change)})."
         )
+    if terms := tuned.terms(trend.rungs[0].entry(name), trend.first.baseline):
+        text += f" On each rung, {' and '.join(terms)}."
     if course.left_out:
         text += f" The mean leaves out {', '.join(course.left_out)}, where a rung has no speed-up."
     return f"{text} There is no verdict yet, since {course.obstacle}." if course.obstacle else text
@@ -64,15 +66,18 @@ def notes(trend: Trend) -> Iterator[str]:
                 "overfitting as well as the speed of training."
             )
     for rung in trend.rungs:
+        where = f"At {rung.factor:g} times the {axis(trend)}"
+        for workload, problem in rung.target_problems.items():
+            yield f"{where}, the target of {workload} is doubtful. {problem}"
         targets = rung.findings.manifest.calibrations
         for note in tuned.notes(rung.findings):
             if not any(note.startswith(f"{workload} has no target") for workload in targets):
-                yield f"At {rung.factor:g} times the {axis(trend)}: {note}"
+                yield f"{where}: {note}"
 
 
 def captions(trend: Trend) -> list[str]:
     return [
         tuned.captions(trend.first)[0],
-        f"Each rung has its own target, from {trend.first.baseline.name} as tuned on that rung.",
+        f"Each rung has its own target, from runs of {trend.first.baseline.name} on that rung.",
         "A trend says nothing about sizes beyond its last rung.",
     ]

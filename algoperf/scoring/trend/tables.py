@@ -7,7 +7,7 @@ from algoperf.scoring.trend import sentences
 from algoperf.scoring.trend.findings import Trend
 from algoperf.scoring.tuned import sentences as tuned
 from algoperf.scoring.tuned import tidy
-from algoperf.scoring.tuned.records import rate_of
+from algoperf.scoring.tuned.records import Status, rate_of
 from algoperf.scoring.tuned.tidy import Row
 
 
@@ -47,11 +47,13 @@ def speedup_rows(trend: Trend) -> Iterator[Row]:
 
 
 def rate_rows(trend: Trend) -> Iterator[Row]:
+    """Leaves out the rates that were not searched for."""
     for name in (entry.name for entry in trend.first.entries):
         for workload in trend.workloads:
             for rung in trend.rungs:
-                if found := rung.entry(name).workloads.get(workload):
-                    low, high = found.tuning.rate_interval or (None, None)
+                found = rung.entry(name).workloads.get(workload)
+                if found and found.tuning.status != Status.NO_RATE and found.tuning.rate_interval:
+                    low, high = found.tuning.rate_interval
                     yield {
                         "submission": name,
                         "workload": workload,

@@ -50,14 +50,19 @@ def verdict(findings: Findings, entry: Entry) -> str:
         span = f" ({INTERVAL} {interval(speedup)})" if speedup.interval else ""
         over = count(len(_measured(entry)), "workload")
         parts.append(f"the speed-up in {findings.cost} is {figure(speedup)}{span} over {over}")
-    parts += [
-        f"{side.name} was {terms}"
-        for side in (entry, findings.baseline)
-        for status, terms in _TERMS.items()
-        if side.with_status(status)
-    ]
+    parts += terms(entry, findings.baseline)
     parts += filter(None, [reason(findings, entry)])
     return f"{claim}: {'; '.join(parts)}."
+
+
+def terms(*sides: Entry) -> list[str]:
+    """Says which of the algorithms were not tuned in the usual way."""
+    return [
+        f"{side.name} was {words}"
+        for side in sides
+        for status, words in _TERMS.items()
+        if side.with_status(status)
+    ]
 
 
 def reason(findings: Findings, entry: Entry) -> str:
