@@ -54,7 +54,7 @@ def test_an_own_workload_names_its_width(tmp_path, listed):
     fields += "higher_is_better: false\nbatch_size: 4\nstep_hint: 50\nmax_allowed_runtime_sec: 9\n"
     fields += "code: own.yaml\nmodel: {hidden: 8, depths: [4, 1], rate: 0.5}\n"
     (path := tmp_path / "own.yaml").write_text(fields)
-    with pytest.raises(InputError, match="as in `width: model.hidden`"):
+    with pytest.raises(InputError, match=r"as in `width: model\.hidden`"):
         Rung("width", 2).changes(load_definition(path, "mini"))
     path.write_text(f"{fields}width: {listed}")
     assert on_rung(path, "width", 2).model.to_dict() == {

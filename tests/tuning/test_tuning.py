@@ -10,6 +10,7 @@ from algoperf.algorithms.delivery import Delivery
 from algoperf.harness import resolution
 from algoperf.harness.settings import RunSettings
 from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned import paired
 from algoperf.scoring.tuned.records import Status
 from algoperf.tuning import axes as space
 from algoperf.tuning import search
