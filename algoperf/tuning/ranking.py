@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from algoperf.scoring.trials import Target
+from algoperf.scoring.tuned.records import rate_of
 from algoperf.tuning.search_space import Point
 
 # Losses that are closer than this may lie on one plateau, where their order is noise.
@@ -51,8 +52,13 @@ class Ranking:
 
     def __init__(self, observations: Sequence[Observation], target: Target) -> None:
         self.target = target
-        first_losses = (loss for trial in observations for loss in trial.losses[:1])
-        self._initial_loss = min(filter(math.isfinite, first_losses), default=math.inf)
+        # The first eval follows one step, which at a high rate may raise or lower the loss a lot.
+        firsts = [
+            (rate_of(trial.point) or 0, loss)
+            for trial in observations
+            for loss in filter(math.isfinite, trial.losses[:1])
+        ]
+        _, self._initial_loss = min(firsts, default=(0, math.inf))
         stable = (trial.least_loss for trial in observations if not trial.diverged)
         self._halfway = (self._initial_loss + min(stable, default=math.inf)) / 2
         self.best = min(observations, key=self.key)

@@ -191,6 +191,12 @@ def test_the_command_on_a_workload_of_ones_own(framework, tmp_path, capsys):
     assert "A whole step of lion takes an estimated" in shown and "at a batch of 64" in shown
 
 
+def test_a_variant_that_changes_only_the_full_size_is_measured(tmp_path):
+    (path := tmp_path / "narrow.yaml").write_text("base: mnist\nmodel.width: 16")
+    (found,) = algoperf.cost("adamw", workloads=path, framework="pytorch")
+    assert found.parameters == 785 * 16 + 17 * 10
+
+
 @pytest.mark.parametrize("framework", ["pytorch", "jax"])
 @pytest.mark.slow_cases("jax")
 def test_a_model_that_does_not_fit_is_refused(framework):

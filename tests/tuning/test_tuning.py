@@ -194,3 +194,14 @@ def test_a_few_misses_bring_more_seeds_and_many_do_not():
         return paired.is_noisy(ours, paired.Runs([1.0] * 8, 1.01))
 
     assert [is_noisy(misses) for misses in range(5)] == [False, False, True, False, False]
+
+
+def test_a_high_rate_that_lowers_the_first_loss_does_not_make_the_others_look_diverged():
+    def observe(number, point, step_limit):
+        first = 0.4 if point["lr"] > 0.1 else 0.68
+        last = min(0.68, 0.26 + 0.02 * abs(math.log10(point["lr"] / 0.006)) ** 0.5)
+        return Observation(point, [1, 2], [1, 2], [1, 1 - 0.1 / last], [first, last])
+
+    tuning = search.tune(Space([{}], Axis("lr", 2e-4)), TARGET._replace(value=0), 10, 0, observe)
+    assert tuning.status == Status.TUNED
+    assert min(trial.point["lr"] for trial in tuning.trials) > 1e-6
