@@ -59,7 +59,7 @@ variants:
 
 scales:
   mini:
-    calibration: "1208ea7d1eb0"  # docs/reference/mini.md
+    calibration: "36a4884b40d3"  # docs/reference/mini.md
     target_schedule: 0.75
     validation_target_value: 0.7344
     test_target_value: null
@@ -76,7 +76,6 @@ scales:
     num_validation_examples: 96
     num_test_examples: 192
     data:
-      eval_mask_seed: 0  # with so few slices, a run's own masks would move its score
       center_fraction: 0.16  # 8% of so few columns would leave no shape to see
       # A complete shuffle, so that the order of examples does not depend on the batch size.
       shuffle_buffer_batches: 0

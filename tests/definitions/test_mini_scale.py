@@ -108,15 +108,6 @@ def test_a_variants_mini_model_can_be_built(name):
     assert PROBES["pytorch"](load_definition(name, "mini")).workload.param_shapes
 
 
-def test_fixed_eval_masks_are_the_same_for_every_seed():
-    def first_inputs(scale, seed):
-        job, *_ = open_data("fastmri", scale).eval_batches("validation", 4, seed, stream.Shard())
-        return job().batch["inputs"]
-
-    assert (first_inputs("mini", 1) == first_inputs("mini", 2)).all()
-    assert (first_inputs("smoke", 1) != first_inputs("smoke", 2)).any()
-
-
 def test_the_default_suite_has_its_targets_from_the_end_of_a_schedule():
     assert TUNED_RATES.keys() == set(RULES["v1.0"].workloads) - set(NOT_BY_DEFAULT)
     for definition in (load_definition(name, "mini") for name in TUNED_RATES):

@@ -57,7 +57,9 @@ def record(logs, pattern, **facts):
     ],
 )
 def test_a_condition_is_refused_in_the_costs_that_it_bears_on(logs, name, change, bears_on_steps):
-    record(write_own_logs(logs, baseline=80, mine=40), "mine", **change)
+    record(written := write_own_logs(logs, baseline=80, mine=40), "mine", **change)
+    if (batch_norm := "workload.model.bn_init_scale") in change:  # Both sides have that model.
+        record(written, "baseline", **{batch_norm: change[batch_norm]})
     with pytest.raises(InputError, match=f"--allow_unequal={name} ") as refusal:
         scored(logs, allow_unequal="trials")
     assert all(str(own_trial(logs, each)) in str(refusal.value) for each in ("mine", "baseline"))

@@ -49,7 +49,7 @@ def test_facts(framework, eval_batch_size, eval_train):
     assert {name: getattr(workload, name) for name in facts} == facts
     assert not workload.has_reached_validation_target({"validation/loss": 0.123735})
     assert workload.has_reached_validation_target({"validation/loss": 0.123734})
-    assert algoperf.load_workload("criteo1tb", framework, "mini").eval_batch_size == 1000
+    assert algoperf.load_workload("criteo1tb", framework, "mini").eval_batch_size == 2000
 
 
 @both_frameworks

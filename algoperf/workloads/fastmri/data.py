@@ -66,7 +66,7 @@ class Data(WorkloadData):
         self, split: str, batch_size: int, seed: int, shard: stream.Shard
     ) -> Iterable[Callable[[], EvalBatch]]:
         seeded = copy.copy(self)
-        seeded._eval_seed = self.definition.data.get("eval_mask_seed", seed)
+        seeded._eval_seed = seed
         return WorkloadData.eval_batches(seeded, split, batch_size, seed, shard)
 
 
