@@ -34,7 +34,7 @@ def time_again(plan: Plan, cache: ResultCache, agenda: Agenda) -> bool:
             stale += filter(cache.time_again, runs[workload])
     if stale:
         logging.info(
-            "%s did not take turns with their rivals, and are timed again. They go to %s. With "
+            "%s did not take turns with the baseline, and are timed again. They go to %s. With "
             "--cost=examples they would count as they are.",
             *(count(len(stale), "earlier run"), plan.root / SET_ASIDE),
         )
