@@ -288,7 +288,7 @@ def test_seconds_of_two_sittings_are_timed_again(tmp_path, caplog):
     assert starts(root, "nadamw") == early
 
     algoperf.compare("nadamw", "copy=nadamw", **study)
-    assert "6 earlier runs did not take turns with their rivals" in caplog.text
+    assert "6 earlier runs did not take turns with the baseline" in caplog.text
     again = starts(root, "nadamw"), starts(root, "copy")
     rounds = list(zip(*again, strict=True))
     assert min(again[0]) > max(early) and all(
