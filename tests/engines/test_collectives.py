@@ -6,7 +6,6 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from support import python
 
 from algoperf import distributed
 
@@ -84,5 +83,7 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 def test_all_of_that_on_three_ranks():
+    from support import python  # The ranks run this file, and do not have the tests' helpers.
+
     finished = python(__file__, ranks=3)
     assert finished.stdout.count("6 passed on 3 ranks") == 3, finished.stderr
