@@ -58,15 +58,16 @@ variants:
 
 scales:
   mini:
-    calibration: "1cb0d2944016"  # docs/reference/mini.md
-    validation_target_value: 27.03
+    calibration: "b10d4adcd7a2"  # docs/reference/mini.md
+    target_schedule: 0.75
+    validation_target_value: 37.98
     test_target_value: null
     batch_size: 8
     step_hint: 600
     eval_period_steps: 24
     timeout_sec: 3600
-    max_allowed_runtime_sec: 74.0  # nominal
-    eval_period_time_sec: 3.0  # nominal
+    max_allowed_runtime_sec: 18.0  # nominal
+    eval_period_time_sec: 0.72  # nominal
     eval_batch_size: 128
     num_train_examples: 60000
     num_eval_train_examples: 128

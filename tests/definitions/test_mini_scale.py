@@ -10,7 +10,6 @@ from language_support import open_data
 from support import both_frameworks
 
 import algoperf
-from algoperf.comparison.kept_definitions import NOT_BY_DEFAULT
 from algoperf.conformance.probes import PROBES
 from algoperf.data import stream
 from algoperf.definitions import load_definition, workload_names
@@ -29,6 +28,7 @@ TUNED_RATES = {
     "librispeech_conformer": 0.00311,
     "librispeech_deepspeech": 0.00983,
     "ogbg": 0.00175,
+    "wmt": 0.00233,
 }
 
 
@@ -108,8 +108,8 @@ def test_a_variants_mini_model_can_be_built(name):
     assert PROBES["pytorch"](load_definition(name, "mini")).workload.param_shapes
 
 
-def test_the_default_suite_has_its_targets_from_the_end_of_a_schedule():
-    assert TUNED_RATES.keys() == set(RULES["v1.0"].workloads) - set(NOT_BY_DEFAULT)
+def test_the_scored_workloads_have_their_targets_from_the_end_of_a_schedule():
+    assert TUNED_RATES.keys() == set(RULES["v1.0"].workloads)
     for definition in (load_definition(name, "mini") for name in TUNED_RATES):
         assert definition.target_schedule == 0.75 and is_calibrated(definition)
 
