@@ -17,6 +17,8 @@ DOWN, UP = -1, 1
 _FIRST_STRIDE, SHORT_STRIDE = 0.5, 0.25
 # Good rates span about one power of ten, and are near once a trial has reached the target.
 _LONGEST_STRIDE = 2.0
+# We take rates that are too high, and yet do not blow up, to span less than this.
+_STALLING_SPAN = 1.0
 _BANDWIDTH, _NEARBY = 0.2, 0.75
 # In multiples of the best cost, noise explains up to _NOISE, and training breaks down past _FAR.
 _NOISE, _FAR = 1.3, 2.5
@@ -144,7 +146,12 @@ class Line:
             return any(
                 ranking.is_clearly_worse(trial) or ranking.blew_up(trial) for trial in trials
             )
-        # Among rates that are all too high, one does best by chance.
-        return any(
-            ranking.is_clearly_worse(trial) and not ranking.blew_up(trial) for trial in trials
-        )
+        too_low = [
+            at
+            for at, trial in zip(self._beyond(side), trials, strict=True)
+            if ranking.is_clearly_worse(trial) and not ranking.blew_up(trial)
+        ]
+        # Among rates that are all too high, one does best by chance, and the next lower one may
+        # stall without blowing up. Good rates may then still lie further down.
+        span = 0 if ranking.has_learned else _STALLING_SPAN
+        return bool(too_low) and max(too_low) - min(too_low) >= span

@@ -205,3 +205,32 @@ def test_a_high_rate_that_lowers_the_first_loss_does_not_make_the_others_look_di
     tuning = search.tune(Space([{}], Axis("lr", 2e-4)), TARGET._replace(value=0), 10, 0, observe)
     assert tuning.status == Status.TUNED
     assert min(trial.point["lr"] for trial in tuning.trials) > 1e-6
+
+
+@pytest.mark.parametrize("peak", [0.6, 138.0], ids=["calm", "blown up"])
+def test_luck_among_rates_that_are_all_too_high_does_not_end_the_search(peak):
+    """On mini Criteo, such rates end on the loss of a constant prediction, or just below it."""
+
+    def observe(number, point, step_limit):
+        if point["lr"] == 0.003162:
+            losses = [0.609, peak, 0.538]
+        elif point["lr"] > 3e-4:
+            losses = [0.609, 0.569, 0.555]
+        else:
+            last = min(0.609, 0.27 + 0.1 * math.log10(point["lr"] / 2e-5) ** 2)
+            losses = [0.609, (0.609 + last) / 2, last]
+        return Observation(point, [1, 2, 3], [1, 2, 3], losses, losses)
+
+    target = Target("loss", 0.285, higher_is_better=False)
+    tuning = search.tune(Space([{}], Axis("lr", 0.001)), target, 10, 0, observe)
+    assert tuning.status == Status.TUNED and 1e-5 <= tuning.chosen["lr"] < 4e-5
+
+
+def test_an_algorithm_that_hardly_learns_at_any_rate_is_still_tuned():
+    def observe(number, point, step_limit):
+        losses = [1.0, 1 - 0.1 * 10 ** -abs(math.log10(point["lr"]))]
+        return Observation(point, [1, 2], [1, 2], losses, losses)
+
+    target = Target("loss", 0.1, higher_is_better=False)
+    tuning = search.tune(Space([{}], Axis("lr", 1.0)), target, 10, 0, observe)
+    assert (tuning.status, tuning.chosen) == (Status.TUNED, {"lr": 1.0})
