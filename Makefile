@@ -4,7 +4,7 @@ BIN := .venv/bin
 DATA := .cache/data
 in_both = $(BIN)/python benchmarks/$1 pytorch $2 && $(BIN)/python benchmarks/$1 jax $2
 
-.PHONY: demo test test-all curves validity soak sweep lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
+.PHONY: demo test test-all curves validity controls soak sweep lint format bench gpu-check gpu-wheels image-check slurm-check xla-check
 
 demo: .venv/installed
 	$(BIN)/algoperf compare examples/demo.yaml --data_dir=$(DATA) --experiment_dir=experiments/demo
@@ -21,6 +21,9 @@ curves: .venv/installed
 
 validity: .venv/installed
 	$(BIN)/python scripts/validity.py --data_dir=$(DATA) $(FLAGS)
+
+controls: .venv/installed
+	$(BIN)/python scripts/controls.py --data_dir=$(DATA) $(FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
