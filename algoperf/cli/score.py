@@ -96,7 +96,7 @@ def print_table(table: "Table") -> None:
     from algoperf.cli.display import console
 
     terminal = console()
-    headings = [heading.replace("_", "_\n").replace(" in ", "\nin ") for heading in table.headings]
+    headings = [re.sub(r"(?<=_)| (?=in |reached)", "\n", heading) for heading in table.headings]
     widths = [
         3 + max(map(rich.cells.cell_len, [*heading.split("\n"), *cells]))
         for heading, *cells in zip(headings, *table.rows, strict=True)

@@ -96,8 +96,9 @@ def grounds(results: Results, standing: Standing) -> str:
 def leaderboard(results: Results) -> Table:
     known = {cost for entry in results.submissions for cost in entry.speedups}
     others = [cost for cost in COSTS if cost in known and cost != results.cost]
-    headings = ["Rank", "Submission", "Score", INTERVAL, "Targets", f"Speed-up in {results.cost}"]
-    headings += [INTERVAL, *(f"In {cost}" for cost in others), "Verdict"]
+    headings = ["Rank", "Submission", "Score", INTERVAL, "Targets reached"]
+    headings += [f"Speed-up in {results.cost}", INTERVAL]
+    headings += [*(f"In {cost}" for cost in others), "Verdict"]
     rows = [
         [
             str(entry.rank),

@@ -11,7 +11,7 @@ from algoperf.scoring.tuned.records import TuningRecord, rate_of
 def verdicts(findings: Findings) -> Table:
     cost, total = findings.cost, len(findings.pool.workloads)
     beside = "examples" if cost == "seconds" else "seconds"
-    headings = ["Algorithm", f"Speed-up in {cost}", INTERVAL, f"In {beside}", "Targets", "Verdict"]
+    headings = ["Algorithm", f"Speed-up in {cost}", INTERVAL, f"In {beside}"]
     rows = [
         [
             entry.name,
@@ -23,7 +23,7 @@ def verdicts(findings: Findings) -> Table:
         ]
         for entry in findings.entries
     ]
-    return Table(headings, rows, left=(0, 5))
+    return Table([*headings, "Targets reached", "Verdict"], rows, left=(0, 5))
 
 
 def by_workload(findings: Findings) -> Table:
@@ -40,8 +40,8 @@ def by_workload(findings: Findings) -> Table:
         for entry in findings.entries
         if (found := entry.workloads.get(name))
     ]
-    headings = ["Workload", "Algorithm", "Speed-up", INTERVAL, findings.cost.title(), "Reached"]
-    return Table(headings, rows, left=(0, 1))
+    headings = ["Workload", "Algorithm", "Speed-up", INTERVAL, findings.cost.title()]
+    return Table([*headings, "Seeds at target"], rows, left=(0, 1))
 
 
 def rates(findings: Findings, workload: str) -> Table:
