@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 from language_support import open_data
-from support import both_frameworks
+from support import TUNED_RATES, both_frameworks
 
 import algoperf
 from algoperf.conformance.probes import PROBES
@@ -18,18 +18,6 @@ from algoperf.rules import RULES
 from algoperf.workloads.imagenet.crops import Cropping
 
 BASES = [name for name in workload_names() if load_definition(name).base_name == name]
-# NAdamW's, as docs/reference/mini.md lists them.
-TUNED_RATES = {
-    "criteo1tb": 0.0175,
-    "fastmri": 0.00131,
-    "finewebedu_lm": 0.00311,
-    "imagenet_resnet": 0.00553,
-    "imagenet_vit": 0.00311,
-    "librispeech_conformer": 0.00311,
-    "librispeech_deepspeech": 0.00983,
-    "ogbg": 0.00175,
-    "wmt": 0.00233,
-}
 
 
 def initial(name, framework, **overrides):

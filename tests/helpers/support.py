@@ -35,6 +35,18 @@ TIME_COLUMNS = {
     "total_duration",
     "preemption_count",
 }
+# NAdamW's on the mini workloads, as docs/reference/mini.md lists them.
+TUNED_RATES = {
+    "criteo1tb": 0.0175,
+    "fastmri": 0.00131,
+    "finewebedu_lm": 0.00311,
+    "imagenet_resnet": 0.00553,
+    "imagenet_vit": 0.00311,
+    "librispeech_conformer": 0.00311,
+    "librispeech_deepspeech": 0.00983,
+    "ogbg": 0.00175,
+    "wmt": 0.00233,
+}
 
 both_frameworks = pytest.mark.parametrize("framework", FRAMEWORKS)
 

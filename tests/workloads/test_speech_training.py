@@ -5,7 +5,16 @@ import shutil
 import jax
 import pytest
 from speech_support import CONFORMER, MODELS, both_models
-from support import DATA_DIR, FRAMEWORKS, both_frameworks, eval_rows, read_json, runner, shared
+from support import (
+    DATA_DIR,
+    FRAMEWORKS,
+    TUNED_RATES,
+    both_frameworks,
+    eval_rows,
+    read_json,
+    runner,
+    shared,
+)
 
 import algoperf
 from algoperf.cli.main import main
@@ -84,8 +93,9 @@ def test_a_full_size_model_takes_steps_on_real_speech(flags, six_utterances, nam
     ],
 )
 @pytest.mark.slow
-def test_the_mini_target_is_reached(flags, name, framework, ranks):
+def test_the_tuned_baseline_reaches_the_mini_target(flags, name, framework, ranks):
     flags |= {"workload": name, "framework": framework, "scale": "mini", "data_dir": DATA_DIR}
+    flags["hparams"] = f"learning_rate={TUNED_RATES[name]},dropout_rate=0.0"
     finished = runner(flags, ranks=ranks)
     assert finished.returncode == 0, finished.stderr
     (folder,) = flags["experiment_dir"].glob("*/*/trial_1")
