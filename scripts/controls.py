@@ -54,7 +54,8 @@ def main() -> None:
         (copy,) = (entry for entry in scores["submissions"] if entry["name"] == "copy")
         verdicts[copy["verdict"]] += 1
         speedup = f"{copy['speedup']:.2f}" if copy["speedup"] else "-"
-        print(f"{workload:<16}{factor:<10.2g}{speedup:<6}{copy['verdict']}", flush=True)
+        bound = copy["speedup_bound"] or ""
+        print(f"{workload:<16}{factor:<10.2g}{bound:>9} {speedup:<6}{copy['verdict']}", flush=True)
     print(dict(verdicts))
 
 
